@@ -1,0 +1,54 @@
+"""How every benchmark times and reports."""
+
+import platform
+import statistics
+import time
+from pathlib import Path
+
+
+def timed(function, repeats=7):
+    """The result and the median of `repeats` warm runs, in ms."""
+    result = function()
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        function()
+        times.append(time.perf_counter() - start)
+    return result, 1e3 * statistics.median(times)
+
+
+def timed_on_gpu(function, repeats=15):
+    """As `timed`, between CUDA events around the whole call."""
+    import cupy as cp
+
+    result = function()
+    times = []
+    for _ in range(repeats):
+        start, stop = cp.cuda.Event(), cp.cuda.Event()
+        start.record()
+        function()
+        stop.record()
+        stop.synchronize()
+        times.append(cp.cuda.get_elapsed_time(start, stop))
+    return result, statistics.median(times)
+
+
+def hardware(device):
+    if device == "gpu":
+        import cupy as cp
+
+        return cp.cuda.runtime.getDeviceProperties(0)["name"].decode()
+    described = Path("/proc/cpuinfo")
+    lines = described.read_text().splitlines() if described.exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
+def row(*cells):
+    """One line of a Markdown table."""
+    texts = ["" if cell is None else f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}" if isinstance(cell, float) else str(cell) for cell in cells]
+    print("| " + " | ".join(texts) + " |", flush=True)
+
+
+def header(*names):
+    row(*names)
+    row(*["---"] * len(names))

@@ -1,0 +1,133 @@
+"""The one node type of the compiler.
+
+Nodes are interned, so equal subexpressions are one object and `is` compares whole programs. Every
+expression is total: a load outside its array gives zero and nothing traps. So where a node is evaluated
+is purely a matter of speed. Errors are separate statements.
+
+| kind       | op                                                                                     |
+| ---------- | -------------------------------------------------------------------------------------- |
+| leaves     | const (in the source), param and data (run-time), var, column, extent, result          |
+| scalars    | NumPy's ufunc names, select, cast, load, span, size, search, rank, extern, ...         |
+| statements | for, cursor, if, seq, yield; after lifting also update, fail                           |
+| loops      | fold, pick, table, scatter: each closes a nest of statements that ends in yields       |
+| arrays     | scan, argsort, unique, firsts                                                          |
+"""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+BINDERS = frozenset({"for", "cursor"})
+STATEMENTS = BINDERS | {"if", "seq", "yield", "update", "gather", "fail"}
+# Worth a branch to skip, or a table to remember.
+COSTLY = frozenset(
+    """fold pick table argsort search extern random sqrt cbrt hypot power exp exp2 expm1 log log2 log10 log1p
+    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh erf fmod""".split()
+)
+# Passes recurse over the program, whose depth grows with the user's longest chain of operations.
+_RECURSION_LIMIT = 200_000
+
+
+class Expr:
+    """`free` has bit k set if the node depends on loop variable k; `costly`, if costly work in it does."""
+
+    __slots__ = ("args", "attr", "costly", "dtype", "free", "op")
+
+    def __init__(self, op: str, dtype: str, args: tuple[Expr, ...], attr: Any) -> None:
+        self.op, self.dtype, self.args, self.attr = op, dtype, args, attr
+        free = costly = 0
+        for arg in args:
+            free |= arg.free
+            costly |= arg.costly
+        if op == "var":
+            free = 1 << attr
+        elif op in BINDERS:
+            free &= ~(1 << attr)
+        self.free: int = free
+        self.costly: int = free if op in COSTLY else costly & free
+
+    def __repr__(self) -> str:
+        return f"<{self.op} {self.dtype}{'' if self.attr is None else f' {self.attr!r}'}>"
+
+
+class _Session(threading.local):
+    nodes: dict[Any, Expr] | None = None
+    memos: dict[str, dict[Any, Any]]
+
+
+_session = _Session()
+_permanent: dict[Any, Expr] = {}
+_limits: list[int] = []
+_limits_lock = threading.Lock()
+
+
+@contextmanager
+def session() -> Iterator[None]:
+    """Nodes are built and compared inside one session; its tables go when it ends."""
+    if _session.nodes is not None:
+        yield
+        return
+    with _limits_lock:
+        _limits.append(_limits[0] if _limits else sys.getrecursionlimit())
+        sys.setrecursionlimit(max(_RECURSION_LIMIT, _limits[0]))
+    _session.nodes, _session.memos = {}, {}
+    try:
+        yield
+    finally:
+        _session.nodes, _session.memos = None, {}
+        with _limits_lock:
+            limit = _limits.pop()
+            if not _limits:
+                sys.setrecursionlimit(limit)
+
+
+def memo(name: str) -> dict[Any, Any]:
+    """A cache that lives as long as the session."""
+    return _session.memos.setdefault(name, {})
+
+
+def node(op: str, dtype: str, args: tuple[Expr, ...] = (), attr: Any = None) -> Expr:
+    """The node with exactly these parts."""
+    table = _permanent if op in ("const", "var") else _session.nodes
+    assert table is not None, "expressions are built inside a session"
+    key = (op, dtype, args, attr)
+    found = table.get(key)
+    return found if found is not None else table.setdefault(key, Expr(op, dtype, args, attr))
+
+
+def with_args(expr: Expr, args: Iterable[Expr]) -> Expr:
+    args = tuple(args)
+    return expr if args == expr.args else node(expr.op, expr.dtype, args, expr.attr)
+
+
+def walk(roots: Iterable[Expr], seen: set[Expr] | None = None) -> Iterator[Expr]:
+    """Every node once, in an order that depends on structure alone."""
+    seen = set() if seen is None else seen
+    stack = list(roots)[::-1]
+    while stack:
+        expr = stack.pop()
+        if expr not in seen:
+            seen.add(expr)
+            yield expr
+            stack.extend(expr.args[::-1])
+
+
+def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
+    """Apply `rule` from the leaves up. It must not add free variables."""
+    done: dict[Expr, Expr] = {}
+
+    def rewrite(expr: Expr) -> Expr:
+        found = done.get(expr)
+        if found is None:
+            found = done[expr] = rule(with_args(expr, [rewrite(arg) for arg in expr.args]))
+        return found
+
+    return rewrite
+
+
+class Unsupported(Exception):
+    """This cannot be fused; the text says why."""

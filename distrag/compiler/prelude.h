@@ -1,0 +1,96 @@
+// What generated code needs besides arithmetic: its state, errors, outputs and tables.
+// `runtime/state.py` packs these structures.
+
+// All zero before a launch. `error` holds the complement of (check, row), so the highest is the earliest.
+struct Status { u64 error, scratch_used, deferred[2], explained; i64 details[2]; u64 barrier; };
+
+struct Context {
+  Status* status;
+  u64 explain;  // the error whose details are wanted
+  i64 begin, end;
+  char* scratch; u64 scratch_size;
+  i64* deferred; u64 deferred_size; i64 long_list, giant_list;
+};
+
+// An output. On the GPU, blocks add into different copies, so that they do not wait for each other.
+template <class T> struct Cells { T* data; u64 size, stride, copy_mask; };
+
+template <class T> FN void store(const Cells<T>& cells, i64 index, T value) { if (u64(index) < cells.size) cells.data[index] = value; }
+
+#ifdef __CUDACC__
+FN u64 raise_to(u64* cell, u64 value) { return atomicMax(cell, value); }
+template <class T> FN void update(fold::add, T* cell, T value) {
+  if constexpr (is_real<T>) atomicAdd(cell, value); else atomicAdd((u64*)cell, u64(value));
+}
+template <class T, class Fold> FN void update(Fold fold, T* cell, T value) {
+  union Word { T value; u64 bits; } seen, next;
+  seen.value = *(volatile T*)cell;
+  while (next.value = fold(seen.value, value), next.bits != seen.bits) {
+    const u64 found = atomicCAS((u64*)cell, seen.bits, next.bits);
+    if (found == seen.bits) break;
+    seen.bits = found;
+  }
+}
+template <class T, class Fold> FN void accumulate(Fold fold, const Cells<T>& cells, i64 index, T value) {
+  if (u64(index) < cells.size) update(fold, cells.data + (blockIdx.x & cells.copy_mask) * cells.stride + index, value);
+}
+
+// A table lives in the thread's own memory if it is short, else in the launch's scratch.
+RARE void* take_scratch(Status* status, char* scratch, u64 size, u64 bytes) {
+  bytes = (bytes + 15) & ~15ull;
+  const u64 start = atomicAdd(&status->scratch_used, bytes);
+  return start + bytes <= size ? scratch + start : nullptr;
+}
+#define SCRATCH(T, n) (T*)take_scratch(s.context.status, s.context.scratch, s.context.scratch_size, (n) * sizeof(T))
+#define TABLE(T, name, n, give_up) T name##_local[32]; T* const name = (n) <= 32 ? name##_local : SCRATCH(T, n); if (!name) give_up
+#else
+FN u64 raise_to(u64* cell, u64 value) { const u64 old = *cell; *cell = old < value ? value : old; return old; }
+template <class T, class Fold> FN void accumulate(Fold fold, const Cells<T>& cells, i64 index, T value) {
+  if (u64(index) < cells.size) cells.data[index] = fold(cells.data[index], value);
+}
+
+struct Allocation {
+  void* data = nullptr;
+  FN ~Allocation() { if (UNLIKELY(data != nullptr)) __builtin_free(data); }
+  FN void* take(Status* status, u64 bytes) {
+    if (!(data = __builtin_malloc(bytes))) status->scratch_used = bytes;
+    return data;
+  }
+};
+#define TABLE(T, name, n, give_up) T name##_local[64]; Allocation name##_heap; \
+  T* const name = UNLIKELY((n) > 64) ? (T*)name##_heap.take(s.context.status, (n) * sizeof(T)) : name##_local; if (!name) give_up
+#endif
+
+RARE void fail(Status* status, u64 explain, i64 row, i64 check, i64 a, i64 b) {
+  const u64 error = ~(u64(check) << 40 | u64(row));
+  raise_to(&status->error, error);
+  if (error == explain && !raise_to(&status->explained, 1)) status->details[0] = a, status->details[1] = b;
+}
+
+// Positions break ties, so every algorithm gives the stable order.
+FN bool precedes(const u64* keys, i64 a, i64 b) { return keys[a] < keys[b] || (keys[a] == keys[b] && a < b); }
+
+RARE void heap_sort(const u64* keys, i64* order, i64 n) {
+  for (i64 k = 0; k < n; ++k) order[k] = k;
+  for (i64 top = n / 2; n > 1;) {
+    i64 moving;
+    if (top > 0) moving = order[--top];
+    else moving = order[--n], order[n] = order[0];
+    i64 hole = top;
+    for (i64 child; (child = 2 * hole + 1) < n; hole = child) {
+      child += child + 1 < n && precedes(keys, order[child], order[child + 1]);
+      if (!precedes(keys, moving, order[child])) break;
+      order[hole] = order[child];
+    }
+    order[hole] = moving;
+  }
+}
+
+FN void argsort(const u64* keys, i64* order, i64 n) {
+  if (n > 32) return heap_sort(keys, order, n);
+  for (i64 k = 0; k < n; ++k) {
+    i64 hole = k;
+    for (; hole > 0 && keys[k] < keys[order[hole - 1]]; --hole) order[hole] = order[hole - 1];
+    order[hole] = k;
+  }
+}

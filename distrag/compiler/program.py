@@ -1,0 +1,112 @@
+"""What the compiler hands to the runtime. It holds no data and can be pickled."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from distrag.compiler.expr import Expr
+from distrag.compiler.values import Failure
+
+CONTEXT_BYTES = 80
+
+
+class Argument(NamedTuple):
+    """One field of a kernel's state: a "number", an "array" to read, or "cells" to write."""
+
+    kind: str
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """C++ for both devices, and what to pass to it. The source holds no constant and no name of the user's.
+
+    `team_source` gives a long row to many threads; it is None where no row can be long.
+    """
+
+    source: str = field(repr=False)
+    team_source: str | None = field(repr=False)
+    arguments: tuple[Argument, ...] = field(repr=False)
+    externs: tuple[Any, ...] = field(repr=False)
+    uses_scratch: bool
+
+    @cached_property
+    def constants(self) -> tuple[bytes, ...]:
+        """The state's fields, with those that are known beforehand filled in."""
+        return tuple(value.attr[0].ljust(8, b"\0") if value.op == "param" else b"" for _, value in self.arguments)
+
+    @cached_property
+    def variables(self) -> tuple[tuple[int, str, Expr], ...]:
+        return tuple((k, kind, value) for k, (kind, value) in enumerate(self.arguments) if value.op != "param")
+
+    @cached_property
+    def state_bytes(self) -> int:
+        return CONTEXT_BYTES + sum(32 if kind == "cells" else 8 for kind, _ in self.arguments)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source.encode()).hexdigest()
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    rows: Expr
+
+
+class Allocation(NamedTuple):
+    """`kind` is the ufunc that combines what is written to one cell, or "set" if each is written once."""
+
+    result: int
+    dtype: str
+    kind: str
+    length: Expr
+
+
+class Primitive(NamedTuple):
+    """A "scan", "argsort", "unique" or "firsts" of a whole array, by the device's library."""
+
+    result: int
+    op: str
+    operand: Expr
+
+
+class HostCheck(NamedTuple):
+    number: int
+    failed: Expr
+    details: tuple[Expr, ...]
+
+
+class Call(NamedTuple):
+    """Work outside the kernels that takes these values and makes new sources, of which `source` is the first."""
+
+    source: int
+    operands: tuple[Expr, ...]
+
+
+@dataclass
+class Stage:
+    """Steps that need only the results of earlier stages."""
+
+    checks: list[HostCheck] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    primitives: list[Primitive] = field(default_factory=list)
+    allocations: list[Allocation] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
+    first_check: float = math.inf
+
+
+@dataclass
+class Program:
+    """A check's number is its place in `failures`; of several that fail, the lowest is raised."""
+
+    stages: list[Stage]
+    outputs: tuple[Expr, ...]
+    failures: list[Failure]
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [launch.kernel for stage in self.stages for launch in stage.launches]

@@ -1,0 +1,284 @@
+"""Writes the work of one row as C++. The same text serves the CPU and the GPU; see `prelude.h`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from distrag.compiler import loops
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import STATEMENTS, Expr, node
+from distrag.compiler.program import Argument
+from distrag.compiler.schedule import INLINE, LOOPS, invariants, is_short_circuit, leaves_early, schedule
+
+CTYPES = {dtype: "bool" if dtype == "bool" else dtype[0] + dtype.lstrip("uintfloa") for dtype in s.DTYPES}
+_INFIX = {"logical_and": "&", "logical_or": "|"}
+_SPECIAL_FLOATS = {"inf": "infinity()", "-inf": "-infinity()", "nan": "not_a_number()"}
+
+
+def literal(value: Any, dtype: str) -> str:
+    if s.is_float(dtype):
+        text = repr(float(value))
+        return f"{CTYPES[dtype]}({_SPECIAL_FLOATS.get(text, text)})"
+    if dtype == "bool":
+        return "true" if value else "false"
+    return f"{CTYPES[dtype]}({value})" if abs(value) < 2**31 else f"{CTYPES[dtype]}({value % 2**64}ull)"
+
+
+class Interface:
+    """The state and outside functions of a kernel, numbered as the source first mentions them."""
+
+    def __init__(self) -> None:
+        self.arguments: dict[Argument, str] = {}
+        self.externs: dict[Any, str] = {}
+
+    def field(self, kind: str, value: Expr) -> str:
+        return "s." + self.arguments.setdefault(Argument(kind, value), f"{kind[0]}{len(self.arguments)}")
+
+    def declaration(self) -> str:
+        templates = {"number": "alignas(8) {}", "array": "const {}*", "cells": "Cells<{}>"}
+        fields = [f"  {templates[kind].format(CTYPES[value.dtype])} {name};" for (kind, value), name in self.arguments.items()]
+        return "\n".join([*self.externs.values(), "struct State {", "  Context context;", *fields, "};"])
+
+
+class Renderer:
+    """Renders a row for one thread."""
+
+    def __init__(self, interface: Interface, rows: Expr) -> None:
+        self.interface = interface
+        self.lines: list[str] = []
+        self.cursors: list[str] = []
+        self.indent = "  "
+        self.names: dict[Expr, str] = {s.var(loops.FIRST_LEVEL): "row"}
+        self.extents: dict[int, Expr] = {loops.FIRST_LEVEL: rows}
+        self.serial = 0
+        self.uses_scratch = False
+        self.give_up = "return"  # what to do when scratch memory runs out; the host then tries again
+
+    def text(self) -> str:
+        return "\n".join(self.cursors + self.lines)
+
+    def line(self, text: str) -> None:
+        self.lines.append(self.indent + text)
+
+    def fresh(self, prefix: str) -> str:
+        self.serial += 1
+        return f"{prefix}{self.serial}"
+
+    @contextmanager
+    def braces(self, opening: str) -> Iterator[None]:
+        """What is named inside is forgotten at the closing brace."""
+        self.line(f"{opening} {{".lstrip())
+        names, known, indent = self.names, len(self.names), self.indent
+        self.indent += "  "
+        yield
+        while len(names) > known:
+            names.popitem()
+        self.names, self.indent = names, indent
+        self.line("}")
+
+    def name(self, expr: Expr) -> str:
+        if expr.op == "const":
+            return literal(expr.attr, expr.dtype)
+        if expr.op in INLINE:
+            return self.interface.field("number" if expr.op in ("param", "extent", "size") else "array", expr)
+        return self.names[expr]
+
+    def has(self, expr: Expr) -> bool:
+        return expr.op in INLINE or expr in self.names
+
+    def block(self, *roots: Expr) -> None:
+        statements = [part for root in roots for part in (root.args if root.op == "seq" else (root,))]
+        for group in schedule(statements, self.names):
+            first = group[0]
+            if first.op in STATEMENTS:
+                getattr(self, f"_{first.op}")(first)
+            elif first.op in LOOPS:
+                self.close_loops(group)
+            elif first.op == "select":
+                self._select(group)
+            elif is_short_circuit(first):
+                self._short_circuit(first)
+            elif first.op == "argsort":
+                self.argsort(first)
+            elif first.op == "picked":
+                self.names[first] = f"{self.name(first.args[0])}_{first.attr}"
+            else:
+                self.define(first, self._scalar(first))
+
+    def define(self, expr: Expr, value: str, qualifier: str = "const ") -> str:
+        name = self.names[expr] = self.fresh("v")
+        self.line(f"{qualifier}{CTYPES[expr.dtype]} {name} = {value};")
+        return name
+
+    def _scalar(self, expr: Expr) -> str:
+        op = expr.op
+        if op == "load" and self._is_in_range(*expr.args[1:]):
+            return f"{self.name(expr.args[0])}[{self.name(expr.args[1])}{' + 1' * expr.attr}]"
+        args = [self.name(arg) for arg in expr.args]
+        if op in _INFIX:
+            return f" {_INFIX[op]} ".join(args)
+        if op == "load":
+            args[0] += " + 1" * expr.attr
+        elif op in ("cast", "truncate"):
+            op += f"<{CTYPES[expr.dtype]}>"
+        elif op == "extern":
+            self.interface.externs[expr.attr] = expr.attr.declaration
+            return f"{expr.attr.symbol}({', '.join(args)})"
+        return f"op::{op}({', '.join(args)})"
+
+    def _is_in_range(self, index: Expr, limit: Expr) -> bool:
+        if index.op == "var":
+            return self.extents.get(index.attr) is limit
+        if index.op == "add" and index.args[1].op == "var":
+            extent = self.extents.get(index.args[1].attr)
+            return extent is not None and extent.op == "span" and extent.args[::2] == (index.args[0], limit)
+        return False
+
+    def _select(self, group: list[Expr]) -> None:
+        condition = self.name(group[0].args[0])
+        if all(self.has(arg) for expr in group for arg in expr.args):
+            for expr in group:
+                self.define(expr, f"{condition} ? {self.name(expr.args[1])} : {self.name(expr.args[2])}")
+            return
+        names = [self.fresh("v") for _ in group]
+        for expr, name in zip(group, names, strict=True):
+            self.line(f"{CTYPES[expr.dtype]} {name};")
+        for k, opening in ((1, f"if ({condition})"), (2, "else")):
+            with self.braces(opening):
+                self.block(*[expr.args[k] for expr in group])
+                for expr, name in zip(group, names, strict=True):
+                    self.line(f"{name} = {self.name(expr.args[k])};")
+        self.names.update(zip(group, names, strict=True))
+
+    def _short_circuit(self, expr: Expr) -> None:
+        first, second = expr.args
+        if self.has(second):
+            self.define(expr, self._scalar(expr))
+            return
+        name = self.define(expr, self.name(first), qualifier="")
+        with self.braces(f"if ({'' if expr.op == 'logical_and' else '!'}{name})"):
+            self.block(second)
+            self.line(f"{name} = {self.name(second)};")
+
+    def close_loops(self, group: list[Expr]) -> None:
+        """Run the loops of these folds, picks and tables as one."""
+        names = [self.declare(expr) for expr in group]
+        nests = [self._gathering(expr, name) for expr, name in zip(group, names, strict=True)]
+        with self.braces(""):
+            self.block(loops.merge(nests))
+        if leaves_early(group[0]):
+            self.line(f"{names[0]}_done:;")
+        self.names.update(zip(group, names, strict=True))
+
+    @staticmethod
+    def _gathering(expr: Expr, name: str) -> Expr:
+        return loops.retarget(expr.args[-1], lambda last: node("gather", "void", last.args, (expr.op, expr.attr, name)))
+
+    def declare(self, expr: Expr) -> str:
+        name, ctype = self.fresh(expr.op), CTYPES[expr.dtype]
+        if expr.op == "fold":
+            self.line(f"{ctype} {name} = {literal(s.identity(expr.attr, expr.dtype), expr.dtype)};")
+        elif expr.op == "pick":
+            _, key_type, depth = expr.attr
+            point = ", ".join(f"{name}_{k + 1} = 0" for k in range(depth))
+            self.line(f"bool {name}_0 = false; {CTYPES[key_type]} {name}_key = 0; i64 {point};")
+        else:
+            self.allocate(name, ctype, self.name(expr.args[0]))
+            self.line(f"i64 {name}_used = 0;")
+        return name
+
+    def allocate(self, name: str, ctype: str, capacity: str) -> None:
+        self.uses_scratch = True
+        self.line(f"TABLE({ctype}, {name}, {capacity}, {self.give_up});")
+
+    def argsort(self, expr: Expr) -> None:
+        keys, length = (self.name(arg) for arg in expr.args)
+        name = self.names[expr] = self.fresh("order")
+        self.allocate(name, "i64", length)
+        self.sort(keys, name, length)
+
+    def sort(self, keys: str, order: str, length: str) -> None:
+        self.line(f"argsort({keys}, {order}, {length});")
+
+    def _gather(self, statement: Expr) -> None:
+        op, kind, name = statement.attr
+        value, *point = (self.name(arg) for arg in statement.args)
+        if op == "table":
+            self.append(name, value)
+        elif op == "pick":
+            keep = " ".join(f"{name}_{k} = {v};" for k, v in enumerate(["true", *point]))
+            if kind[0] == "first":
+                self.line(f"{keep} goto {name}_done;")
+            else:
+                better = f"{value} {'<' if kind[0] == 'minimum' else '>'} {name}_key"
+                self.line(f"if (!{name}_0 || {better}) {{ {name}_key = {value}; {keep} }}")
+        else:
+            self.fold_in(kind, name, value)
+
+    def append(self, table: str, value: str) -> None:
+        self.line(f"{table}[{table}_used++] = {value};")
+
+    def fold_in(self, kind: str, name: str, value: str) -> None:
+        if kind in _INFIX:
+            decided = "true" if kind == "logical_or" else "false"
+            self.line(f"if ({value} == {decided}) {{ {name} = {decided}; goto {name}_done; }}")
+        else:
+            self.line(f"{name} = fold::{kind}()({name}, {value});")
+
+    def effect(self, text: str) -> None:
+        self.line(text)
+
+    def _update(self, statement: Expr) -> None:
+        kind, target = statement.attr
+        index, value = (self.name(arg) for arg in statement.args)
+        cells = self.interface.field("cells", target)
+        self.effect(f"store({cells}, {index}, {value});" if kind == "set" else f"accumulate(fold::{kind}(), {cells}, {index}, {value});")
+
+    def _fail(self, statement: Expr) -> None:
+        self.effect(f"fail(s.context.status, s.context.explain, row, {', '.join(map(self.name, statement.args))});")
+
+    def _if(self, statement: Expr) -> None:
+        with self.braces(f"if ({self.name(statement.args[0])})"):
+            self.block(statement.args[1])
+
+    def _for(self, statement: Expr) -> None:
+        start, stop = (self.name(arg) for arg in statement.args[:2])
+        hoisted = invariants(statement)
+        if all(self.has(expr) for expr in hoisted):
+            self.loop(statement, start, stop)
+            return
+        with self.braces(f"if ({start} < {stop})"):
+            self.block(*hoisted)
+            self.loop(statement, start, stop)
+
+    def loop(self, statement: Expr, start: str, stop: str) -> None:
+        variable = self.fresh("k")
+        with self.braces(f"for (i64 {variable} = {start}; {variable} < {stop}; ++{variable})"):
+            self.body(statement, variable)
+
+    def body(self, binder: Expr, variable: str) -> None:
+        level, outer_names, outer_extents = binder.attr, self.names, self.extents
+        # The variable may hide an outer one, and with it all that was known of that one and those above.
+        visible = -1 if level == loops.VARIATION else (1 << level) - 1
+        self.names = {expr: name for expr, name in outer_names.items() if not expr.free & ~visible}
+        self.names[s.var(level)] = variable
+        self.extents = {k: extent for k, extent in outer_extents.items() if visible >> k & 1}
+        if binder.op == "for":
+            self.extents[level] = binder.args[2]
+        self.block(binder.args[-1])
+        self.names, self.extents = outer_names, outer_extents
+
+    def _cursor(self, statement: Expr) -> None:
+        origins, amount = (self.name(arg) for arg in statement.args[:2])
+        cursor, position = self.new_cursor(origins), self.fresh("at")
+        with self.braces(""):
+            self.line(f"const i64 {position} = {cursor}; {cursor} += {amount};")
+            self.block(*invariants(statement))
+            self.body(statement, position)
+
+    def new_cursor(self, origins: str) -> str:
+        cursor = self.fresh("cursor")
+        self.cursors.append(f"  i64 {cursor} = {origins}[row];")
+        return cursor

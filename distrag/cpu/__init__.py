@@ -1,0 +1,1 @@
+"""Runs kernels on the CPU, through the host's C++ compiler."""

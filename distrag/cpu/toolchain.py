@@ -1,0 +1,81 @@
+"""Builds a kernel into a shared library, and loads it."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from distrag import cache as kernel_cache
+from distrag.compiler.kernel import prelude
+from distrag.compiler.program import Kernel
+
+# Without contraction, `a * b + c` rounds as it does in NumPy.
+FLAGS = "-std=c++17 -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-exceptions -w -shared -fPIC".split()
+_NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
+_DRIVER = """
+extern "C" void run(const State* given) {
+  const State s = *given;
+  for (i64 row = s.context.begin; row < s.context.end; ++row) run_row(s, row);
+}
+"""
+NO_COMPILER = "no C++ compiler was found; install g++ or clang++, or name one in the variable CXX"
+_loaded: dict[str, Callable[[bytes], None]] = {}
+
+
+def compiler() -> tuple[str, ...] | None:
+    """The command that compiles C++, if there is one."""
+    return _find_compiler(os.environ.get("CXX"), os.environ.get("PATH"))
+
+
+@cache
+def _find_compiler(named: str | None, path: str | None) -> tuple[str, ...] | None:
+    for program, *options in [shlex.split(named)] if named and named.strip() else [["c++"], ["g++"], ["clang++"]]:
+        if found := shutil.which(program, path=path):
+            return found, *options
+    return None
+
+
+@cache
+def _processor() -> str:
+    """A library is built for this processor's instructions, and must not be loaded on another."""
+    described = Path("/proc/cpuinfo")
+    if not described.exists():
+        return f"{platform.machine()} {platform.node()}"
+    wanted = ("vendor_id", "model", "flags", "Features", "CPU implementer", "CPU part", "cpu\t")
+    return "\n".join(line for line in described.read_text().split("\n\n")[0].splitlines() if line.startswith(wanted))
+
+
+def source_of(kernel: Kernel) -> str:
+    return prelude() + kernel.source + _DRIVER
+
+
+def _build(command: tuple[str, ...], source: str) -> bytes:
+    with tempfile.TemporaryDirectory(prefix="distrag-") as folder:
+        library = Path(folder, "kernel.so")
+        done = subprocess.run([*command, "-xc++", "-", "-o", library], input=source, text=True, capture_output=True, check=False)
+        if done.returncode:
+            raise RuntimeError(f"{command[0]} could not build a kernel (it must support C++17):\n{done.stderr[-4000:]}")
+        return library.read_bytes()
+
+
+def load(kernel: Kernel) -> Callable[[bytes], None]:
+    """The kernel as a function of its state. ctypes releases the GIL while it runs."""
+    if kernel.digest not in _loaded:
+        found = compiler()
+        if found is None:
+            raise RuntimeError(NO_COMPILER)
+        command, source, program = (*found, *FLAGS, _NATIVE), source_of(kernel), Path(found[0]).stat()
+        toolchain = f"{command} {program.st_size} {program.st_mtime_ns} {platform.libc_ver()}"
+        path, _ = kernel_cache.fetch((source, toolchain, _processor()), ".so", lambda: _build(command, source))
+        run = ctypes.CDLL(str(path)).run
+        run.argtypes, run.restype = [ctypes.c_char_p], None
+        _loaded[kernel.digest] = run
+    return _loaded[kernel.digest]

@@ -1,0 +1,1 @@
+"""`distrag demo`: eight queries of particle physics, from files to a picture."""

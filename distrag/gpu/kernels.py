@@ -1,0 +1,100 @@
+"""Builds and launches kernels: cuda.compute algorithms for rows and scans, plain CUDA for the rest.
+
+What is kept here holds no buffer of any caller, and serves all threads.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import cuda.compute as cc
+import cupy as cp
+import numpy as np
+from cuda.bindings import nvrtc as nvrtc_api
+from cuda.compute.op import RawOp
+
+from distrag import cache as kernel_cache
+from distrag.compiler.program import Kernel
+from distrag.gpu import nvrtc
+
+_built: dict[object, Any] = {}
+
+
+@cache
+def _toolchain(device: int) -> tuple[str, str]:
+    architecture = f"sm_{cp.cuda.Device(device).compute_capability}"
+    return architecture, f"cuda-cccl {version('cuda-cccl')}, NVRTC {nvrtc_api.nvrtcVersion()[1:]}"
+
+
+def _once(name: object, make: Callable[[str, str], Any]) -> Any:
+    device = cp.cuda.runtime.getDevice()
+    found = _built.get((device, name))
+    return found if found is not None else _built.setdefault((device, name), make(*_toolchain(device)))
+
+
+class _Algorithm:
+    """A cuda.compute algorithm keeps its arguments while it launches, so launches take turns."""
+
+    def __init__(self, parts: tuple[str | bytes, ...], build: Callable[[], Any]) -> None:
+        _, serialized = kernel_cache.fetch(parts, ".cccl", lambda: cc.serialize(build()))
+        self.launch, self.lock = cc.deserialize(serialized), threading.Lock()
+
+    def __call__(self, **arguments: Any) -> Any:
+        with self.lock:
+            return self.launch(**arguments)
+
+
+@cache
+def _row_iterators() -> dict[str, Any]:
+    rows = cc.CountingIterator(np.int64(0))
+    return {"d_in": rows, "d_out": cc.DiscardIterator(rows)}
+
+
+def launch_rows(kernel: Kernel, state: bytes, rows: int, stream: Any) -> Any:
+    """Gives what must be kept until the kernel has run."""
+    kept = None
+    if kernel.state_bytes > nvrtc.LARGEST_STATE:
+        kept = cp.asarray(np.frombuffer(state, np.uint8))
+        state = kept.data.ptr.to_bytes(8, "little")
+
+    def make(architecture: str, toolchain: str) -> _Algorithm:
+        source = nvrtc.rows_source(kernel)
+
+        def build() -> Any:
+            ltoir = nvrtc.compile_source(source, architecture, "ltoir")
+            op = RawOp(ltoir=ltoir, name="run", state=bytes(len(state)), state_alignment=8)
+            return cc.make_unary_transform(**_row_iterators(), op=op)
+
+        return _Algorithm((source, architecture, toolchain), build)
+
+    op = RawOp(ltoir=b"", name="run", state=state, state_alignment=8)
+    _once(kernel.digest, make)(**_row_iterators(), op=op, num_items=rows, stream=stream)
+    return kept
+
+
+def inclusive_scan(values: Any, totals: Any, stream: Any) -> None:
+    common = {"d_in": values, "d_out": totals, "op": cc.OpKind.PLUS, "init_value": None}
+    scan = _once("scan", lambda *toolchain: _Algorithm(("int64 scan", *toolchain), lambda: cc.make_inclusive_scan(**common)))
+    needed = scan(temp_storage=None, num_items=len(values), stream=stream, **common)
+    scan(temp_storage=cp.empty(needed, np.uint8), num_items=len(values), stream=stream, **common)
+
+
+def _function(module: str, source: Callable[[], str], name: str) -> Any:
+    def make(architecture: str, toolchain: str) -> Any:
+        text = source()
+        path, _ = kernel_cache.fetch((text, architecture, toolchain), ".cubin", lambda: nvrtc.compile_source(text, architecture, "cubin"))
+        return cp.RawModule(path=str(path), enable_cooperative_groups=name == "run_grid").get_function(name)
+
+    return _once((module, name), make)
+
+
+def team_function(kernel: Kernel, name: str) -> Any:
+    return _function(kernel.digest, lambda: nvrtc.teams_source(kernel), name)
+
+
+def cells_function(name: str) -> Any:
+    return _function("cells", nvrtc.cells_source, name)

@@ -1,0 +1,31 @@
+"""Finds out whether there is a GPU to use, without making a CUDA context."""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cache
+from importlib.util import find_spec
+
+INSTALL = "install distrag with its gpu extra"
+
+
+@cache
+def count() -> int:
+    """How many GPUs this process can see."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return 0
+    found = ctypes.c_int(0)
+    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(found)) else found.value
+
+
+@cache
+def obstacle() -> str | None:
+    """Why kernels cannot run on a GPU here."""
+    if not count():
+        return "no GPU was found: there is no NVIDIA driver, or CUDA_VISIBLE_DEVICES hides every GPU"
+    for module, package in (("cupy", "CuPy"), ("cuda", "cuda-cccl"), ("cuda.compute", "cuda-cccl")):
+        if find_spec(module) is None:
+            return f"there is a GPU, but {package} is not installed; {INSTALL}"
+    return None

@@ -1,0 +1,156 @@
+"""`fuse`: traces a function of Awkward arrays, and runs it as kernels."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import awkward as ak
+from cachetools import LRUCache
+
+from distrag import settings as configuration
+from distrag.compiler.expr import Unsupported
+from distrag.cpu.toolchain import NO_COMPILER
+from distrag.errors import Fallback, report_fallbacks
+from distrag.runtime import devices, executor
+from distrag.runtime.snapshot import Same, Unrepeatable, is_library, snapshot
+from distrag.trace import awkward_adapter as adapter
+from distrag.trace.binding import signature
+from distrag.trace.boost_adapter import take_contents
+from distrag.trace.planning import Routine, build_routine
+from distrag.trace.recorder import Trace, name_of, tracing
+from distrag.trace.source import typetracer_of
+from distrag.trace.tracer import Symbolic
+from distrag.trace.tree import leaves, map_leaves
+
+_KEPT_TRACES = 256
+
+
+class _Traced(NamedTuple):
+    """A routine, and what must still hold for it to be used again."""
+
+    routine: Routine
+    lengths: list[int] | None
+    behaviours: tuple[Any, ...] | None
+
+
+# Shared, so that `fuse(function)(array)` is quick even if `fuse` is called anew each time.
+_traces: LRUCache[Any, _Traced] = LRUCache(_KEPT_TRACES)
+_traces_lock = threading.Lock()
+
+
+def length_classes(arrays: Sequence[ak.Array]) -> tuple[int, ...]:
+    """For each array, the first one of the same length."""
+    lengths = [len(array) for array in arrays] if len(arrays) > 1 else [0] * len(arrays)
+    return tuple(map(lengths.index, lengths))
+
+
+def trace_inputs(trace: Trace, arrays: Sequence[ak.Array], classes: Sequence[int]) -> list[Any]:
+    """Tracers for these arrays, as the trace's first sources. Those of one `length_classes` share their rows."""
+    tracers: list[Any] = []
+    for array, first in zip(arrays, classes, strict=True):
+        rows = trace.sources[first].rows if first < len(tracers) else None
+        tracers.append(trace.source(typetracer_of(array), dict(signature(array.layout).aliases), rows=rows))
+    return tracers
+
+
+def _user_behaviours(arrays: Sequence[ak.Array]) -> tuple[Any, ...]:
+    tables = [ak.behavior, *[array.behavior for array in arrays if array.behavior]]
+    own = [x for table in tables for x in table.values() if not is_library(getattr(x, "__module__", None))]
+    return snapshot([len(table) for table in tables], own)
+
+
+class Fused:
+    def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.settings = function, settings
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else functools.partial(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fused, (self.function, self.settings)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given = leaves((args, kwargs))
+        arrays = [x for x in given if isinstance(x, ak.Array)]
+        if not arrays or any(isinstance(x, Symbolic) for x in given):
+            return self.function(*args, **kwargs)  # inside another trace, or on Dask collections
+        backends = {array.layout.backend.name for array in arrays}
+        if "typetracer" in backends:
+            return self.function(*args, **kwargs)
+        if len(backends) > 1 or not backends <= {"cpu", "cuda"}:
+            raise ValueError(f"a fused function takes arrays that are all on cpu or all on cuda, not on {sorted(backends)}")
+        settings, backend = configuration.current(self.settings), backends.pop()
+        device = devices.choose(settings.device)
+        try:
+            if device is None:
+                raise Unsupported(NO_COMPILER)
+            routine, histograms = self._routine((args, kwargs), arrays)
+            report_fallbacks(routine.fallbacks, settings.fallback)
+            result, contents = executor.run(routine, dict(enumerate(arrays)), device, backend)
+        except Unsupported as reason:
+            fallback = Fallback(name_of(self.function), str(reason))
+        else:
+            if not histograms:
+                return result
+            for histogram, filled in zip(histograms, contents, strict=True):
+                take_contents(histogram, filled)
+            originals = {id(filled): histogram for histogram, filled in zip(histograms, contents, strict=True)}
+            return map_leaves(lambda x: originals.get(id(x), x), result)
+        report_fallbacks([fallback], settings.fallback)
+        args, kwargs = _moved((args, kwargs), "cpu")
+        return _moved(self.function(*args, **kwargs), backend)
+
+    def _routine(self, arguments: Any, arrays: list[ak.Array]) -> tuple[Routine, list[Any]]:
+        """Also the histograms to fill in place, where the function can reach some that outlive it."""
+        try:
+            types = [(signature(x.layout), Same(x.behavior), adapter.attrs_of(x)) for x in arrays]
+            plain = map_leaves(lambda x: Ellipsis if isinstance(x, ak.Array) else x, arguments)
+            key = (snapshot(self.function, plain, [attrs for *_, attrs in types]), *[facts[:2] for facts in types], length_classes(arrays))
+            with _traces_lock:
+                found = _traces.get(key)
+            if found is None or not self._still_holds(found, arrays):
+                trace, routine, _ = self._trace(arguments, arrays, in_place=False)
+                lengths = [len(array) for array in arrays] if trace.used_lengths else None
+                found = _Traced(routine, lengths, _user_behaviours(arrays) if trace.has_named_records() else None)
+                with _traces_lock:
+                    _traces[key] = found
+        except Unrepeatable:
+            return self._trace(arguments, arrays, in_place=True)[1:]
+        return found.routine, []
+
+    @staticmethod
+    def _still_holds(found: _Traced, arrays: list[ak.Array]) -> bool:
+        if found.lengths is not None and found.lengths != [len(array) for array in arrays]:
+            return False
+        return found.behaviours is None or found.behaviours == _user_behaviours(arrays)
+
+    def _trace(self, arguments: Any, arrays: list[ak.Array], in_place: bool) -> tuple[Trace, Routine, list[Any]]:
+        with tracing() as trace:
+            tracers = iter(trace_inputs(trace, arrays, length_classes(arrays)))
+            trace.lengths = {source.rows: len(array) for source, array in zip(trace.sources, arrays, strict=True)}
+            args, kwargs = map_leaves(lambda x: next(tracers) if isinstance(x, ak.Array) else x, arguments)
+            result = self.function(*args, **kwargs)
+            histograms = [filled.histogram for filled in trace.histograms.values()] if in_place else []
+            return trace, build_routine(trace, (result, histograms)), histograms
+
+
+def _moved(tree: Any, backend: str) -> Any:
+    return map_leaves(lambda x: ak.to_backend(x, backend) if isinstance(x, ak.Array) and ak.backend(x) != backend else x, tree)
+
+
+def fuse(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
+    """Compile a function of Awkward arrays into fused kernels. Also a decorator, with or without settings.
+
+    The function may return arrays, numbers and histograms that it filled, alone or in dicts, lists and tuples.
+    Arrays come back on the back end of the inputs. Given to `map_partitions`, it joins the graph's kernel.
+    """
+    configuration.validated(settings)
+    if function is None:
+        return functools.partial(fuse, **settings)
+    if not callable(function):
+        raise TypeError(f"fuse takes a function, not {type(function).__name__}")
+    return Fused(function, settings)

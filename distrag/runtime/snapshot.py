@@ -1,0 +1,152 @@
+"""A fingerprint of everything besides its arrays that a function's trace can depend on.
+
+`fuse` reuses a trace only while the fingerprint stays the same, so a changed global or closure is noticed.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import sys
+import sysconfig
+import types
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Any
+
+import awkward as ak
+import boost_histogram as bh
+import numpy as np
+
+_PLAIN = (type(None), bool, int, str, bytes, range, type(Ellipsis))
+_UNCHANGING = (types.BuiltinFunctionType, np.ufunc, np.dtype, enum.Enum, PurePath, bh.axis.Axis, bh.storage.Storage)
+_UNCHANGING_PACKAGES = {"correctionlib", "numba", "logging"}
+_IMPURE_MODULES = {"random", "time", "datetime", "secrets", "uuid", "os", "numpy.random"}
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_LIBRARIES = {"distrag", "awkward", "numpy", "vector", "hist", "boost_histogram", "coffea", "dask", "dask_awkward", "builtins"}
+
+
+class Unrepeatable(Exception):
+    """The function can see something that may change unnoticed, so it is traced at every call."""
+
+
+class Same:
+    """Equal only for the very same object, which it keeps alive."""
+
+    __slots__ = ("target",)
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and other.target is self.target
+
+
+@functools.cache
+def is_library(module: str | None) -> bool:
+    if module is None or module == "__main__":
+        return False
+    if module.partition(".")[0] in _LIBRARIES | sys.stdlib_module_names:
+        return True
+    return (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_LIBRARY_FOLDERS)
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(code: types.CodeType) -> tuple[str, ...]:
+    inner = [name for constant in code.co_consts if isinstance(constant, types.CodeType) for name in _names(constant)]
+    return tuple(dict.fromkeys([*code.co_names, *inner]))
+
+
+def snapshot(*roots: Any) -> tuple[Any, ...]:
+    walker = _Walker()
+    walker.all(roots, ())
+    return tuple(walker.facts)
+
+
+class _Walker:
+    def __init__(self) -> None:
+        self.facts: list[Any] = []
+        self.seen: dict[Any, int] = {}
+
+    def all(self, values: Iterable[Any], names: tuple[str, ...]) -> None:
+        for value in values:
+            self.add(value, names)
+
+    def add(self, value: Any, names: tuple[str, ...]) -> None:
+        """`names` are those that the code using the value mentions."""
+        kind, facts = type(value), self.facts
+        if kind in _PLAIN:
+            facts.append((kind, value))
+        elif kind in (float, complex) or isinstance(value, np.generic):
+            facts.append((kind, repr(value)))
+        elif kind is types.ModuleType:
+            self._module(value, names)
+        elif isinstance(value, ak.Array):
+            facts += [Same(value.layout), Same(value.behavior)]
+        elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            facts.append((value.dtype, value.shape, value.tobytes()))
+        elif id(value) in self.seen:
+            facts.append(self.seen[id(value)])
+        else:
+            self.seen[id(value)] = len(self.seen)
+            self._container(value, names)
+
+    def _module(self, module: types.ModuleType, names: tuple[str, ...]) -> None:
+        name = module.__name__
+        if name in _IMPURE_MODULES or (name == "numpy" and "random" in names):
+            raise Unrepeatable
+        self.facts.append(name)
+        if not is_library(name) and (name, names) not in self.seen:
+            self.seen[name, names] = len(self.seen)
+            self.all([vars(module)[key] for key in names if key in vars(module)], names)
+
+    def _container(self, value: Any, names: tuple[str, ...]) -> None:
+        kind, facts = type(value), self.facts
+        if isinstance(value, (tuple, list, set, frozenset, dict)):
+            facts.append((kind, len(value)))
+            self.all([*value, *value.values()] if isinstance(value, dict) else value, names)
+        elif kind is types.FunctionType:
+            self._function(value)
+        elif kind in (types.MethodType, functools.partial, slice, property, staticmethod, classmethod):
+            facts.append(kind)
+            parts = ("__func__", "__self__", "func", "args", "keywords", "start", "stop", "step", "fget")
+            self.all([getattr(value, part) for part in parts if hasattr(value, part)], names)
+        elif isinstance(value, type):
+            facts.append(Same(value))
+            if not is_library(value.__module__):
+                own = [x for key, x in vars(value).items() if not key.startswith(("__", "_abc")) or kind is type and isinstance(x, types.FunctionType)]
+                self.all([*value.__bases__, *own], names)
+        elif hasattr(value, "__wrapped__"):
+            facts.append(Same(value))
+            self.add(value.__wrapped__, names)
+        elif isinstance(value, _UNCHANGING) or kind.__module__.partition(".")[0] in _UNCHANGING_PACKAGES:
+            if getattr(value, "__module__", None) in _IMPURE_MODULES or isinstance(getattr(value, "__self__", None), (list, dict, set)):
+                raise Unrepeatable
+            facts.append(Same(value))
+        elif kind is types.SimpleNamespace or (not is_library(kind.__module__) and hasattr(value, "__dict__") and not isinstance(value, bh.Histogram)):
+            self.all([kind, vars(value)], names)
+        else:
+            raise Unrepeatable
+
+    def _function(self, function: types.FunctionType) -> None:
+        if is_library(function.__module__) and not hasattr(function, "__wrapped__") and "<locals>" not in function.__qualname__:
+            if function.__module__ in _IMPURE_MODULES:
+                raise Unrepeatable
+            self.facts.append(Same(function))
+            return
+        self.facts.append(Same(function.__code__))
+        if is_library(function.__globals__.get("__name__")) and hasattr(function, "__wrapped__"):
+            self.add(function.__wrapped__, ())
+            return
+        names, scope = _names(function.__code__), function.__globals__
+        if "open" in names or "input" in names:
+            raise Unrepeatable
+        try:
+            cells = [cell.cell_contents for cell in function.__closure__ or ()]
+        except ValueError:  # a variable that is not assigned yet
+            raise Unrepeatable from None
+        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+        self.all([*cells, *defaults, *[scope[name] for name in names if name in scope]], names)

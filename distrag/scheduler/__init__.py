@@ -1,0 +1,1 @@
+"""The Dask side: the graph-optimisation plugin, tree reductions and clusters."""

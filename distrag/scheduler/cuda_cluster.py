@@ -1,0 +1,30 @@
+"""dask-cuda's local cluster, able to put several workers on one GPU."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from distrag.gpu.probe import INSTALL
+
+try:
+    import dask_cuda
+except ImportError as error:
+    raise RuntimeError(f"GPU workers need dask-cuda ({error}); {INSTALL}, or pass gpus=0") from error
+
+
+class LocalCUDACluster(dask_cuda.LocalCUDACluster):  # type: ignore[misc]
+    """Once every GPU has a worker, further workers take the GPUs in turn."""
+
+    def new_worker_spec(self) -> dict[Any, Any]:
+        devices, taken = self.cuda_visible_devices, self.worker_spec
+        if set(devices) - set(taken):
+            return dict(super().new_worker_spec())
+        names = (f"{device}-{turn}" for turn in range(1, len(taken) + 1) for device in devices)
+        k, name = next((k, name) for k, name in enumerate(names) if name not in taken)
+        return {name: taken[devices[k % len(devices)]]}
+
+
+def on_gpus(gpus: int, workers: int | None, options: dict[str, Any]) -> Any:
+    visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",") if "CUDA_VISIBLE_DEVICES" in os.environ else map(str, range(gpus))
+    return LocalCUDACluster(CUDA_VISIBLE_DEVICES=",".join(list(visible)[:gpus]), n_workers=workers or gpus, **options)

@@ -1,0 +1,114 @@
+"""Every use of the private names of dask-awkward and dask-histogram."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import awkward as ak
+import dask_histogram.boost
+import dask_histogram.core as histogram_core
+from dask.highlevelgraph import Layer
+from dask_awkward.layers import AwkwardMaterializedLayer
+from dask_awkward.lib import core, reducers, structure
+from dask_awkward.lib.io.io import FromAwkwardFn
+from tlz import first, second
+
+prepare_whole_reduction = core._prepare_axis_none_chunk
+add_histograms = histogram_core.hist_safe_sum
+
+
+def declared_type(layer: str) -> ak.Array | None:
+    """The `meta` that a recent `map_partitions` was given or found."""
+    meta = core.dak_cache.get(layer, (None, None))[1]
+    return meta if isinstance(meta, ak.Array) else None
+
+
+def array_in_memory(reader: Any) -> ak.Array | None:
+    return reader.arr if isinstance(reader, FromAwkwardFn) else None
+
+
+def unwrapped(function: Any) -> Any:
+    while isinstance(function, (core.ArgsKwargsPackedFunction, functools.partial)):
+        function = function.func if isinstance(function, functools.partial) else function.fn
+    return function
+
+
+def behaviour_name(function: Any) -> str | None:
+    return f".{function.attr}" if isinstance(function, (core._BehaviorMethodFn, core._BehaviorPropertyFn)) else None
+
+
+def only_moves_data(function: Any) -> bool:
+    """Readers, writers and conversions compute nothing, so there is nothing in them to fuse."""
+    module = getattr(function, "__module__", None) or ""
+    return module.startswith(("dask_awkward.lib.io", "uproot")) or any(function is f for f in (first, second, ak.to_numpy))
+
+
+def reduction_of(function: Any) -> dict[str, Any] | None:
+    """The name and options of the reducer, if this reduces one partition along the first axis or all."""
+    if not isinstance(function, functools.partial) or function.func is not core._chunk_reducer_non_positional:
+        return None
+    reducer = function.keywords["reducer"]
+    name = {reducers._MinFn: "min", reducers._MaxFn: "max"}.get(type(reducer)) or reducer.__name__
+    return {"name": name, "options": getattr(reducer, "kwargs", {}), "mask_identity": function.keywords["mask_identity"]}
+
+
+def sums_lengths(layer: Layer, name: str) -> bool:
+    """Whether this is the one task that `num(axis=0)` gives all partitions' lengths to."""
+    task = layer.get((name, 0)) if isinstance(layer, AwkwardMaterializedLayer) else None
+    return isinstance(task, tuple) and task[0] is structure._numaxis0
+
+
+def _empty(reference: Any) -> Any:
+    if isinstance(reference, tuple):
+        return histogram_core.bh.Histogram(*reference[0], storage=reference[1], metadata=reference[2])
+    return histogram_core.clone(reference)
+
+
+def _fill_many(repack: Callable[..., Any], *inputs: Any) -> Any:
+    fills, weights, samples, reference = repack(inputs)
+    histogram, absent = _empty(reference), [None] * len(fills)
+    for data, weight, sample in zip(fills, weights or absent, samples or absent, strict=True):
+        histogram.fill(*data, weight=weight, sample=sample)
+    return histogram
+
+
+def _fill_once(trailing: tuple[str, ...], *inputs: Any, histref: Any) -> Any:
+    split = len(inputs) - len(trailing)
+    return _empty(histref).fill(*inputs[:split], **dict(zip(trailing, inputs[split:], strict=True)))
+
+
+_FILLS: dict[Any, Callable[..., Any]] = {
+    histogram_core._blocked_multi_dak: _fill_many,
+    histogram_core._blocked_dak: functools.partial(_fill_once, ("weight", "sample")),
+    histogram_core._blocked_dak_ma: functools.partial(_fill_once, ()),
+    histogram_core._blocked_dak_ma_w: functools.partial(_fill_once, ("weight",)),
+    histogram_core._blocked_dak_ma_s: functools.partial(_fill_once, ("sample",)),
+    histogram_core._blocked_dak_ma_w_s: functools.partial(_fill_once, ("weight", "sample")),
+}
+
+
+def traceable(function: Any) -> Any:
+    """The same function, without the look at back ends that dask-histogram's fills start with."""
+    inner = function.func if isinstance(function, functools.partial) else function
+    if getattr(inner, "__module__", None) != histogram_core.__name__ or inner not in _FILLS:
+        return function
+    return _FILLS[inner] if inner is function else functools.partial(_FILLS[inner], *function.args, **function.keywords)
+
+
+def is_fill(function: Any) -> bool:
+    return any(unwrapped(function) is fill for fill in _FILLS)
+
+
+def _build_graph(self: Any) -> None:
+    """dask-histogram's own drops `sample=`, and forgets the fills so far once the graph has been looked at."""
+    weights, samples = ([fill["kwargs"][key] for fill in self._staged] for key in ("weight", "sample"))
+    fills = histogram_core._partitioned_histogram_multifill([fill["args"] for fill in self._staged], self._histref, weights, samples)
+    self._staged_result = histogram_core._reduction(fills, self._split_every)
+    self._dask, self._dask_name = self._staged_result.dask, self._staged_result.name
+
+
+def corrections() -> Iterator[tuple[Any, str, Any]]:
+    """(owner, attribute, replacement) while distrag is enabled."""
+    yield dask_histogram.boost.Histogram, "_build_taskgraph", _build_graph

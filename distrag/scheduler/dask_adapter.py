@@ -1,0 +1,115 @@
+"""Every use of Dask's private names: reading layers, and making new ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from dask._task_spec import DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+from dask.base import _extract_graph_and_keys
+from dask.blockwise import BlockIndex, Blockwise, blockwise, blockwise_token
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
+from dask.local import get_sync
+
+
+class Partition:
+    """Stands, among a call's arguments, for the matching partition of a layer."""
+
+    def __init__(self, layer: str) -> None:
+        self.layer = layer
+
+
+class Call(NamedTuple):
+    """What a layer does to each partition. `inputs` gives the number of partitions of each layer that it reads."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    inputs: dict[str, int]
+
+    @property
+    def partitions(self) -> int:
+        return max(self.inputs.values())
+
+    def arguments(self, value_of: Callable[[str], Any]) -> tuple[Any, ...]:
+        return tuple(value_of(x.layer) if isinstance(x, Partition) else x for x in self.args)
+
+
+def graph_of(collections: list[Any]) -> tuple[Any, list[Any]]:
+    graph, keys = _extract_graph_and_keys(collections)
+    return graph, keys
+
+
+def in_order(graph: HighLevelGraph) -> list[str]:
+    """Each layer after those it reads, and otherwise in the order in which they were made."""
+    order: dict[str, None] = {}
+    place = {name: k for k, name in enumerate(graph.layers)}
+    stack = list(graph.layers)[::-1]
+    while stack:
+        waiting = [name for name in graph.dependencies.get(stack[-1], ()) if name not in order and name in place]
+        if waiting:
+            stack += sorted(waiting, key=place.__getitem__, reverse=True)
+        else:
+            order[stack.pop()] = None
+    return list(order)
+
+
+def literal(layer: Layer) -> list[Any]:
+    """The first value of a layer that holds plain data, as `delayed(x)` and `persist` make; else nothing."""
+    if type(layer) is not MaterializedLayer or not len(layer):
+        return []
+    key = next(iter(layer))
+    node = convert_legacy_graph({key: layer[key]})[key]
+    return [node.value] if isinstance(node, DataNode) else []
+
+
+def call_of(layer: Layer, graph: HighLevelGraph) -> Call | None:
+    """None for a layer that is more than one function mapped over partitions."""
+    if not isinstance(layer, Blockwise) or len(layer.output_indices) != 1 or layer.io_deps or layer.new_axes or layer.concatenate:
+        return None
+    given: dict[Any, Any] = {}
+    inputs = {}
+    for k, (value, index) in enumerate(layer.indices):
+        if index is not None:
+            if index != layer.output_indices:
+                return None
+            inputs[str(value)] = layer.numblocks[str(value)][0]
+            value = Partition(str(value))
+        elif isinstance(value, TaskRef):
+            found = literal(graph.layers[value.key]) if isinstance(value.key, str) and value.key in graph.layers else []
+            if not found:
+                return None
+            value = found[0]
+        given[blockwise_token(k)] = value
+    task = layer.task
+    if not inputs or not all(isinstance(arg, TaskRef) and arg.key in given for arg in task.args):
+        return None
+    if any(isinstance(value, (GraphNode, TaskRef)) for value in task.kwargs.values()):
+        return None
+    return Call(task.func, tuple(given[arg.key] for arg in task.args), dict(task.kwargs), inputs)
+
+
+def layer_of(name: str, call: Call, *, numbered: bool = False) -> Blockwise:
+    """If `numbered`, the function takes the partition's number, in a tuple, before its arguments."""
+    pairs: list[Any] = [BlockIndex((call.partitions,)), "i"] if numbered else []
+    for arg in call.args:
+        pairs += [arg.layer, "i"] if isinstance(arg, Partition) else [arg, None]
+    counts = {layer: (count,) for layer, count in call.inputs.items()}
+    layer: Blockwise = blockwise(call.function, name, "i", *pairs, numblocks=counts, **call.kwargs)
+    return layer
+
+
+def single_task(name: str, function: Callable[..., Any], source: str) -> MaterializedLayer:
+    return MaterializedLayer({(name, 0): Task((name, 0), function, TaskRef((source, 0)))})
+
+
+def run_first_task(layer: Mapping[Any, Any], name: str, inputs: Mapping[str, Any]) -> Any:
+    """Run a layer's first output with one value standing for every partition of each input."""
+
+    class Keys:
+        def __contains__(self, key: object) -> bool:
+            return isinstance(key, tuple) and len(key) > 1 and isinstance(key[0], str) and (key[0] in inputs or key in layer)
+
+    tasks = convert_legacy_graph(dict(layer), Keys())
+    outside = {key for task in tasks.values() for key in task.dependencies} - tasks.keys()
+    return get_sync({**tasks, **{key: DataNode(key, inputs[key[0]]) for key in outside}}, (name, 0))

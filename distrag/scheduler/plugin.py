@@ -1,0 +1,99 @@
+"""The graph-optimisation plugin, and the switches that turn it on."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import dask
+import dask.config
+from dask.base import unpack_collections
+
+from distrag import settings as configuration
+from distrag.errors import report_fallbacks
+from distrag.scheduler import dak_adapter, dask_adapter
+from distrag.scheduler.plan import Plan
+from distrag.scheduler.rewrite import rewrite
+
+# With one function under all three keys, Dask hands over arrays, scalars and histograms together.
+_HOOKS = ("awkward_array_optimize", "awkward_scalar_optimize", "histogram_optimize")
+_DASK_OPTIONS = frozenset(
+    "scheduler traverse optimize_graph num_workers pool chunksize workers allow_other_workers resources retries priority".split()
+)
+_ABSENT = object()
+
+
+def optimize(graph: Any, keys: Any, **_: Any) -> Any:
+    settings = configuration.current()
+    result = rewrite(graph, keys, settings)
+    report_fallbacks(result.fallbacks, settings.fallback)
+    return result.graph
+
+
+class Enabled:
+    """What `enable` returns. As a `with` block, it puts everything back as it was at the block's end."""
+
+    _active: list[Enabled] = []  # noqa: RUF012
+    _lock = threading.RLock()
+
+    def __init__(self, settings: Mapping[str, Any], inherit: bool) -> None:
+        with self._lock:
+            # A later `enable` starts from the user's configuration, not from an earlier `enable`.
+            self._configured: configuration.Settings = self._active[0]._configured if self._active else configuration.current()
+            start = configuration.current() if inherit else self._configured
+            chosen = start._replace(**configuration.validated(settings))
+            self._undo = ExitStack()
+            self._undo.enter_context(dask.config.set({**dict.fromkeys(_HOOKS, optimize), "distrag": chosen._asdict()}))
+            for owner, name, replacement in () if self._active else dak_adapter.corrections():
+                original = vars(owner).get(name, _ABSENT)
+                self._undo.callback(*((delattr, owner, name) if original is _ABSENT else (setattr, owner, name, original)))
+                setattr(owner, name, replacement)
+            self._active.append(self)
+
+    def __enter__(self) -> Enabled:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            while self in self._active:
+                self._active.pop()._undo.close()
+
+    def __repr__(self) -> str:
+        return f"<distrag is {'enabled' if self._active else 'disabled'}>"
+
+
+def enable(device: str | None = None, fallback: str | None = None, **settings: Any) -> Enabled:
+    """From now on, `dask.compute` and `.compute()` run fused kernels. Also works as a `with` block.
+
+    `device` is "auto" (each worker uses its GPU if it has one), "gpu" or "cpu". `fallback` says what happens to
+    work that cannot be fused: "warn", "raise" or "ignore". A setting that is left out comes from Dask's
+    configuration, and is otherwise "auto" and "warn".
+    """
+    given = {name: value for name, value in {"device": device, "fallback": fallback}.items() if value is not None}
+    return Enabled({**given, **settings}, inherit=False)
+
+
+def disable() -> None:
+    """Restore dask-awkward as it was before the first `enable`."""
+    for enabled in Enabled._active[:1]:
+        enabled.__exit__()
+
+
+def compute(*args: Any, **settings: Any) -> tuple[Any, ...]:
+    """`dask.compute` under these settings. Dask's own options, such as `scheduler`, are passed on."""
+    options = {name: settings.pop(name) for name in _DASK_OPTIONS & settings.keys()}
+    with Enabled(settings, inherit=True):
+        results: tuple[Any, ...] = dask.compute(*args, **options)
+    return results
+
+
+def explain(*args: Any, **settings: Any) -> Plan:
+    """What `compute` would do, without running or compiling anything."""
+    with Enabled(settings, inherit=True):
+        collections = [x for x in unpack_collections(*args)[0] if getattr(x, "__dask_optimize__", None) is optimize]
+        if not collections:
+            raise TypeError("explain takes dask-awkward arrays or scalars, or hist.dask histograms, and was given none")
+        result = rewrite(*dask_adapter.graph_of(collections), configuration.current())
+    return Plan(result.kernels, list(dict.fromkeys(result.fallbacks)), result.columns, len(result.graph), result.deferred)

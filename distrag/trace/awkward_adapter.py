@@ -1,0 +1,89 @@
+"""Every use of Awkward's private names."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import awkward as ak
+import numpy as np
+from awkward._backends.dispatch import regularize_backend
+from awkward._behavior import find_custom_cast, find_ufunc
+from awkward._connect.numpy import implemented
+from awkward._nplikes.placeholder import PlaceholderArray
+from awkward._nplikes.virtual import VirtualNDArray
+from awkward._util import maybe_length_of
+from awkward.contents import Content
+from awkward.typetracer import MaybeNone, TypeTracerArray, unknown_length
+
+__all__ = ["MaybeNone", "TypeTracerArray", "find_custom_cast", "find_ufunc", "unknown_length"]
+
+NAMED_AXES = "__named_axis__"
+
+
+def numpy_function(function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """Awkward's own implementation of a NumPy function."""
+    found: Callable[..., Any] | None = implemented.get(function)
+    return found
+
+
+def parameters_of(layout: Any) -> Mapping[str, Any] | None:
+    """Unlike `.parameters`, this does not create an empty dict."""
+    return layout._parameters or None
+
+
+def attrs_of(array: ak.Array) -> dict[str, Any]:
+    return dict(array._attrs or {})
+
+
+def raw(holder: Any) -> Any:
+    """The buffer of an index or a NumPy node, not loaded if it is virtual."""
+    return holder._data
+
+
+def loaded(buffer: Any) -> Any:
+    if isinstance(buffer, PlaceholderArray):
+        raise LookupError("this column was not read, because the plan did not expect to need it")
+    return buffer.materialize() if isinstance(buffer, VirtualNDArray) else buffer
+
+
+def buffer_identity(buffer: Any) -> object:
+    """Equal for two buffers only if they are the same memory."""
+    if isinstance(buffer, np.ndarray):
+        return buffer.ctypes.data, buffer.shape, buffer.dtype
+    if isinstance(buffer, (VirtualNDArray, PlaceholderArray, TypeTracerArray)):
+        return id(buffer)
+    return buffer.data.ptr, buffer.shape, buffer.dtype
+
+
+def known_length(layout: Content) -> int | None:
+    """The length, if finding it loads nothing."""
+    length = maybe_length_of(layout)
+    return None if length is unknown_length else int(length)
+
+
+def touch(layout: Content) -> None:
+    """Tell a typetracer's report that this node's own buffers are needed."""
+    layout._touch_data(recursive=False)
+
+
+def touch_shape(layout: Content) -> None:
+    layout._touch_shape(recursive=False)
+
+
+def field_of(layout: Content, name: str) -> Content:
+    return layout._getitem_field(name)
+
+
+def backend_named(name: str) -> Any:
+    return regularize_backend(name)
+
+
+def unread(form: ak.forms.Form, length: int) -> Content:
+    """An array that has a type and a length, but fails if its values are used."""
+    keyed = ak.to_buffers(form.length_zero_array(highlevel=False))[0]
+    nplike = regularize_backend("cpu").nplike
+    buffers = {
+        key: PlaceholderArray(nplike, (unknown_length,), dtype) for key, dtype in keyed.expected_from_buffers().items()
+    }
+    return ak.from_buffers(keyed, length, buffers, highlevel=False, allow_noncanonical_form=True)

@@ -1,0 +1,132 @@
+"""Finds, in a real array, the buffers and lengths that a program reads."""
+
+from __future__ import annotations
+
+import json
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from awkward import contents
+from awkward.contents import Content
+
+from distrag.trace import awkward_adapter as adapter
+
+# A step is a field's name, the number of a union's alternative, or CONTENT.
+Path = tuple[str | int | None, ...]
+CONTENT = None
+_UNBOUNDED = 2**62
+
+
+class Column(NamedTuple):
+    """One buffer. `role` is "data", "offsets", "starts", "stops", "index", "tags", "mask" or "bits"."""
+
+    path: Path
+    role: str
+
+
+class Signature(NamedTuple):
+    """What a program may assume of an input: its layout, and which of its lists share their offsets."""
+
+    layout: str
+    aliases: tuple[tuple[Path, Path], ...]
+
+
+_signatures: dict[int, Signature] = {}
+
+
+def signature(layout: Content) -> Signature:
+    """Layouts never change, so each is described once."""
+    key = id(layout)
+    found = _signatures.get(key)
+    if found is None:
+        aliases: list[tuple[Path, Path]] = []
+        found = _signatures[key] = Signature(repr(_describe(layout, (), {}, aliases)), tuple(aliases))
+        weakref.finalize(layout, _signatures.pop, key, None)
+    return found
+
+
+def _describe(layout: Any, path: Path, offsets: dict[object, Path], aliases: list[tuple[Path, Path]]) -> list[Any]:
+    parameters = adapter.parameters_of(layout)
+    facts: list[Any] = [type(layout).__name__, parameters and json.dumps(parameters, sort_keys=True, default=repr)]
+    if layout.is_numpy:
+        return [*facts, layout.dtype.name, layout.inner_shape]
+    if layout.is_record or layout.is_union:
+        steps = layout.fields if layout.is_record else range(len(layout.contents))
+        facts.append(layout.is_tuple if layout.is_record else type(layout.index).__name__)
+        return facts + [(k, _describe(c, (*path, k), offsets, aliases)) for k, c in zip(steps, layout.contents, strict=True)]
+    if layout.is_unknown:
+        return facts
+    if isinstance(layout, contents.ListOffsetArray):
+        first = offsets.setdefault(adapter.buffer_identity(adapter.raw(layout.offsets)), path)
+        if first != path:
+            aliases.append((path, first))
+        facts.append(type(layout.offsets).__name__)
+    elif isinstance(layout, contents.ListArray):
+        facts.append(type(layout.starts).__name__)
+    elif layout.is_indexed:
+        facts.append(type(layout.index).__name__)
+    else:
+        facts += [getattr(layout, name, None) for name in ("size", "valid_when", "lsb_order")]
+    return [*facts, _describe(layout.content, (*path, CONTENT), offsets, aliases)]
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A level is a set of buffers that one position indexes. `levels` names the nodes where each starts."""
+
+    columns: Mapping[Column, Path]
+    levels: Mapping[Path, tuple[Path, ...]]
+    flexible: bool
+
+    def bind(self, layout: Content) -> tuple[dict[Column, Any], dict[Path, int]]:
+        """The buffers, and for each level a length that all its buffers have room for."""
+        nodes: dict[Path, Any] = {(): self._standard(layout)}
+        buffers, limits = {}, dict.fromkeys(self.levels, _UNBOUNDED)
+        for column, level in self.columns.items():
+            buffer = _buffer(self._node(nodes, column.path), column.role)
+            if self.flexible and column.role in ("starts", "stops", "index"):
+                buffer = buffer.astype(np.int64, copy=False)
+            buffers[column] = buffer
+            room = len(buffer) - 1 if column.role == "offsets" else len(buffer) * (8 if column.role == "bits" else 1)
+            limits[level] = min(limits.get(level, _UNBOUNDED), room)
+        for level, members in self.levels.items():
+            for path in members:
+                length = adapter.known_length(self._node(nodes, path)) if path else int(layout.length)
+                if length is not None:
+                    limits[level] = min(limits[level], length)
+        if limits.get((), _UNBOUNDED) < layout.length:
+            raise ValueError(f"invalid layout: an array of length {layout.length} has a buffer of {limits[()]} items")
+        return buffers, limits
+
+    def _node(self, nodes: dict[Path, Any], path: Path) -> Any:
+        found = nodes.get(path)
+        if found is None:
+            parent, step = self._node(nodes, path[:-1]), path[-1]
+            if parent.is_numpy:
+                parent = contents.NumpyArray(adapter.loaded(adapter.raw(parent))).to_RegularArray()
+            if step is CONTENT:
+                found = parent.content
+            else:
+                found = adapter.field_of(parent, str(step)) if parent.is_indexed else parent.content(step)
+            found = nodes[path] = self._standard(found)
+        return found
+
+    def _standard(self, layout: Any) -> Any:
+        if not self.flexible:
+            return layout
+        if layout.is_option:
+            return layout.to_IndexedOptionArray64()
+        return layout.project() if layout.is_indexed and not layout.content.is_record else layout
+
+
+def _buffer(layout: Any, role: str) -> Any:
+    holder = layout if role == "data" else getattr(layout, "mask" if role == "bits" else role)
+    buffer = adapter.loaded(adapter.raw(holder))
+    if not buffer.dtype.isnative:
+        buffer = buffer.astype(buffer.dtype.newbyteorder("="))
+    if not buffer.flags.c_contiguous or not getattr(buffer.flags, "aligned", True):
+        buffer = buffer.copy()
+    return buffer.view(np.uint8) if buffer.dtype.kind == "b" else buffer

@@ -1,0 +1,45 @@
+"""Every use of boost-histogram's private names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import boost_histogram as bh
+
+from distrag.compiler.expr import Unsupported
+
+
+def regular_range(axis: Any) -> tuple[float, float]:
+    """The start and width from which boost computes a bin, after the transform. The edges only round to them."""
+    start, width = axis._ax.__getstate__()[-2:]
+    return start, width
+
+
+def mark_weighted(histogram: bh.Histogram[Any]) -> None:
+    """A storage without variances no longer knows them once it took weights."""
+    histogram._variance_known = False
+
+
+def take_contents(histogram: Any, other: Any) -> None:
+    histogram._hist, histogram.axes, histogram._variance_known = other._hist, other.axes, other._variance_known
+
+
+class _Pending:
+    """Stands in for the contents of a histogram whose fills have not run yet."""
+
+    def __init__(self, contents: Any) -> None:
+        self.contents = contents
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("rank", "axis", "size", "_storage_type"):
+            return getattr(self.contents, name)
+        raise Unsupported("it reads or copies a histogram that it filled, or returns it inside an object")
+
+
+def hide_contents(histogram: Any) -> None:
+    histogram._hist = _Pending(histogram._hist)
+
+
+def show_contents(histogram: Any) -> None:
+    if isinstance(histogram._hist, _Pending):
+        histogram._hist = histogram._hist.contents

@@ -1,0 +1,84 @@
+"""Combinations and products. They are loop nests: no pair is ever stored."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import awkward as ak
+
+from distrag.compiler import lists, loops
+from distrag.compiler import scalar as s
+from distrag.compiler.loops import Loop
+from distrag.compiler.values import Lst, Num, Scope, Value, is_list, record
+from distrag.trace.ops.records import named
+from distrag.trace.table import Operation, lowers
+from distrag.trace.traversal import Broadcast, at_axis
+
+GROUP = "Combinations"
+
+
+def _combinations(positions: bool, op: Operation, array: Any, n: int, *, replacement: bool = False, axis: Any = 1, fields: Any = None, **_: Any) -> Value:
+    def combine(scope: Scope, lst: Lst) -> Value:
+        lst = lists.dense(scope, lst)
+        total, gap = lists.length(lst), 0 if replacement else 1
+        steps: loops.Steps = ()
+        count = s.ONE
+        for k in range(n):
+            start = s.add(s.var(scope.level + k - 1), gap) if k else s.ZERO
+            steps += (Loop(scope.level + k, start, s.sub(total, gap * (n - 1 - k)), total),)
+            factor = s.add(total, k) if replacement else s.greatest(s.sub(total, k), 0)
+            count = s.floor_div(s.mul(count, factor), k + 1)
+        items = [Num(v) if positions else lists.at(scope.inside(steps), lst, v) for v in loops.variables(steps)]
+        return Lst(steps, record(dict(zip(fields or map(str, range(n)), items, strict=True))), count=count)
+
+    return at_axis(op.scope, op.value(array), op.axis(array, axis), combine)
+
+
+lowers(
+    ak.combinations,
+    GROUP,
+    "ak.combinations(e.jets[e.jets.pt > 10], 2, fields=['a', 'b'])",
+    "ak.combinations(e.x, 3, replacement=True)",
+    "ak.combinations(e.deep, 2, axis=2)",
+    "ak.combinations(e.n, 2, axis=0)",
+)(partial(_combinations, False))
+lowers(ak.argcombinations, GROUP, "ak.argcombinations(e.some, 2)")(partial(_combinations, True))
+
+
+def _cartesian(positions: bool, op: Operation, arrays: Any, axis: Any = 1, *, nested: Any = None, **_: Any) -> Value:
+    given = named(arrays)
+    keys = list(given)
+    axis = op.axis(given[keys[0]], axis)
+    splits = keys[:-1] if nested is True else [key if isinstance(arrays, Mapping) else str(key) for key in nested or ()]
+
+    def product(scope: Scope, rest: list[Lst], chosen: list[Value]) -> Value:
+        if not rest:
+            return record(dict(zip(keys, chosen, strict=True)))
+        steps: loops.Steps = ()
+        factors = []
+        while rest:
+            inner = scope.inside(steps)
+            lst = replace(lists.dense(inner, rest[0]), item=Num(inner.next)) if positions else inner.open(rest[0])
+            steps, chosen, rest = steps + lst.steps, [*chosen, lst.item], rest[1:]
+            factors.append(lists.length(lst))
+            if keys[len(chosen) - 1] in splits:
+                break
+        return Lst(steps, product(scope.inside(steps), rest, chosen), count=reduce(s.mul, factors))
+
+    def action(scope: Scope, items: list[Any], level: int) -> Value | None:
+        return product(scope, items, []) if level == axis and all(map(is_list, items)) else None
+
+    return Broadcast(action, right=False)(op.scope, [op.value(array) for array in given.values()])
+
+
+lowers(
+    ak.cartesian,
+    GROUP,
+    "ak.cartesian({'a': e.jets, 'b': e.y[e.y > 0]}, nested=True)",
+    "ak.cartesian([e.x, e.some, e.y], nested=[1])",
+    "ak.cartesian([e.deep, e.deep], axis=2)",
+)(partial(_cartesian, False))
+lowers(ak.argcartesian, GROUP, "ak.argcartesian([e.x[e.x > 0], e.y])")(partial(_cartesian, True))

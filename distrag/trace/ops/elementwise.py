@@ -1,0 +1,217 @@
+"""Ufuncs, and the other operations that work number by number."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from distrag.compiler import lists, loops, ufuncs
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import Unsupported
+from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional
+from distrag.trace import awkward_adapter as adapter
+from distrag.trace.numbers import Number, as_expr
+from distrag.trace.overrides import behavior_of, call_override
+from distrag.trace.table import FINDERS, Entry, Operation, is_number, lowers, text_constant
+from distrag.trace.traversal import Broadcast, at_leaves, depth, elementwise, number
+from distrag.trace.types import leaf_type, parts
+
+GROUP = "Number by number"
+
+
+def operands(op: Operation, args: Any) -> list[Any]:
+    """Python's numbers stay as they are, because they adapt to the type of the arrays."""
+    return [x if is_number(x) else op.value(x) for x in args]
+
+
+def formula(op: Operation, function: Callable[..., Any], args: Any, output: int | None = None) -> Value:
+    """Broadcast the arguments, and call a function of NumPy numbers on them."""
+
+    def apply(scope: Scope, items: list[Any]) -> Value:
+        result = function(*[Number(scope, number(x)) if isinstance(x, Value) else x for x in items])
+        return Num(as_expr(result if output is None else result[output]))
+
+    return elementwise(op.scope, operands(op, args), apply)
+
+
+def lower_ufunc(ufunc: Any, op: Operation, *args: Any, **kwargs: Any) -> Any:
+    if kwargs:
+        raise Unsupported(f"the argument {next(iter(kwargs))}")
+    values = operands(op, args)
+    metas = [op.meta(x) if isinstance(x, (ak.Array, np.ndarray, list)) and not is_number(x) else None for x in args]
+    if any(meta.has_list_behaviour for meta in metas if meta):
+        raise Unsupported("lists with behaviours")
+
+    def action(output: int, scope: Scope, items: list[Any], level: int) -> Value | None:
+        if any(isinstance(x, (Opt, Union)) or is_list(x) for x in items):
+            return None
+        if any(isinstance(x, Rec) for x in items):
+            return _overridden(op, scope, ufunc, items, metas)
+        if any(isinstance(x, Lst) for x in items):
+            if ufunc not in (np.equal, np.not_equal) or not all(isinstance(x, Lst) for x in items):
+                raise Unsupported("strings are only compared with strings, by == and !=")
+            same = lists.same_text(scope, *items)
+            return Num(same if ufunc is np.equal else s.negate(same))
+        return Num(ufuncs.apply_ufunc(scope, ufunc, [number(x) if isinstance(x, Value) else x for x in items])[output])
+
+    results = tuple(Broadcast(partial(action, k))(op.scope, values) for k in range(ufunc.nout))
+    return results if ufunc.nout > 1 else results[0]
+
+
+def _overridden(op: Operation, scope: Scope, ufunc: Any, items: list[Any], metas: list[Any]) -> Value:
+    types = [
+        leaf_type(meta.item) if meta else ak.types.NumpyType(x.expr.dtype) if isinstance(x, Num) else None
+        for x, meta in zip(items, metas, strict=True)
+    ]
+    names = [
+        x.name if isinstance(x, Rec) else np.dtype(number(x).dtype).type if isinstance(x, Value) else type(x) for x in items
+    ]
+    behavior = behavior_of([meta for meta in metas if meta])
+    override = adapter.find_ufunc(behavior, (ufunc, *names))
+    if override is None or ufunc.nout > 1 or any(isinstance(kind, ak.types.UnionType) for kind in types):
+        raise Unsupported("no behaviour defines it for exactly these records")
+    return call_override(op, scope, override, items, types, behavior)
+
+
+FINDERS.append(lambda f: Entry(partial(lower_ufunc, f), GROUP, (), "") if ufuncs.is_known(f) else None)
+
+
+@lowers(
+    ak.where,
+    GROUP,
+    "ak.where(e.x > 0, e.x, e.n)",
+    "ak.where(e.n > 1, e.x, e.y)",
+    "ak.where(e.some > 0, e.some, 0.5)",
+    "np.where(e.n > 1, e.n, e.x)",
+    limit="one argument; lists that may be missing, where the condition has lists",
+)
+def _where(op: Operation, condition: Any, *choices: Any, **options: Any) -> Value:
+    if len(choices) != 2:
+        raise Unsupported("ak.where with one argument")
+
+    def action(scope: Scope, items: list[Any], level: int) -> Value | None:
+        test, a, b = items
+        if isinstance(test, Num):
+            return lists.choose(ufuncs.truth(test.expr), a, b)
+        if isinstance(test, Opt) and isinstance(test.value, Num) and not depth(a) and not depth(b):
+            return optional(test.valid, lists.choose(ufuncs.truth(test.value.expr), a, b))
+        if isinstance(test, Opt) or any(isinstance(x, Opt) and depth(x) for x in items):
+            raise Unsupported("lists that may be missing")
+        return None
+
+    return Broadcast(action, keep_options=True)(op.scope, [op.value(x) for x in (condition, *choices)])
+
+
+def _numbers(op: Operation, array: Any, function: Callable[[Any], Any]) -> Value:
+    return at_leaves(op.scope, op.value(array), lambda scope, x: Num(as_expr(function(Number(scope, x.expr)))) if isinstance(x, Num) else x)
+
+
+@lowers(ak.nan_to_num, GROUP, "ak.nan_to_num(e.odd)", "ak.nan_to_num(e.odd, nan=e.n, posinf=9)")
+def _nan_to_num(op: Operation, array: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None, **_: Any) -> Value:
+    given = {key: value for key, value in {"nan": nan, "posinf": posinf, "neginf": neginf}.items() if value is not None}
+    if all(map(is_number, given.values())):
+        return _numbers(op, array, partial(np.nan_to_num, **given))
+    return formula(op, lambda x, *rest: np.nan_to_num(x, **dict(zip(given, rest, strict=True))), (array, *given.values()))
+
+
+@lowers(ak.isclose, GROUP, "ak.isclose(e.odd, 3.0)", "ak.isclose(e.odd, e.odd * 1.5, rtol=0.4, equal_nan=True)")
+def _isclose(op: Operation, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False, **_: Any) -> Value:
+    typed = [np.asarray(x)[()] if is_number(x) else x for x in (a, b)]
+    return formula(op, partial(np.isclose, rtol=rtol, atol=atol, equal_nan=equal_nan), typed)
+
+
+@lowers(ak.round, GROUP, "ak.round(e.x * 1.3)", "np.round(e.jets, 1)", "ak.round(e.y * 7, -1)")
+def _round(op: Operation, array: Any, decimals: int = 0, out: None = None, **_: Any) -> Value:
+    return _numbers(op, array, partial(np.round, decimals=decimals))
+
+
+@lowers(np.clip, GROUP, "np.clip(e.n, 1, 3)", "np.clip(e.grid, None, 0.5)")
+def _clip(op: Operation, array: Any, *bounds: Any, **named: Any) -> Value:
+    given = {key: x for key, x in {**dict(zip(("a_min", "a_max"), bounds, strict=False)), **named}.items() if x is not None}
+    return formula(op, lambda x, *rest: np.clip(x, **dict(zip(given, rest, strict=True))), (array, *given.values()))
+
+
+@lowers(np.digitize, GROUP, "np.digitize(e.n, [1, 2, 4])", "np.digitize(e.grid, [2, 0.5, -1], right=True)", limit="computed bins")
+def _digitize(op: Operation, x: Any, bins: Any, right: bool = False) -> Value:
+    edges = np.asarray(bins, np.float64)
+    descending = len(edges) > 1 and edges[0] > edges[-1]
+    table = s.data(np.sort(-edges) if right else np.sort(edges))
+    total = s.size(table)
+
+    def place(scope: Scope, items: list[Any]) -> Value:
+        value = s.cast(number(items[0]), "float64")
+        below = s.search(table, s.ZERO, total, s.apply("negative", value) if right else value)
+        below = s.select(s.is_nan(value), total, s.sub(total, below)) if right else below
+        return Num(s.sub(total, below) if descending else below)
+
+    return elementwise(op.scope, [op.value(x)], place)
+
+
+@lowers(ak.values_astype, GROUP, "ak.values_astype(e.x, 'int16')", "ak.values_astype(e.jets, bool)")
+def _astype(op: Operation, array: Any, *_: Any, **__: Any) -> Value:
+    return op.value(array)
+
+
+lowers(np.astype, GROUP, "ak.sum(e.y).astype('float32')")(_astype)
+
+
+def _like(op: Operation, array: Any, fill_value: Any, **_: Any) -> Value:
+    if not is_number(fill_value) or any(part.parameter("__array__") for part in parts(op.meta(array).item)):
+        raise Unsupported("strings")
+    fill = op.value(fill_value)
+    return at_leaves(op.scope, op.value(array), lambda scope, x: fill if isinstance(x, Num) else x)
+
+
+lowers(ak.full_like, GROUP, "ak.full_like(e.jets, 2.5)", limit="strings")(_like)
+lowers(ak.zeros_like, GROUP, "ak.zeros_like(e.some)", limit="strings")(partial(_like, fill_value=0))
+lowers(ak.ones_like, GROUP, "ak.ones_like(e.x, dtype='uint8')", limit="strings")(partial(_like, fill_value=1))
+
+
+@lowers(ak.broadcast_arrays, GROUP, "ak.broadcast_arrays(e.n, e.x, 2)", "ak.broadcast_arrays(e.jets, e.n)", limit="changed rules")
+def _broadcast_arrays(op: Operation, *arrays: Any, depth_limit: int | None = None, right_broadcast: bool = True, **options: Any) -> list[Value]:
+    if not options.get("left_broadcast", True):
+        raise Unsupported("left_broadcast=False")
+
+    def action(k: int, scope: Scope, items: list[Any], level: int) -> Value | None:
+        done = level == depth_limit or not any(isinstance(x, (Opt, Union)) or is_list(x) for x in items)
+        return items[k] if done else None
+
+    values = [op.value(x) for x in arrays]
+    return [Broadcast(partial(action, k), right_broadcast)(op.scope, values) for k in range(len(values))]
+
+
+def _strings(op: Operation, array: Any, function: Callable[[Scope, Lst], Value]) -> Value:
+    return at_leaves(op.scope, op.value(array), lambda scope, x: function(scope, scope.open(x)) if isinstance(x, Lst) else x)
+
+
+@lowers(ak.str.is_in, "Strings", "ak.str.is_in(e.words, ['mu', '', 'π'])", limit="a computed set, or one with None")
+def _is_in(op: Operation, array: Any, value_set: Any, **_: Any) -> Value:
+    labels = list(value_set)
+    if not all(isinstance(label, (str, bytes)) for label in labels) or op.meta(array).has_options:
+        raise Unsupported("missing values")
+    if len(labels) == 1:
+        return _strings(op, array, lambda scope, text: Num(lists.same_text(scope, text, text_constant(labels[0]))))
+    table = op.array(ak.Array(labels))
+
+    def contains(scope: Scope, text: Lst) -> Value:
+        matches = lists.mapped(scope, table, lambda inner, x: Num(lists.same_text(inner, text, x)) if isinstance(x, Lst) else Num(s.FALSE))
+        return Num(loops.fold("logical_or", matches.steps, number(matches.item)))
+
+    return _strings(op, array, contains)
+
+
+@lowers(ak.str.length, "Strings", "ak.str.length(e.words)")
+def _text_length(op: Operation, array: Any, **_: Any) -> Value:
+    kinds = {part.parameter("__array__") for part in parts(op.meta(array).item)}
+    if {"string", "bytestring"} <= kinds:
+        raise Unsupported("strings beside bytestrings")
+
+    def characters(scope: Scope, text: Lst) -> Value:
+        starts_one = s.ne(s.apply("bitwise_and", number(text.item), s.const(0xC0, "uint8")), 0x80)
+        return Num(lists.length(text) if "bytestring" in kinds else loops.count(loops.guarded(text.steps, starts_one)))
+
+    return _strings(op, array, characters)

@@ -1,0 +1,169 @@
+"""Counting, flattening, joining and regrouping lists."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import reduce
+from typing import Any
+
+import awkward as ak
+
+from distrag.compiler import lists, loops
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import Expr, Unsupported
+from distrag.compiler.values import Failure, Lst, Num, Opt, Rec, Scope, Union, Value, Void, is_list, optional, unwrap
+from distrag.trace.table import Operation, is_number, lowers
+from distrag.trace.traversal import Broadcast, at_axis, number
+
+GROUP = "Structure"
+_NOT_REGULAR = Failure(ValueError, "cannot convert to RegularArray because subarray lengths are not regular: {0} and {1}")
+_COUNTS_MISFIT = Failure(ValueError, "structure imposed by 'counts' does not fit in the array: {0} items against {1}")
+_NEGATIVE_COUNT = Failure(ValueError, "'counts' holds the negative count {0}")
+
+
+@lowers(ak.num, GROUP, "ak.num(e.x[e.x > 0])", "ak.num(e.deep, axis=-1)", "ak.num(e.x[e.n > 1], axis=0)", "ak.num(e.words, axis=2)")
+def _num(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
+    return at_axis(op.scope, op.value(array), op.axis(array, axis), lambda scope, lst: Num(lists.length(lst)))
+
+
+@lowers(ak.local_index, GROUP, "ak.local_index(e.x[e.x > 0])", "ak.local_index(e.deep, axis=1)", "ak.local_index(e.x, axis=0)")
+def _local_index(op: Operation, array: Any, axis: Any = -1, **_: Any) -> Value:
+    def positions(scope: Scope, lst: Lst) -> Value:
+        return lists.tabulated(scope, lists.length(lst), lambda _, k: Num(k))
+
+    return at_axis(op.scope, op.value(array), op.axis(array, axis), positions)
+
+
+def present(scope: Scope, lst: Lst) -> Lst:
+    """The list without its missing items."""
+    lst = scope.open(lst)
+    if isinstance(lst.item, Union):
+        pairs = [unwrap(variant) for variant in lst.item.variants]
+        valid = s.either(*[s.both(lists.has_tag(lst.item, k), flag) for k, (flag, _) in enumerate(pairs)])
+        return lists.filtered(lst, valid, Union(lst.item.tag, tuple(value for _, value in pairs)))
+    return lists.filtered(lst, *unwrap(lst.item))
+
+
+def leaves_of(scope: Scope, lst: Lst, keep_missing: bool) -> list[Lst]:
+    """All numbers and strings, as one flat list for each field."""
+    lst = scope.open(lst)
+    valid, item = unwrap(lst.item)
+    if is_list(item):
+        return leaves_of(scope, lists.joined(scope, lst), keep_missing)
+    if isinstance(item, Rec):
+        return [part for key in item.fields for part in leaves_of(scope, lists.filtered(lst, valid, item[key]), keep_missing)]
+    if isinstance(item, Union):
+        raise Unsupported("flattening a union completely")
+    return [lst if keep_missing else present(scope, lst)]
+
+
+def _raveled(op: Operation, array: Any, keep_missing: bool) -> Value:
+    parts = leaves_of(op.scope, op.array(array), keep_missing)
+    if not parts:
+        raise Unsupported("records without fields")
+    return reduce(lambda a, b: lists.concatenated(op.scope, a, b), parts)
+
+
+@lowers(ak.flatten, GROUP, "ak.flatten(e.jets)", "ak.flatten(e.deep, axis=2)", "ak.flatten(e.some, axis=0)", "ak.flatten(e.some, axis=None)", limit="unions")
+def _flatten(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
+    if axis is None:
+        return _raveled(op, array, keep_missing=False)
+    axis = op.axis(array, axis)
+    return at_axis(op.scope, op.value(array), max(axis - 1, 0), lists.joined if axis else present)
+
+
+@lowers(ak.ravel, GROUP, "ak.ravel(e.some)", "ak.ravel(e.jets)", limit="unions")
+def _ravel(op: Operation, array: Any, **_: Any) -> Value:
+    return _raveled(op, array, keep_missing=True)
+
+
+@lowers(ak.concatenate, GROUP, "ak.concatenate([e.x, e.y, 7], axis=1)", "ak.concatenate([e.some, e.jets], axis=1)", "ak.concatenate([e.x, e.y[e.n > 1]])", "ak.concatenate([e.deep, e.deep * 2], axis=-1)")
+def _concatenate(op: Operation, arrays: Any, axis: Any = 0, **_: Any) -> Value:
+    if not isinstance(arrays, (list, tuple)):
+        raise Unsupported("its argument is one array, not a list of arrays")
+    axis = op.axis(next(x for x in arrays if not is_number(x)), axis)
+
+    def as_list(scope: Scope, value: Value) -> Lst:
+        valid, inner = unwrap(value)
+        if isinstance(inner, Lst):
+            return lists.filtered(scope.open(inner), valid, scope.open(inner).item) if valid is not s.TRUE else inner
+        if not isinstance(inner, Num):
+            raise Unsupported("joining items that are not all lists")
+        return lists.single(scope, inner)
+
+    def action(scope: Scope, items: list[Any], level: int) -> Value | None:
+        if level < axis:
+            return None
+        return reduce(lambda a, b: lists.concatenated(scope, a, b), [as_list(scope, item) for item in items])
+
+    return Broadcast(action, right=False)(op.scope, [op.value(array) for array in arrays])
+
+
+@lowers(ak.to_regular, GROUP, "ak.to_regular(ak.from_regular(e.grid))", limit="lists whose common length only the data tell")
+def _to_regular(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
+    if axis is None:
+        raise Unsupported("axis=None")
+
+    def regular(scope: Scope, lst: Lst) -> Value:
+        if lst.size is not None:
+            return lst
+        size = s.greatest(loops.fold("maximum", scope.steps, lists.length(lst)), 0)
+        scope.require(s.eq(lists.length(lst), size), _NOT_REGULAR, lists.length(lst), size)
+        return lists.tabulated(scope, size, lambda inner, k: lists.at(inner, lst, k))
+
+    return at_axis(op.scope, op.value(array), op.axis(array, axis), regular)
+
+
+def _part(scope: Scope, lst: Lst, start: Expr, length: Expr) -> Lst:
+    return lists.tabulated(scope, length, lambda inner, k: lists.at(inner, lst, s.add(start, k)))
+
+
+@lowers(
+    ak.unflatten,
+    GROUP,
+    "ak.unflatten(ak.flatten(e.x) * 2, ak.num(e.x))",
+    "ak.unflatten(ak.flatten(e.x), e.n[::-1])",
+    "ak.unflatten(e.n, 3)",
+    "ak.unflatten(e.x, ak.flatten(ak.run_lengths(e.x > 0)), axis=1)",
+    limit="axes below the second",
+)
+def _unflatten(op: Operation, array: Any, counts: Any, axis: Any = 0, **_: Any) -> Value:
+    scope, axis, flat = op.scope, op.axis(array, axis), op.array(array)
+    if axis > 1:
+        raise Unsupported("axes below the second")
+    if isinstance(counts, int) and counts > 0 and axis == 0:
+        scope.require(s.le(counts, lists.length(flat)), _COUNTS_MISFIT, s.const(counts), lists.length(flat))
+        return lists.tabulated(scope, s.floor_div(lists.length(flat), counts), lambda inner, k: _part(inner, flat, s.mul(k, counts), s.const(counts)))
+    groups = op.array(counts)
+    size = unwrap(groups.item)[1]
+    head, tail = flat.steps[: len(groups.steps)], flat.steps[len(groups.steps) :]
+    if axis == 0 and head == groups.steps and loops.variables(tail) and groups.item is size and loops.count(tail) is number(size):
+        return Lst(head, Lst(tail, flat.item))  # it undoes a flatten
+
+    groups = lists.dense(scope, groups)
+    valid, size = unwrap(groups.item)
+    count = s.select(valid, s.cast(number(size), s.INDEX), 0)
+    scope.inside(groups.steps).require(s.le(0, count), _NEGATIVE_COUNT, count)
+    starts, total = loops.origins(groups.steps, s.greatest(count, 0))
+
+    def group(inner: Scope, k: Expr, lst: Lst, shift: Expr) -> Value:
+        start = s.lookup(starts, k)
+        part = _part(inner, lst, s.sub(start, shift), s.least(s.sub(s.lookup(starts, s.add(k, 1)), start), lists.length(lst)))
+        return optional(unwrap(lists.at(inner, groups, k))[0], part) if isinstance(groups.item, Opt) else part
+
+    if axis == 0:
+        scope.require(s.eq(total, lists.length(flat)), _COUNTS_MISFIT, total, lists.length(flat))
+        return lists.tabulated(scope, lists.length(groups), lambda inner, k: group(inner, k, flat, s.ZERO))
+
+    rows = lists.dense(scope, flat)
+    row, inside = rows.item, scope.inside(rows.steps)
+    if not isinstance(row, Lst):
+        raise Unsupported("lists that may be missing")
+    borders, items = loops.origins(rows.steps, lists.length(row))
+    scope.require(s.eq(total, items), _COUNTS_MISFIT, total, items)
+    begin, end = s.lookup(borders, scope.next), s.lookup(borders, s.add(scope.next, 1))
+    # An empty group on a border belongs to the row before it.
+    first, last = (s.sub(s.search(starts, s.ZERO, s.size(starts), border), 1) for border in (begin, end))
+    first = s.select(s.eq(scope.next, 0), 0, first)
+    inside.require(s.eq(s.lookup(starts, last), end), _COUNTS_MISFIT, s.lookup(starts, last), end)
+    return replace(rows, item=lists.tabulated(inside, s.sub(last, first), lambda inner, k: group(inner, s.add(first, k), row, begin)))

@@ -1,0 +1,154 @@
+"""Turns the results of a trace into a routine: a program, how to feed it, and how to read its outputs."""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+
+from distrag.compiler.expr import Expr, walk
+from distrag.compiler.lift import compile_program
+from distrag.compiler.program import Program
+from distrag.compiler.values import Check
+from distrag.errors import Fallback
+from distrag.trace.binding import Binding, Column, Path
+from distrag.trace.demand import Demand
+from distrag.trace.histogram import histogram_template
+from distrag.trace.recorder import EagerCall, Trace
+from distrag.trace.sinks import Borrowed, Outputs, Template, symbol_template
+from distrag.trace.tracer import History, Symbolic, symbol_of
+from distrag.trace.tree import map_leaves
+
+_IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, np.generic)
+
+
+class EagerStep(NamedTuple):
+    """`arguments` holds templates over the call's operands. `types` are those expected of the sources it makes."""
+
+    function: Callable[..., Any]
+    arguments: Any
+    types: dict[int, ak.types.Type]
+
+
+@dataclass
+class Routine:
+    program: Program
+    results: Any
+    bindings: dict[int, Binding]
+    constants: dict[int, ak.Array]
+    steps: dict[int, EagerStep]
+    borrowed: list[Borrowed]
+    fallbacks: list[Fallback]
+
+
+@dataclass
+class Fixed(Template):
+    """A result that does not depend on the arrays. Each call gets its own copy."""
+
+    value: Any
+
+    def assemble(self, results: Any) -> Any:
+        return copy.deepcopy(self.value)
+
+
+def build_routine(trace: Trace, results: Any) -> Routine:
+    """`results` is a tree of tracers, demands, histograms and plain values.
+
+    The parts of each source that the routine reads are touched on its typetracer.
+    """
+    return _Planner(trace).plan(results)
+
+
+class _Planner:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.checks: list[Check] = []
+        self.calls: list[EagerCall] = []
+        self.borrowed: list[Borrowed] = []
+        self.columns: defaultdict[int, dict[Column, None]] = defaultdict(dict)
+        self.levels: defaultdict[int, dict[Path, None]] = defaultdict(dict)
+        self.histories: set[History] = set()
+        self.histograms: dict[int, Template] = {}
+        self.seen: set[Expr] = set()
+
+    def plan(self, results: Any) -> Routine:
+        outputs = Outputs()
+        templates = map_leaves(lambda leaf: self.result(leaf, outputs), results)
+        self.read(outputs)
+        operands, steps = {}, {}
+        # From the last call to the first, because what a call must be given depends on what is read of its results.
+        for call in sorted(self.calls, key=lambda call: -call.sources[0].number):
+            self.touch(source.number for source in call.sources)
+            needed = Outputs()
+            arguments = map_leaves(lambda x, n=needed: self.demanded(x, n) if isinstance(x, Demand) else x, call.arguments)  # type: ignore[misc]
+            self.read(needed)
+            types = {source.number: source.tracked.layout.form.type for source in call.sources}
+            operands[tuple(types)] = list(needed)
+            steps[call.sources[0].number] = EagerStep(call.function, arguments, types)
+        used = {*self.columns, *self.levels, *(borrowed.source for borrowed in self.borrowed)}
+        self.touch(used)
+        sources = {number: self.trace.sources[number] for number in sorted(used)}
+        return Routine(
+            compile_program(list(outputs), self.checks, operands),
+            templates,
+            {k: source.binding(self.columns[k], self.levels[k]) for k, source in sources.items()},
+            {k: source.constant for k, source in sources.items() if source.constant is not None},
+            steps,
+            self.borrowed,
+            [call.fallback for call in sorted(self.calls, key=lambda call: call.sources[0].number)],
+        )
+
+    def result(self, leaf: Any, outputs: Outputs) -> Any:
+        if isinstance(leaf, Symbolic):
+            leaf = Demand(symbol_of(leaf))
+            leaf.want_all()
+        if isinstance(leaf, Demand):
+            return self.demanded(leaf, outputs)
+        if id(leaf) in self.trace.histograms:
+            if id(leaf) not in self.histograms:
+                self.histograms[id(leaf)], history = histogram_template(self.trace, self.trace.histograms[id(leaf)], outputs)
+                self.follow(history)
+            return self.histograms[id(leaf)]
+        return leaf if isinstance(leaf, _IMMUTABLE) else Fixed(copy.deepcopy(leaf, {"forbid tracers": True}))  # type: ignore[dict-item]
+
+    def demanded(self, demand: Demand, outputs: Outputs) -> Template:
+        self.follow(demand.symbol.history)
+        template = symbol_template(demand.symbol, outputs, demand.wanted())
+        if isinstance(template, Borrowed):
+            self.borrowed.append(template)
+        return template
+
+    def follow(self, history: History) -> None:
+        stack = [history]
+        while stack:
+            history = stack.pop()
+            if history not in self.histories:
+                self.histories.add(history)
+                stack += history.parents
+                self.add_checks(history.checks)
+                if history.call is not None:
+                    self.calls.append(history.call)
+
+    def add_checks(self, checks: list[Check]) -> None:
+        self.checks += checks
+        for check in checks:
+            self.read([*check.details, *(part for step in check.steps for part in step if isinstance(part, Expr))])
+
+    def read(self, exprs: Iterable[Expr]) -> None:
+        """Note the buffers that these read. Each brings the check that it is valid."""
+        for expr in list(walk(exprs, self.seen)):
+            if expr.op == "extent":
+                self.levels[expr.attr[0]][expr.attr[1]] = None
+            elif expr.op == "column":
+                number, column = expr.attr
+                self.columns[number][column] = None
+                self.add_checks(self.trace.sources[number].checks_of(column))
+
+    def touch(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self.trace.sources[number].touch(self.columns.get(number, ()))

@@ -1,0 +1,115 @@
+"""The table of fused operations. It drives the tracer, the tests and `docs/operations.md`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from distrag.compiler import lists
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import Unsupported
+from distrag.compiler.values import Failure, Lst, Num, Opt, Scope, Value, Void, unwrap
+from distrag.trace.tracer import History, Symbolic, symbol_of
+from distrag.trace.types import Meta, list_depths
+
+if TYPE_CHECKING:
+    from distrag.trace.recorder import Trace
+
+F = TypeVar("F", bound=Callable[..., Any])
+_NONE_AS_NUMBER = Failure(TypeError, "Encountered a None value, but None conversion/promotion is disabled")
+
+
+class Entry(NamedTuple):
+    """`lower` takes an `Operation` and then the function's own arguments, and returns values.
+
+    `examples` are expressions in `e`, the sample events of the tests. `limit` says what falls back.
+    """
+
+    lower: Callable[..., Any]
+    group: str
+    examples: tuple[str, ...]
+    limit: str
+
+
+OPERATIONS: dict[Any, Entry] = {}
+# Functions that give the entry for a callable that no table can list, such as a user's ufunc.
+FINDERS: list[Callable[[Any], Entry | None]] = []
+
+
+def lowers(function: Any, group: str, *examples: str, limit: str = "") -> Callable[[F], F]:
+    def register(lower: F) -> F:
+        OPERATIONS[function] = Entry(lower, group, examples, limit)
+        return lower
+
+    return register
+
+
+def find_entry(function: Any) -> Entry | None:
+    return OPERATIONS.get(function) or next(filter(None, (find(function) for find in FINDERS)), None)
+
+
+def is_number(x: Any) -> bool:
+    return isinstance(x, (bool, int, float, complex)) or (getattr(x, "shape", None) == () and not isinstance(x, (Symbolic, str, bytes)))
+
+
+class Operation:
+    """One call being lowered: where its checks go, and how its arguments become values."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.scope = Scope(trace.next_order())
+        self.history = History(checks=self.scope.checks)
+
+    def value(self, x: Any) -> Value:
+        """Any argument as a value: an array, a number, a string or None."""
+        if x is None:
+            return Opt(s.FALSE, Void())
+        if isinstance(x, (str, bytes)):
+            return text_constant(x)
+        if is_number(x):
+            return number_constant(x)
+        symbol = symbol_of(x if isinstance(x, Symbolic) else self.trace.constant(x))
+        if symbol.meta.obstacle:
+            raise Unsupported(symbol.meta.obstacle)
+        self.history.parents.append(symbol.history)
+        if not symbol.meta.is_scalar:
+            return symbol.value
+        valid, number = unwrap(symbol.value)
+        self.scope.require(valid, _NONE_AS_NUMBER)
+        return number
+
+    def array(self, x: Any) -> Lst:
+        value = self.value(x)
+        if not isinstance(value, Lst) or value.text:
+            raise Unsupported("its argument is not an array")
+        return value
+
+    def meta(self, x: Any) -> Meta:
+        return symbol_of(x if isinstance(x, Symbolic) else self.trace.constant(x)).meta
+
+    def axis(self, x: Any, axis: Any) -> int:
+        """The axis counted from the outside."""
+        if not hasattr(axis, "__index__"):
+            raise Unsupported(f"axis={axis!r}")
+        if axis >= 0:
+            return int(axis)
+        depths = list_depths(self.meta(x).item)
+        if len(depths) > 1:
+            raise Unsupported("a negative axis in an array whose fields differ in depth")
+        return int(axis) + depths.pop() + 1
+
+
+def number_constant(x: Any) -> Num:
+    dtype = np.asarray(x).dtype.name
+    if dtype not in s.DTYPES:
+        raise Unsupported(f"{dtype} values are not fused")
+    return Num(s.param(x, dtype))
+
+
+def text_constant(text: str | bytes) -> Lst:
+    encoded = text.encode("utf-8", "surrogateescape") if isinstance(text, str) else text
+    table = s.data(np.frombuffer(encoded, np.uint8))
+    lst = lists.tabulated(Scope(), s.size(table), lambda _, k: Num(s.lookup(table, k)))
+    return Lst(lst.steps, lst.item, text=True)

@@ -1,0 +1,233 @@
+"""Symbolic arrays. A call on one is lowered to loops at once, or recorded to run in eager Awkward."""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, wraps
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import awkward as ak
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from distrag.compiler.expr import Unsupported
+from distrag.compiler.values import Check, Value
+from distrag.trace import awkward_adapter as adapter
+from distrag.trace.types import Meta
+
+if TYPE_CHECKING:
+    from distrag.trace.recorder import Trace
+    from distrag.trace.source import Source
+
+# Adapters for other libraries: each gives the attributes to override in a behaviour class, if it knows it.
+CLASS_ADAPTERS: list[Callable[[type], dict[str, Any]]] = []
+
+
+@dataclass(eq=False)
+class History:
+    """The checks and eager calls that a value comes from. They run even if the value's data do not need them."""
+
+    parents: list[History] = field(default_factory=list)
+    checks: list[Check] = field(default_factory=list)
+    call: Any = None
+
+
+@dataclass(eq=False)
+class Symbol:
+    """`origin` is set where the value is simply a source, or a field of one, which needs no kernel."""
+
+    trace: Trace
+    meta: Meta
+    value: Value
+    history: History
+    origin: tuple[Source, tuple[Any, ...]] | None = None
+
+
+def symbol_of(tracer: Any) -> Symbol:
+    symbol: Symbol = tracer.__dict__["_symbol"]
+    return symbol
+
+
+def wrap(symbol: Symbol) -> Any:
+    tracer: Any = object.__new__(ScalarTracer if symbol.meta.is_scalar else _traced_class(type(symbol.meta.example)))
+    tracer.__dict__["_symbol"] = symbol
+    return tracer
+
+
+class Symbolic:
+    """What symbolic arrays and scalars share."""
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        if "out" in kwargs or method != "__call__":
+            if isinstance(self, ScalarTracer) and kwargs.keys() == {"out"}:
+                return ufunc(*inputs)  # `total += x` rebinds a number
+            if any(isinstance(x, np.ndarray) for x in kwargs.get("out", ())):
+                raise Unsupported("it writes into a NumPy array")
+            return NotImplemented
+        return symbol_of(self).trace.call(ufunc, inputs, kwargs)
+
+    def __awkward_function__(self, function: Any, array_likes: Any, args: Any, kwargs: Any) -> Any:
+        return symbol_of(self).trace.call(function, tuple(args), dict(kwargs))
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        own = adapter.numpy_function(function)
+        return own(*args, **kwargs) if own else symbol_of(self).trace.call(function, tuple(args), dict(kwargs))
+
+    def _no_value_yet(self) -> NoReturn:
+        raise TypeError(
+            "a value inside distrag.fuse is not known until the kernel runs, so Python's if, while, and, or and not "
+            "cannot test it; use ak.where, & and |, or a distrag.udf"
+        )
+
+    def _needs_data(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise Unsupported("it needs the array's values in Python")
+
+    __bool__ = _no_value_yet
+    __array__ = __int__ = __float__ = __index__ = __iter__ = __reduce_ex__ = _needs_data
+
+    def __copy__(self) -> Any:
+        return wrap(symbol_of(self))
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        if memo.get("forbid tracers"):
+            raise Unsupported("it returns arrays inside an object that is not a dict, list or tuple")
+        return self.__copy__()
+
+    def __repr__(self) -> str:
+        meta = symbol_of(self).meta
+        return f"<traced {'' if meta.is_scalar else '## * '}{meta.item}>"
+
+    __str__ = __repr__
+
+    def _repr(self, width: int) -> str:
+        return repr(self)
+
+
+class ScalarTracer(Symbolic, NDArrayOperatorsMixin):
+    ndim, shape = 0, ()
+
+    @property
+    def dtype(self) -> Any:
+        return symbol_of(self).meta.example.dtype
+
+    def astype(self, dtype: Any) -> Any:
+        return symbol_of(self).trace.call(np.astype, (self, dtype), {})
+
+    def __round__(self, digits: int | None = None) -> NoReturn:
+        self._needs_data()
+
+
+class _LayoutView:
+    """The facts of a layout that its type alone decides."""
+
+    _KNOWN = frozenset(
+        """purelist_depth purelist_parameter purelist_parameters purelist_isregular minmax_depth branch_depth fields
+        is_tuple parameter parameters form is_record is_list is_option is_numpy is_union is_regular dtype""".split()
+    )
+
+    def __init__(self, layout: Any) -> None:
+        self._example = layout
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._KNOWN:
+            return getattr(self._example, name)
+        raise Unsupported(f"it uses the array's layout (.{name})")
+
+
+def _from_example(name: str) -> property:
+    return property(lambda self: getattr(symbol_of(self).meta.example, name))
+
+
+class Tracer(Symbolic, ak.Array):
+    """Stands for an `ak.Array`, and inherits from the array's behaviour class too."""
+
+    fields, ndim, type, typestr, is_tuple = map(_from_example, ("fields", "ndim", "type", "typestr", "is_tuple"))
+    behavior, attrs, _behavior, _attrs = map(_from_example, ("behavior", "attrs", "_behavior", "_attrs"))
+    named_axis, positional_axis = map(_from_example, ("named_axis", "positional_axis"))
+
+    @property
+    def layout(self) -> Any:
+        return _LayoutView(symbol_of(self).meta.example.layout)
+
+    @property
+    def _layout(self) -> NoReturn:
+        raise Unsupported("it uses the array's layout")
+
+    def __len__(self) -> int:
+        return symbol_of(self).trace.length_of(symbol_of(self))
+
+    def __getitem__(self, where: Any) -> Any:
+        return symbol_of(self).trace.call(operator.getitem, (self, where), {})
+
+    def __getattr__(self, name: str) -> Any:
+        if hasattr(type(self), name):
+            return object.__getattribute__(self, name)
+        if name in self.fields:
+            return self[name]
+        raise AttributeError(f"no field named {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_") or hasattr(type(self), name):
+            raise Unsupported(f"it sets the array's attribute {name}")
+        self.__dict__[name] = value
+
+    def _become(self, other: Any) -> None:
+        self.__dict__["_symbol"] = symbol_of(other)
+        object.__setattr__(self, "__class__", type(other))
+
+    def __setitem__(self, where: Any, what: Any) -> None:
+        if not all(isinstance(x, str) for x in (where if isinstance(where, tuple) else (where,))):
+            raise TypeError("only fields may be assigned in-place (by field name)")
+        self._become(ak.with_field(self, what, where))
+
+    def __delitem__(self, where: Any) -> None:
+        self._become(ak.without_field(self, where))
+
+    def __dir__(self) -> list[str]:
+        return dir(symbol_of(self).meta.example)
+
+
+class Member:
+    """A behaviour's property or method, as a function that can run on a real array."""
+
+    def __init__(self, name: str, is_method: bool) -> None:
+        self.__name__, self.is_method = name, is_method
+
+    def __call__(self, array: Any, *args: Any, **kwargs: Any) -> Any:
+        found = getattr(array, self.__name__)
+        return found(*args, **kwargs) if self.is_method else found
+
+
+def _or_eagerly(function: Callable[..., Any], member: Member) -> Callable[..., Any]:
+    @wraps(function)
+    def attempt(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Unsupported as reason:
+            return symbol_of(args[0]).trace.eagerly(member, args, kwargs, str(reason))
+
+    return attempt
+
+
+def _members(cls: type) -> Iterator[tuple[str, Any]]:
+    """A behaviour that cannot be traced falls back alone, not with the function that called it."""
+    for name in dir(cls):
+        if name.startswith("_") or hasattr(ak.Array, name):
+            continue
+        member = inspect.getattr_static(cls, name)
+        if isinstance(member, property) and member.fget is not None:
+            yield name, property(_or_eagerly(member.fget, Member(name, False)))
+        elif inspect.isfunction(member):
+            yield name, _or_eagerly(member, Member(name, True))
+
+
+@cache
+def _traced_class(cls: type) -> type:
+    # Libraries tell classes apart by module and name, so these stay.
+    namespace = {**dict(_members(cls)), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
+    for adapt in CLASS_ADAPTERS:
+        namespace.update(adapt(cls))
+    return type(cls.__name__, (Tracer,) if cls is ak.Array else (cls, Tracer), namespace)

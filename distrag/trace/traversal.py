@@ -1,0 +1,210 @@
+"""Walks into values: to the lists at an axis, or into several at once by Awkward's broadcasting rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from distrag.compiler import lists
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import Expr, Unsupported
+from distrag.compiler.values import (
+    RUNTIME_SIZE,
+    Failure,
+    Lst,
+    Num,
+    Opt,
+    Rec,
+    Scope,
+    Union,
+    Value,
+    Void,
+    is_list,
+    optional,
+    record,
+    unwrap,
+)
+
+UNEQUAL_LISTS = Failure(ValueError, "cannot broadcast nested list: lengths {0} and {1} differ")
+UNEQUAL_ARRAYS = Failure(ValueError, "cannot broadcast arrays of lengths {0} and {1}")
+Step = Callable[[Scope, Value], Value]
+
+
+def through(scope: Scope, value: Value, step: Step) -> Value | None:
+    """Apply `step` beneath an option or in each alternative of a union; None for any other value."""
+    if isinstance(value, Opt):
+        return optional(value.valid, step(scope.when(value.valid), value.value))
+    if isinstance(value, Union):
+        return Union(value.tag, tuple(step(scope.when(lists.has_tag(value, k)), v) for k, v in enumerate(value.variants)))
+    return None
+
+
+def each_field(scope: Scope, value: Rec, step: Step) -> Rec:
+    """At once, not lazily, because `step` may add checks."""
+    return record({key: step(scope, value[key]) for key in value.fields})
+
+
+def at_axis(scope: Scope, value: Value, axis: int, function: Callable[[Scope, Lst], Value]) -> Value:
+    """Apply `function` to the lists that `axis` runs along."""
+    if isinstance(value, Lst):
+        if axis == 0:
+            return function(scope, scope.open(value))
+        return lists.mapped(scope, value, lambda inner, item: at_axis(inner, item, axis - 1, function))
+    if isinstance(value, Rec):
+        return each_field(scope, value, lambda inner, item: at_axis(inner, item, axis, function))
+    result = value if isinstance(value, Void) else through(scope, value, lambda inner, x: at_axis(inner, x, axis, function))
+    if result is None:
+        raise Unsupported("the axis is deeper than some of the array")
+    return result
+
+
+def at_leaves(scope: Scope, value: Value, step: Step) -> Value:
+    """Apply `step` to every number and string."""
+
+    def descend(inner: Scope, item: Value) -> Value:
+        return at_leaves(inner, item, step)
+
+    if isinstance(value, Lst) and not value.text:
+        return lists.mapped(scope, value, descend)
+    if isinstance(value, Rec):
+        return value.map(lambda item: descend(scope, item))
+    return through(scope, value, descend) or step(scope, value)
+
+
+def number(value: Value) -> Expr:
+    """An item of unknown type counts as a real, as in Awkward."""
+    if isinstance(value, Void):
+        return s.const(0, "float64")
+    if not isinstance(value, Num):
+        raise Unsupported(f"it is applied to {'strings' if isinstance(value, Lst) else 'records or unions'}")
+    return value.expr
+
+
+def depth(value: Any) -> int:
+    """How many lists lie above the first record or leaf; negative if alternatives differ."""
+    if isinstance(value, Opt):
+        return depth(value.value)
+    if isinstance(value, Union):
+        depths = {depth(variant) for variant in value.variants if not isinstance(variant, Void)} or {0}
+        return depths.pop() if len(depths) == 1 else -1000
+    return 1 + depth(value.item) if is_list(value) else 0
+
+
+def _is_rectangular(value: Any) -> bool:
+    if isinstance(value, Opt):
+        return _is_rectangular(value.value)
+    if isinstance(value, Union):
+        return all(map(_is_rectangular, value.variants))
+    return not isinstance(value, Lst) or (value.size is not None and _is_rectangular(value.item))
+
+
+def align(scope: Scope, given: Sequence[Lst], failure: Failure) -> list[Lst]:
+    """The lists on one domain. If theirs differ, their lengths must turn out equal."""
+    opened = [scope.open(lst) for lst in given]
+    if all(lst.steps == opened[0].steps for lst in opened):
+        return opened
+    first, *rest = (lists.dense(scope, lst) for lst in opened)
+    for lst in rest:
+        scope.require(s.eq(lists.length(first), lists.length(lst)), failure, lists.length(first), lists.length(lst))
+    return [first, *(replace(lst, steps=first.steps) for lst in rest)]
+
+
+def _stretch(scope: Scope, given: Sequence[Lst]) -> list[Lst]:
+    """Regular lists whose sizes are known only at run time: one of size 1 repeats."""
+    total = lists.length(given[0])
+    for lst in given[1:]:
+        size = lists.length(lst)
+        scope.require(s.either(s.eq(total, size), s.eq(total, 1), s.eq(size, 1)), UNEQUAL_ARRAYS, total, size)
+        if total is not size and not (total.op == "select" and size in total.args[1:]):
+            total = s.select(s.eq(total, 1), size, total)
+
+    def stretched(lst: Lst) -> Lst:
+        size = lists.length(lst)
+        return lists.tabulated(
+            scope, total, lambda inner, k: lists.at(inner, lst, k if size is total else s.select(s.eq(size, 1), 0, k)), RUNTIME_SIZE
+        )
+
+    return [stretched(lst) for lst in given]
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """`action(scope, values, depth)` gives the result, or None to go deeper. Python numbers pass as they are.
+
+    `right` aligns rectangular arrays on their last axis, as NumPy does. With `keep_options`, a missing number
+    is handed to the action instead of making the result missing.
+    """
+
+    action: Callable[[Scope, list[Any], int], Value | None]
+    right: bool = True
+    keep_options: bool = False
+
+    def __call__(self, scope: Scope, values: list[Any], level: int = 0) -> Value:
+        arrays = [value for value in values if isinstance(value, Value)]
+        if self.right and any(map(is_list, arrays)) and all(map(_is_rectangular, arrays)):
+            deepest = max(map(depth, arrays))
+            values = [self._padded(scope, value, deepest) for value in values]
+        result = self.action(scope, values, level)
+        if result is not None:
+            return result
+        for k, value in enumerate(values):
+            if isinstance(value, Union):
+                return self._alternatives(scope, values, level, k)
+        if any(isinstance(value, Opt) and (not self.keep_options or depth(value)) for value in values):
+            pairs = [unwrap(value) for value in values]
+            valid = s.both(*[flag for flag, _ in pairs])
+            return optional(valid, self(scope.when(valid), [value for _, value in pairs], level))
+        if any(map(is_list, values)):
+            return self._lists(scope, values, level)
+        records = [value for value in values if isinstance(value, Rec)]
+        if not records:
+            raise Unsupported("these arrays cannot be broadcast together")
+        return record(
+            {key: self(scope, [v[key] if isinstance(v, Rec) else v for v in values], level) for key in records[0].fields}
+        )
+
+    def _alternatives(self, scope: Scope, values: list[Any], level: int, k: int) -> Value:
+        result = through(scope, values[k], lambda inner, x: self(inner, [*values[:k], x, *values[k + 1 :]], level))
+        assert result is not None
+        return result
+
+    @staticmethod
+    def _padded(scope: Scope, value: Any, deepest: int) -> Any:
+        for _ in range(deepest - depth(value) if depth(value) > 0 else 0):
+            value = lists.single(scope, value)
+        return value
+
+    def _lists(self, scope: Scope, values: list[Any], level: int) -> Lst:
+        places = [k for k, value in enumerate(values) if is_list(value)]
+        leading = [k for k in places if values[k].size != 1] or places
+        given = [scope.open(values[k]) for k in leading]
+        sizes = [lst.size for lst in given]
+        if None not in sizes and RUNTIME_SIZE in sizes and any(lst.steps != given[0].steps for lst in given):
+            aligned = _stretch(scope, given)
+        else:
+            aligned = align(scope, given, UNEQUAL_LISTS)
+        inner = scope.inside(aligned[0].steps)
+        items = list(values)
+        for k in places:
+            items[k] = aligned[leading.index(k)].item if k in leading else lists.at(scope, values[k], s.ZERO)
+        size = None if None in sizes else aligned[0].size
+        return Lst(aligned[0].steps, self(inner, items, level + 1), size, count=aligned[0].count)
+
+
+def is_leaf(value: Any) -> bool:
+    return not isinstance(value, (Opt, Union, Rec)) and not is_list(value)
+
+
+def elementwise(scope: Scope, values: list[Any], function: Callable[[Scope, list[Any]], Value]) -> Value:
+    """Apply `function` to the numbers or strings that broadcasting brings together."""
+    return Broadcast(lambda inner, items, _: function(inner, items) if all(map(is_leaf, items)) else None)(scope, values)
+
+
+def zipped(scope: Scope, fields: dict[str, Value], right: bool = False) -> Value:
+    """Lists of records, as `ak.zip` makes them."""
+
+    def action(_: Scope, items: list[Any], level: int) -> Value | None:
+        return None if any(map(depth, items)) else record(dict(zip(fields, items, strict=True)))
+
+    return Broadcast(action, right)(scope, list(fields.values()))

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import dask
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=("cpu", "gpu"), default="cpu", help="where the kernels run")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--device") != "gpu":
+        for item in items:
+            if item.get_closest_marker("gpu"):
+                item.add_marker(pytest.mark.skip(reason="needs --device gpu"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def device(request, tmp_path_factory):
+    """Every test runs on this device, with a kernel cache that the run's processes share."""
+    chosen = request.config.getoption("--device")
+    base = tmp_path_factory.getbasetemp()
+    cache = (base.parent if hasattr(request.config, "workerinput") else base) / "kernels"
+    with pytest.MonkeyPatch.context() as patch, dask.config.set({"distrag.device": chosen}):
+        patch.setenv("DISTRAG_CACHE_DIR", os.environ.get("DISTRAG_CACHE_DIR", str(cache)))
+        patch.setenv("DASK_DISTRAG__DEVICE", chosen)
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+        yield chosen
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public sample files, which are not part of the project."""
+    folder = Path(os.environ.get("DISTRAG_SHARED") or Path(__file__).parents[2] / "shared") / "data"
+    if not folder.is_dir():
+        pytest.skip(f"no sample files in {folder}; set DISTRAG_SHARED")
+    return folder

@@ -1,0 +1,62 @@
+"""Events and helpers that several test modules share."""
+
+import warnings
+
+import awkward as ak
+import hist
+import hist.dask
+import numpy as np
+
+import distrag
+from tests import cases
+from tests.compare import assert_same
+
+TTBAR = "nanoAOD_2015_CMS_Open_Data_ttbar.root"
+
+
+def sample():
+    """The `e` of the examples in the table of operations."""
+    plain, nested = cases.plain(), cases.nested()
+    words = ["mu", "mu", "", "π", "tau", "e", "e", "mu-"]
+    return ak.Array(
+        {
+            "x": plain.x,
+            "y": plain.y,
+            "n": ak.num(plain.x),
+            "jets": plain.jets,
+            "pick": plain.pick,
+            "some": ak.mask(ak.mask(plain.x, plain.w != 4), plain.row % 5 != 1),
+            "odd": cases.special().x,
+            "deep": nested.xx,
+            "grid": np.arange(-8, 28).reshape(12, 3) * 7 % 11 / 4 - 1,
+            "words": ak.unflatten(ak.Array((words * 3)[:23]), cases.COUNTS),
+        }
+    )
+
+
+def filled(values, lazy=False):
+    return (hist.dask.Hist if lazy else hist.Hist).new.Reg(100, 0, 200).Double().fill(values)
+
+
+def eagerly(function, *arrays):
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        return function(*arrays)
+
+
+def as_dict(result):
+    return dict(enumerate(result)) if isinstance(result, (tuple, list)) else result
+
+
+def assert_fuses(function, *arrays):
+    """Wholly fused, and as eager Awkward answers."""
+    got = distrag.fuse(function, fallback="raise")(*arrays)
+    assert_same(as_dict(eagerly(function, *arrays)), as_dict(got))
+    for array in as_dict(got).values() if isinstance(got, (tuple, list, dict)) else [got]:
+        assert not isinstance(array, ak.Array) or ak.validity_error(array) == ""
+    return got
+
+
+def kernels_of(function, *arrays):
+    """One for each launch that `fuse` would make."""
+    return distrag.fuse(function)._routine((arrays, {}), list(arrays))[0].program.kernels

@@ -1,0 +1,35 @@
+"""The GPU's source compiles. NVRTC needs no GPU."""
+
+import awkward as ak
+import pytest
+
+import distrag
+from distrag.demo import adl
+from tests.samples import filled, kernels_of, sample
+from tests.test_long_lists import on_long_lists
+
+nvrtc = pytest.importorskip("distrag.gpu.nvrtc", reason="NVRTC is not installed", exc_type=ImportError)
+
+
+@pytest.mark.parametrize(
+    ("function", "events"),
+    [(lambda e: [filled(query(e)) for query in adl.QUERIES.values()], adl.events(5)), (on_long_lists, sample().x)],
+    ids=["adl", "long lists"],
+)
+def test_kernels_compile(function, events):
+    kernels = kernels_of(function, events)
+    assert any(kernel.team_source for kernel in kernels)
+    for kernel in kernels:
+        assert nvrtc.compile_source(nvrtc.rows_source(kernel), "sm_90", "ltoir")
+        if kernel.team_source:
+            assert nvrtc.compile_source(nvrtc.teams_source(kernel), "sm_90", "cubin").startswith(b"\x7fELF")
+
+
+def test_merging_compiles():
+    assert b"merge_add_float64" in nvrtc.compile_source(nvrtc.cells_source(), "sm_80", "cubin")
+
+
+def test_a_constant_is_not_in_the_source():
+    sources = [kernels_of(lambda x, cut=cut: ak.sum(x > cut), sample().x)[0].source for cut in (0.125, 77.5)]
+    assert sources[0] == sources[1]
+    assert distrag.fuse(lambda x: ak.sum(x > 77.5))(sample().x) == 0

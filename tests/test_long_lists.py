@@ -1,0 +1,46 @@
+"""Lists too long for a thread's own memory, or on the GPU for one thread."""
+
+import awkward as ak
+import hist
+import numpy as np
+import pytest
+
+import distrag
+from tests.compare import assert_same
+from tests.samples import eagerly
+
+
+def on_long_lists(x):
+    kept = x[x > 0]
+    return {
+        "reduced": ak.zip([f(x, axis=1) for f in (ak.sum, ak.min, ak.max, ak.argmin, ak.argmax, ak.mean, ak.var)]),
+        "tests": ak.zip([ak.any(x > 249, axis=1), ak.all(x > -249, axis=1), ak.firsts(kept), ak.argmax(kept, axis=1)]),
+        "kept": kept,
+        "centred": x - ak.max(x, axis=1),
+        "every_third": kept[:, ::-3],
+        "order": ak.argsort(x),
+        "runs": ak.run_lengths(x > 0),
+        "flat": ak.flatten(kept),
+        "total": ak.sum(kept),
+        "histogram": hist.Hist.new.Reg(10, 0, 250).Int64().fill(ak.flatten(x)),
+    }
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [[33, 0, 65, 700, 2], [5, 1025, 0, 4096, 3001], [2, 300_001, 0, 1500, 270_000, 1], [40] * 60_000],
+    ids=["past the local tables", "long", "giant", "more than the first scratch"],
+)
+def test_lengths(counts):
+    x = ak.unflatten(np.random.default_rng(0).integers(-1000, 1000, sum(counts)) / 4, counts)
+    want, got = eagerly(on_long_lists, x), distrag.fuse(on_long_lists, fallback="raise")(x)
+    for name in ("kept", "centred", "every_third", "order", "runs", "flat"):
+        assert want[name].type == got[name].type
+        assert ak.array_equal(want.pop(name), got.pop(name), same_content_types=False), name
+    assert_same(want, got)
+
+
+def test_an_error_in_a_long_list():
+    x = ak.unflatten(np.arange(9000), [2, 8000, 998])
+    with pytest.raises(IndexError, match=r"index 8000 of a list of length 8000 \(in row 1\)"):
+        distrag.fuse(lambda x: x[ak.where(x == 5000, 8000, 0)])(x)
