@@ -41,7 +41,9 @@ def as_events(columns, own_offsets):
         for field, data in values.items():
             layout = ak.contents.NumpyArray(data)
             if offsets is not None:
-                layout = ak.contents.ListOffsetArray(ak.index.Index64(offsets.copy() if own_offsets else offsets), layout)
+                layout = ak.contents.ListOffsetArray(
+                    ak.index.Index64(offsets.copy() if own_offsets else offsets), layout
+                )
             fields[f"{name}_{field}"] = layout
     return ak.Array(ak.contents.RecordArray(list(fields.values()), list(fields)))
 
@@ -77,7 +79,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("device", choices=("cpu", "gpu"))
     parser.add_argument("events", nargs="?", type=float)
-    parser.add_argument("--eager-events", type=float, help="eager Awkward needs far more memory, so it gets fewer; 0 leaves it out")
+    parser.add_argument(
+        "--eager-events", type=float, help="eager Awkward needs far more memory, so it gets fewer; 0 leaves it out"
+    )
     parser.add_argument("--queries", nargs="+", default=list(adl.QUERIES))
     options = parser.parse_args()
     device, on_gpu = options.device, options.device == "gpu"
@@ -88,17 +92,38 @@ def main():
     if on_gpu:
         import cupy as cp
 
-        columns = {k: (o if o is None else cp.asarray(o), {f: cp.asarray(x) for f, x in v.items()}) for k, (o, v) in columns.items()}
+        columns = {
+            k: (o if o is None else cp.asarray(o), {f: cp.asarray(x) for f, x in v.items()})
+            for k, (o, v) in columns.items()
+        }
     shared, separate = as_events(columns, own_offsets=False), as_events(columns, own_offsets=True)
     small, buffers = separate[:few], ceiling.buffers(columns)
-    fused = {name: distrag.fuse(partial(filled, adl.QUERIES[name]), device=device, fallback="raise") for name in options.queries}
+    fused = {
+        name: distrag.fuse(partial(filled, adl.QUERIES[name]), device=device, fallback="raise")
+        for name in options.queries
+    }
     by_hand = ceiling.on_gpu if on_gpu else ceiling.on_cpu
     with ThreadPoolExecutor() as pool:  # compile side by side, before anything is timed
-        list(pool.map(lambda job: job[0](job[1][:9]), [(f, events) for f in fused.values() for events in (shared, separate)]))
+        list(
+            pool.map(
+                lambda job: job[0](job[1][:9]), [(f, events) for f in fused.values() for events in (shared, separate)]
+            )
+        )
         hands = dict(pool.map(lambda name: (name, by_hand(name, buffers, count)), fused.keys() & ceiling.BODIES.keys()))
 
     print(f"{hardware(device)}; {count:,} events, and {few:,} in the last three columns; times in ms\n")
-    header("query", "hand-written", "distrag", "ratio", "own offsets", "ratio", *["temporary MB"] * on_gpu, "eager", "distrag", "speed-up")
+    header(
+        "query",
+        "hand-written",
+        "distrag",
+        "ratio",
+        "own offsets",
+        "ratio",
+        *["temporary MB"] * on_gpu,
+        "eager",
+        "distrag",
+        "speed-up",
+    )
     for name, function in fused.items():
         repeats = 9 if on_gpu else 3
         (got, first), (again, second) = (timed(partial(function, events), repeats) for events in (shared, separate))

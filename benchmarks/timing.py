@@ -45,7 +45,14 @@ def hardware(device):
 
 def row(*cells):
     """One line of a Markdown table."""
-    texts = ["" if cell is None else f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}" if isinstance(cell, float) else str(cell) for cell in cells]
+    texts = [
+        ""
+        if cell is None
+        else f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}"
+        if isinstance(cell, float)
+        else str(cell)
+        for cell in cells
+    ]
     print("| " + " | ".join(texts) + " |", flush=True)
 
 

@@ -24,9 +24,13 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--version", action="version", version=distrag.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     demo = commands.add_parser("demo", help="run eight physics queries on a local cluster")
-    demo.add_argument("files", nargs="*", type=Path, metavar="FILE", help="NanoAOD files; without any, events are generated")
+    demo.add_argument(
+        "files", nargs="*", type=Path, metavar="FILE", help="NanoAOD files; without any, events are generated"
+    )
     demo.add_argument("--events", type=_positive, default=2_000_000, help="how many to generate (default: 2,000,000)")
-    demo.add_argument("--output", type=Path, default=Path("distrag-demo.png"), help="the picture (default: %(default)s)")
+    demo.add_argument(
+        "--output", type=Path, default=Path("distrag-demo.png"), help="the picture (default: %(default)s)"
+    )
     demo.add_argument("--device", choices=("auto", "gpu", "cpu"), default="auto")
     demo.add_argument("--workers", type=_positive, help="default: one for each GPU, or else for each core")
     arguments = parser.parse_args(argv)

@@ -104,7 +104,9 @@ def test_two_workers(ttbar, device):
             lazy = histograms(events, lazy=True)
             assert len(distrag.explain(lazy).kernels) == 1
             generated = dak.from_awkward(EVENTS, 20)
-            got, many, jets = dask.compute(lazy, histograms(generated, lazy=True), generated.Jet_pt[generated.Jet_pt > 90])
+            got, many, jets = dask.compute(
+                lazy, histograms(generated, lazy=True), generated.Jet_pt[generated.Jet_pt > 90]
+            )
             with pytest.raises(IndexError, match="partition"):
                 generated.Jet_pt[:, 0].compute()
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())

@@ -14,7 +14,9 @@ from tests.compare import assert_same
 from tests.samples import assert_fuses, eagerly, sample
 
 EXAMPLES = [example for entry in OPERATIONS.values() for example in entry.examples]
-UFUNCS = {f.__name__: f for f in vars(np).values() if isinstance(f, np.ufunc) and f.signature is None and f is not np.isnat}
+UFUNCS = {
+    f.__name__: f for f in vars(np).values() if isinstance(f, np.ufunc) and f.signature is None and f is not np.isnat
+}
 
 
 def test_every_entry_has_an_example():

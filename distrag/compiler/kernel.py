@@ -41,9 +41,11 @@ def build_kernel(statements: list[Expr]) -> Kernel:
     functions.append(f"FN i64 longest_list(const State& s, const i64 row) {{\n{measure.text()}\n}}")
 
     team_source = None
-    if longest.op != "const":
+    if longest.op != "const" and not interface.externs:
         team = TeamRenderer(interface, rows)
         team.render(body)
-        team_source = f"template <class Team>\nFN void run_row(const State& s, const i64 row, Team& team) {{\n{team.text()}\n}}\n"
+        team_source = (
+            f"template <class Team>\nFN void run_row(const State& s, const i64 row, Team& team) {{\n{team.text()}\n}}\n"
+        )
     source = "\n\n".join([interface.declaration(), *functions]) + "\n"
     return Kernel(source, team_source, tuple(interface.arguments), tuple(interface.externs), row.uses_scratch)

@@ -23,7 +23,9 @@ _CELL_TYPES = {"b": "int64", "i": "int64", "u": "uint64", "f": "float64"}
 _CELL_KINDS = {"logical_or": "maximum", "logical_and": "minimum"}
 
 
-def compile_program(outputs: Sequence[Expr], checks: Sequence[Check], calls: Mapping[tuple[int, ...], Sequence[Expr]]) -> Program:
+def compile_program(
+    outputs: Sequence[Expr], checks: Sequence[Check], calls: Mapping[tuple[int, ...], Sequence[Expr]]
+) -> Program:
     """`calls` gives, for the sources that each outside call makes, the values that it takes."""
     lifter = _Lifter()
     for sources in sorted(calls):
@@ -138,7 +140,9 @@ class _Lifter:
         return self.lift(loops.scatter("set", expr.dtype, total, [loops.yields(steps, position, *last.args)]))
 
     def _new_result(self, expr: Expr, stage: int) -> Expr:
-        result = node("result", expr.dtype, (), sum(len(st.allocations) + len(st.primitives) for st in self.stages.values()))
+        result = node(
+            "result", expr.dtype, (), sum(len(st.allocations) + len(st.primitives) for st in self.stages.values())
+        )
         self.ready[result] = stage + 1
         return result
 

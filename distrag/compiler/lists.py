@@ -69,9 +69,7 @@ def _coordinates(lst: Lst, position: Expr) -> dict[int, Expr]:
         return {ranges[0].level: position, **found}
     total = length(lst)
     capacity = ranges[0].extent if len(ranges) == 1 and not ranges[0].extent.free & own else total
-    return {
-        loop.level: s.load(loops.table(lst.steps, s.var(loop.level), capacity), position, total) for loop in ranges
-    }
+    return {loop.level: s.load(loops.table(lst.steps, s.var(loop.level), capacity), position, total) for loop in ranges}
 
 
 def at(scope: Scope, lst: Lst, position: Expr) -> Value:
@@ -82,7 +80,9 @@ def at(scope: Scope, lst: Lst, position: Expr) -> Value:
         point = tuple(loops.pick("first", lst.steps)[1])
     else:
         return substitute(lst.item, _coordinates(lst, position), scope.level)
-    return substitute(lst.item, {v.attr: p for v, p in zip(loops.variables(lst.steps), point, strict=True)}, scope.level)
+    return substitute(
+        lst.item, {v.attr: p for v, p in zip(loops.variables(lst.steps), point, strict=True)}, scope.level
+    )
 
 
 def first(scope: Scope, lst: Lst) -> Opt:
@@ -179,7 +179,10 @@ def blend(scope: Scope, condition: Expr, a: Value, b: Value) -> Value:
             return Opt(s.select(condition, a.valid, b.valid), b.value if a.valid is s.FALSE else a.value)
         return Opt(s.select(condition, a.valid, b.valid), blend(scope, condition, a.value, b.value))
     if isinstance(a, Rec) and isinstance(b, Rec):
-        return replace(a, fields=lazy_record(a.fields, lambda key: blend(scope, condition, a[key], b[key])).fields)
+        left, right = a, b
+        return replace(
+            a, fields=lazy_record(a.fields, lambda key: blend(scope, condition, left[key], right[key])).fields
+        )
     if isinstance(a, Union) and isinstance(b, Union):
         variants = tuple(blend(scope, condition, x, y) for x, y in zip(a.variants, b.variants, strict=True))
         return Union(s.select(condition, a.tag, b.tag), variants)

@@ -146,13 +146,14 @@ def _substitute(expr: Expr, mapping: Mapping[int, Expr], mask: int, done: dict[o
     op = expr.op
     if op == "var":
         return mapping[expr.attr]
-    key = (expr, touched, *[mapping[level] for level in range(touched.bit_length()) if touched >> level & 1])
+    values = [mapping[level] for level in range(touched.bit_length()) if touched >> level & 1]
+    key = (expr, touched, *values)
     result = done.get(key)
     if result is not None:
         return result
     if op in BINDERS:
         free = expr.free & ~touched
-        for value in key[2:]:
+        for value in values:
             free |= value.free
         level = _free_level(free)
         head = tuple([_substitute(arg, mapping, mask, done) for arg in expr.args[:-1]])

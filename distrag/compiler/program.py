@@ -6,7 +6,7 @@ import hashlib
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol
 
 from distrag.compiler.expr import Expr
 from distrag.compiler.values import Failure
@@ -21,6 +21,19 @@ class Argument(NamedTuple):
     value: Expr
 
 
+class Extern(Protocol):
+    """A function that another compiler builds, and that is linked into the kernel.
+
+    The symbol must change whenever the function does, because the kernel cache goes by the source.
+    """
+
+    symbol: str
+    declaration: str
+
+    def for_gpu(self, architecture: str) -> bytes:
+        """LTO-IR that defines the symbol."""
+
+
 @dataclass(frozen=True)
 class Kernel:
     """C++ for both devices, and what to pass to it. The source holds no constant and no name of the user's.
@@ -31,7 +44,7 @@ class Kernel:
     source: str = field(repr=False)
     team_source: str | None = field(repr=False)
     arguments: tuple[Argument, ...] = field(repr=False)
-    externs: tuple[Any, ...] = field(repr=False)
+    externs: tuple[Extern, ...] = field(repr=False)
     uses_scratch: bool
 
     @cached_property

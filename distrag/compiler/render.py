@@ -38,7 +38,9 @@ class Interface:
 
     def declaration(self) -> str:
         templates = {"number": "alignas(8) {}", "array": "const {}*", "cells": "Cells<{}>"}
-        fields = [f"  {templates[kind].format(CTYPES[value.dtype])} {name};" for (kind, value), name in self.arguments.items()]
+        fields = [
+            f"  {templates[kind].format(CTYPES[value.dtype])} {name};" for (kind, value), name in self.arguments.items()
+        ]
         return "\n".join([*self.externs.values(), "struct State {", "  Context context;", *fields, "};"])
 
 
@@ -234,7 +236,11 @@ class Renderer:
         kind, target = statement.attr
         index, value = (self.name(arg) for arg in statement.args)
         cells = self.interface.field("cells", target)
-        self.effect(f"store({cells}, {index}, {value});" if kind == "set" else f"accumulate(fold::{kind}(), {cells}, {index}, {value});")
+        self.effect(
+            f"store({cells}, {index}, {value});"
+            if kind == "set"
+            else f"accumulate(fold::{kind}(), {cells}, {index}, {value});"
+        )
 
     def _fail(self, statement: Expr) -> None:
         self.effect(f"fail(s.context.status, s.context.explain, row, {', '.join(map(self.name, statement.args))});")

@@ -43,7 +43,7 @@ def var(level: int) -> Expr:
 
 TRUE, FALSE, ZERO, ONE = const(1, "bool"), const(0, "bool"), const(0), const(1)
 
-_FOLDED = {
+_FOLDED: dict[str, Any] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -212,7 +212,9 @@ def is_nan(x: Expr) -> Expr:
 
 def select(condition: Expr, a: Operand, b: Operand) -> Expr:
     like = a.dtype if isinstance(a, Expr) else b.dtype if isinstance(b, Expr) else INDEX
-    return _select(condition, a if isinstance(a, Expr) else const(a, like), b if isinstance(b, Expr) else const(b, like))
+    return _select(
+        condition, a if isinstance(a, Expr) else const(a, like), b if isinstance(b, Expr) else const(b, like)
+    )
 
 
 def cast(x: Expr, dtype: str) -> Expr:

@@ -27,7 +27,9 @@ def tabulate(body: Expr, rows: Expr) -> Expr:
     def rewrite(expr: Expr, around: tuple[Loop, ...]) -> Expr:
         if expr.op == "for" and expr.attr != loops.VARIATION:
             *head, inner = expr.args
-            return with_args(expr, [*[visit(arg, around) for arg in head], visit(inner, (*around, Loop(expr.attr, *head)))])
+            return with_args(
+                expr, [*[visit(arg, around) for arg in head], visit(inner, (*around, Loop(expr.attr, *head)))]
+            )
         if expr.op in _NOT_NUMBERS or len(around) < 2 or not _is_revisited(expr, around):
             return with_args(expr, [visit(arg, around) for arg in expr.args])
         loop = around[-1]

@@ -70,7 +70,9 @@ class TeamRenderer(Renderer):
                     self.block(self._gathering(expr, name))
                 self.line(f"{name}_done:;")
             else:
-                self.line(f"{name} = team.reduce(fold::{expr.attr}(), {name});" if expr.op == "fold" else "team.sync();")
+                self.line(
+                    f"{name} = team.reduce(fold::{expr.attr}(), {name});" if expr.op == "fold" else "team.sync();"
+                )
         self.names.update(names)
 
     def allocate(self, name: str, ctype: str, capacity: str) -> None:
@@ -130,7 +132,9 @@ class TeamRenderer(Renderer):
                     super().loop(statement, "share.start", "share.stop")
                 for c in cursors:
                     self.line(f"if (!writing) {c} = {c}_before + team.scan({c}, {c}_total);")
-            self.lines[opening:opening] = [f"{self.indent}i64 {c}_before = {c}, {c}_total = 0; {c} = 0;" for c in cursors]
+            self.lines[opening:opening] = [
+                f"{self.indent}i64 {c}_before = {c}, {c}_total = 0; {c} = 0;" for c in cursors
+            ]
             for c in cursors:
                 self.line(f"{c} = {c}_before + {c}_total;")
         self.advanced = None

@@ -14,9 +14,9 @@ from distrag.compiler.expr import Expr, Unsupported
 from distrag.compiler.values import Failure, Scope
 
 # Implemented under these names in operations.h.
-_NATIVE = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh arccosh
-arctanh erf rint absolute arctan2 hypot fmod copysign nextafter subtract divide negative minimum maximum left_shift
-right_shift remainder floor_divide gcd lcm""".split()
+_NATIVE = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh
+arccosh arctanh erf rint absolute arctan2 hypot fmod copysign nextafter subtract divide negative minimum maximum
+left_shift right_shift remainder floor_divide gcd lcm""".split()
 _NEGATIVE_POWER = Failure(ValueError, "Integers to negative integer powers are not allowed.")
 _LARGEST_WRITTEN_POWER = 8
 

@@ -41,7 +41,9 @@ class Cpu:
             context = CONTEXT.pack(status.ctypes.data, explain, begin, end, 0, 0, 0, 0, 0, 0)
             toolchain.load(kernel)(context + arguments(cells))
             if status[SCRATCH_USED]:
-                raise MemoryError(f"one row needs a table of {status[SCRATCH_USED]:,} bytes, which could not be allocated")
+                raise MemoryError(
+                    f"one row needs a table of {status[SCRATCH_USED]:,} bytes, which could not be allocated"
+                )
         return Outcome(arrays, list(arrays), statuses)
 
 

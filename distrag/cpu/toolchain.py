@@ -18,7 +18,8 @@ from distrag.compiler.kernel import prelude
 from distrag.compiler.program import Kernel
 
 # Without contraction, `a * b + c` rounds as it does in NumPy.
-FLAGS = "-std=c++17 -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-exceptions -w -shared -fPIC".split()
+FLAGS = """-std=c++17 -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-exceptions
+-w -shared -fPIC""".split()
 _NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
 _DRIVER = """
 extern "C" void run(const State* given) {
@@ -60,7 +61,9 @@ def source_of(kernel: Kernel) -> str:
 def _build(command: tuple[str, ...], source: str) -> bytes:
     with tempfile.TemporaryDirectory(prefix="distrag-") as folder:
         library = Path(folder, "kernel.so")
-        done = subprocess.run([*command, "-xc++", "-", "-o", library], input=source, text=True, capture_output=True, check=False)
+        done = subprocess.run(
+            [*command, "-xc++", "-", "-o", library], input=source, text=True, capture_output=True, check=False
+        )
         if done.returncode:
             raise RuntimeError(f"{command[0]} could not build a kernel (it must support C++17):\n{done.stderr[-4000:]}")
         return library.read_bytes()

@@ -17,7 +17,9 @@ def write_events(path: Path, count: int, seed: int) -> Path:
     events = adl.events(count, seed)
     tree = {field: events[field] for field in events.fields if field.startswith("MET")}
     for name in adl.MULTIPLICITY:
-        tree[name] = ak.zip({field.removeprefix(f"{name}_"): events[field] for field in events.fields if field.startswith(name)})
+        tree[name] = ak.zip(
+            {field.removeprefix(f"{name}_"): events[field] for field in events.fields if field.startswith(name)}
+        )
     with uproot.recreate(path, compression=uproot.ZSTD(1)) as file:
         file.mktree("Events", {name: array.type.content for name, array in tree.items()})
         for start in range(0, count, BASKET_EVENTS):

@@ -21,7 +21,11 @@ from distrag.demo.files import write_events
 from distrag.gpu import probe
 
 PARTITION_EVENTS = 500_000
-BRANCHES = ["MET_pt", "MET_phi", *(f"{name}_{field}" for name in adl.MULTIPLICITY for field in ("pt", "eta", "phi", "mass"))]
+BRANCHES = [
+    "MET_pt",
+    "MET_phi",
+    *(f"{name}_{field}" for name in adl.MULTIPLICITY for field in ("pt", "eta", "phi", "mass")),
+]
 BRANCHES += ["Muon_charge", "Electron_charge"]
 TITLES = {
     "q1": "missing transverse energy",
@@ -45,7 +49,9 @@ def _entries(path: Path) -> int:
     try:
         with uproot.open(path) as file:
             if "Events" not in file:
-                raise BadInput(f"{path} has no tree named Events; it holds {', '.join(file.keys(cycle=False)) or 'nothing'}")
+                raise BadInput(
+                    f"{path} has no tree named Events; it holds {', '.join(file.keys(cycle=False)) or 'nothing'}"
+                )
             missing = sorted(set(BRANCHES) - set(file["Events"].keys()))
             if missing:
                 raise BadInput(f"{path} is not NanoAOD: it lacks {', '.join(missing)}")
@@ -64,7 +70,9 @@ def _events(entries: Sequence[tuple[Path, int]]) -> Any:
     def steps(count: int) -> list[list[int]]:
         return [[start, min(start + PARTITION_EVENTS, count)] for start in range(0, count, PARTITION_EVENTS)]
 
-    files = [{str(path.absolute()): {"object_path": "Events", "steps": steps(count)}} for path, count in entries if count]
+    files = [
+        {str(path.absolute()): {"object_path": "Events", "steps": steps(count)}} for path, count in entries if count
+    ]
     if not files:
         raise BadInput("the files hold no events")
     return uproot.dask(files, open_files=False, filter_name=BRANCHES)
@@ -93,7 +101,8 @@ def demo(files: Sequence[Path], generated: int, picture: Path, device: str, work
     ):
         entries = entries or [(path, _entries(path)) for path in _generate(client, Path(folder), generated)]
         events, total = _events(entries), sum(count for _, count in entries)
-        print(f"{total:,} events in {events.npartitions} partition(s), on {len(cluster.workers)} {'GPU' if on_gpu else 'CPU'} worker(s)")
+        where = f"{len(cluster.workers)} {'GPU' if on_gpu else 'CPU'} worker(s)"
+        print(f"{total:,} events in {events.npartitions} partition(s), on {where}")
         histograms, rows = {}, []
         for name, query in tqdm(adl.QUERIES.items(), "queries", unit="query", leave=False, disable=None):
             lazy, seconds = hist.dask.Hist.new.Reg(100, 0, 200).Double().fill(query(events)), []
@@ -102,7 +111,8 @@ def demo(files: Sequence[Path], generated: int, picture: Path, device: str, work
                 histograms[name] = lazy.compute()
                 seconds.append(time.perf_counter() - start)
             filled = int(histograms[name].sum(flow=True))
-            rows.append(f"{name.upper():6}{TITLES[name]:39}{filled:>12,}{seconds[0]:>10.2f}{seconds[1]:>10.2f}{total / seconds[1]:>14,.0f}")
+            times = f"{seconds[0]:>10.2f}{seconds[1]:>10.2f}{total / seconds[1]:>14,.0f}"
+            rows.append(f"{name.upper():6}{TITLES[name]:39}{filled:>12,}{times}")
     print(f"{'query':45}{'entries':>12}{'first, s':>10}{'again, s':>10}{'events/s':>14}", *rows, sep="\n")
     _draw(histograms, picture)
     print(f"Times include reading the files; a first run may also compile. The histograms are in {picture}")

@@ -79,7 +79,16 @@ class Gpu:
             capacity = min(end - begin, _MOST_DEFERRED) if kernel.team_source else 0
             spare = cp.cuda.alloc(16 * capacity + room)
             context = CONTEXT.pack(
-                memory.status_address(k), explain, begin, end, spare.ptr + 16 * capacity, room, spare.ptr, capacity, LONG_LIST, GIANT_LIST
+                memory.status_address(k),
+                explain,
+                begin,
+                end,
+                spare.ptr + 16 * capacity,
+                room,
+                spare.ptr,
+                capacity,
+                LONG_LIST,
+                GIANT_LIST,
             )
             state = context + arguments(memory.cells)
             kept += [spare, kernels.launch_rows(kernel, state, end - begin, stream)]
@@ -103,7 +112,9 @@ def _launch_teams(kernel: Kernel, state: bytes, long_rows: int, giant_rows: int)
     if giant_rows:
         function = kernels.team_function(kernel, "run_grid")
         each = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.kernel.ptr, _TEAM_BLOCK, 0)
-        blocks = each * cp.cuda.runtime.deviceGetAttribute(cp.cuda.runtime.cudaDevAttrMultiProcessorCount, cp.cuda.runtime.getDevice())
+        blocks = each * cp.cuda.runtime.deviceGetAttribute(
+            cp.cuda.runtime.cudaDevAttrMultiProcessorCount, cp.cuda.runtime.getDevice()
+        )
         kept.append(cp.empty(blocks, np.uint64))
         function((blocks,), (_TEAM_BLOCK,), (kept[0], giant_rows, kept[1]))
     return kept

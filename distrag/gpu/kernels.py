@@ -66,7 +66,8 @@ def launch_rows(kernel: Kernel, state: bytes, rows: int, stream: Any) -> Any:
 
         def build() -> Any:
             ltoir = nvrtc.compile_source(source, architecture, "ltoir")
-            op = RawOp(ltoir=ltoir, name="run", state=bytes(len(state)), state_alignment=8)
+            linked = [extern.for_gpu(architecture) for extern in kernel.externs]
+            op = RawOp(ltoir=ltoir, name="run", state=bytes(len(state)), state_alignment=8, extra_ltoirs=linked)
             return cc.make_unary_transform(**_row_iterators(), op=op)
 
         return _Algorithm((source, architecture, toolchain), build)
@@ -78,7 +79,9 @@ def launch_rows(kernel: Kernel, state: bytes, rows: int, stream: Any) -> Any:
 
 def inclusive_scan(values: Any, totals: Any, stream: Any) -> None:
     common = {"d_in": values, "d_out": totals, "op": cc.OpKind.PLUS, "init_value": None}
-    scan = _once("scan", lambda *toolchain: _Algorithm(("int64 scan", *toolchain), lambda: cc.make_inclusive_scan(**common)))
+    scan = _once(
+        "scan", lambda *toolchain: _Algorithm(("int64 scan", *toolchain), lambda: cc.make_inclusive_scan(**common))
+    )
     needed = scan(temp_storage=None, num_items=len(values), stream=stream, **common)
     scan(temp_storage=cp.empty(needed, np.uint8), num_items=len(values), stream=stream, **common)
 
@@ -86,7 +89,9 @@ def inclusive_scan(values: Any, totals: Any, stream: Any) -> None:
 def _function(module: str, source: Callable[[], str], name: str) -> Any:
     def make(architecture: str, toolchain: str) -> Any:
         text = source()
-        path, _ = kernel_cache.fetch((text, architecture, toolchain), ".cubin", lambda: nvrtc.compile_source(text, architecture, "cubin"))
+        path, _ = kernel_cache.fetch(
+            (text, architecture, toolchain), ".cubin", lambda: nvrtc.compile_source(text, architecture, "cubin")
+        )
         return cp.RawModule(path=str(path), enable_cooperative_groups=name == "run_grid").get_function(name)
 
     return _once((module, name), make)

@@ -66,7 +66,13 @@ class StageMemory:
         """Merge the copies and wait for the stream. It may be called again after more kernels."""
         for kind, dtype, start, length in self.banks if self.copies else ():
             merged = self.words.data.ptr + 8 * start
-            arguments = (np.uint64(merged), np.uint64(merged + 8 * self.stride), length, self.stride, np.int32(self.copies))
+            arguments = (
+                np.uint64(merged),
+                np.uint64(merged + 8 * self.stride),
+                length,
+                self.stride,
+                np.int32(self.copies),
+            )
             cells_function(f"merge_{kind}_{dtype}")((length // 8 + 1,), (256,), arguments)
         header = np.empty(self.header, np.uint64)
         if self.header:
@@ -82,4 +88,6 @@ class StageMemory:
 def _reset(address: int, kind: str, dtype: str, length: int, stride: int, copies: int) -> None:
     if kind not in ("set", "add") and length:
         word = np.array(identity(kind, dtype), dtype).view(np.uint64)[()]
-        cells_function("fill_cells")((min(length // 256 + 1, 4096), copies), (256,), (np.uint64(address), length, stride, word))
+        cells_function("fill_cells")(
+            (min(length // 256 + 1, 4096), copies), (256,), (np.uint64(address), length, stride, word)
+        )

@@ -22,7 +22,9 @@ from distrag.trace.tree import leaves, map_leaves
 _CELLS = struct.Struct("<4Q")
 
 
-def run(routine: Routine, inputs: Mapping[int, ak.Array], device: Device, backend: str = "cpu", partition: int | None = None) -> Any:
+def run(
+    routine: Routine, inputs: Mapping[int, ak.Array], device: Device, backend: str = "cpu", partition: int | None = None
+) -> Any:
     """`inputs` are by source number. Arrays among the results are on `backend`."""
     state = _Run(routine, inputs, device, partition)
     state.run_stages()
@@ -146,7 +148,9 @@ class _Run:
     def _fail(self, number: int, row: int | None, details: Sequence[int]) -> None:
         if self.error is None or number < self.error[0]:
             kind, message = self.routine.program.failures[number]
-            place = [f"{name} {value}" for name, value in (("row", row), ("partition", self.partition)) if value is not None]
+            place = [
+                f"{name} {value}" for name, value in (("row", row), ("partition", self.partition)) if value is not None
+            ]
             self.error = number, kind(message.format(*details) + (f" (in {' of '.join(place)})" if place else ""))
 
     def _call(self, call: Call) -> None:
@@ -156,7 +160,9 @@ class _Run:
         for (source, expected), value in zip(step.types.items(), made, strict=True):
             array = value if isinstance(value, ak.Array) else ak.enforce_type(ak.Array([value]), expected)
             if array.layout.form.type != expected:
-                raise Unsupported(f"an eager operation gave the type {array.type.content}, where {expected} was planned for")
+                raise Unsupported(
+                    f"an eager operation gave the type {array.type.content}, where {expected} was planned for"
+                )
             self.sources[source] = array
 
 

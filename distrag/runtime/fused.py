@@ -82,7 +82,9 @@ class Fused:
         if "typetracer" in backends:
             return self.function(*args, **kwargs)
         if len(backends) > 1 or not backends <= {"cpu", "cuda"}:
-            raise ValueError(f"a fused function takes arrays that are all on cpu or all on cuda, not on {sorted(backends)}")
+            raise ValueError(
+                f"a fused function takes arrays that are all on cpu or all on cuda, not on {sorted(backends)}"
+            )
         settings, backend = configuration.current(self.settings), backends.pop()
         device = devices.choose(settings.device)
         try:
@@ -109,7 +111,11 @@ class Fused:
         try:
             types = [(signature(x.layout), Same(x.behavior), adapter.attrs_of(x)) for x in arrays]
             plain = map_leaves(lambda x: Ellipsis if isinstance(x, ak.Array) else x, arguments)
-            key = (snapshot(self.function, plain, [attrs for *_, attrs in types]), *[facts[:2] for facts in types], length_classes(arrays))
+            key = (
+                snapshot(self.function, plain, [attrs for *_, attrs in types]),
+                *[facts[:2] for facts in types],
+                length_classes(arrays),
+            )
             with _traces_lock:
                 found = _traces.get(key)
             if found is None or not self._still_holds(found, arrays):
@@ -139,7 +145,9 @@ class Fused:
 
 
 def _moved(tree: Any, backend: str) -> Any:
-    return map_leaves(lambda x: ak.to_backend(x, backend) if isinstance(x, ak.Array) and ak.backend(x) != backend else x, tree)
+    return map_leaves(
+        lambda x: ak.to_backend(x, backend) if isinstance(x, ak.Array) and ak.backend(x) != backend else x, tree
+    )
 
 
 def fuse(function: Callable[..., Any] | None = None, /, **settings: Any) -> Any:

@@ -23,7 +23,18 @@ _UNCHANGING = (types.BuiltinFunctionType, np.ufunc, np.dtype, enum.Enum, PurePat
 _UNCHANGING_PACKAGES = {"correctionlib", "numba", "logging"}
 _IMPURE_MODULES = {"random", "time", "datetime", "secrets", "uuid", "os", "numpy.random"}
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
-_LIBRARIES = {"distrag", "awkward", "numpy", "vector", "hist", "boost_histogram", "coffea", "dask", "dask_awkward", "builtins"}
+_LIBRARIES = {
+    "distrag",
+    "awkward",
+    "numpy",
+    "vector",
+    "hist",
+    "boost_histogram",
+    "coffea",
+    "dask",
+    "dask_awkward",
+    "builtins",
+}
 
 
 class Unrepeatable(Exception):
@@ -117,22 +128,34 @@ class _Walker:
         elif isinstance(value, type):
             facts.append(Same(value))
             if not is_library(value.__module__):
-                own = [x for key, x in vars(value).items() if not key.startswith(("__", "_abc")) or kind is type and isinstance(x, types.FunctionType)]
+                own = [
+                    x
+                    for key, x in vars(value).items()
+                    if not key.startswith(("__", "_abc")) or (kind is type and isinstance(x, types.FunctionType))
+                ]
                 self.all([*value.__bases__, *own], names)
         elif hasattr(value, "__wrapped__"):
             facts.append(Same(value))
             self.add(value.__wrapped__, names)
         elif isinstance(value, _UNCHANGING) or kind.__module__.partition(".")[0] in _UNCHANGING_PACKAGES:
-            if getattr(value, "__module__", None) in _IMPURE_MODULES or isinstance(getattr(value, "__self__", None), (list, dict, set)):
+            if getattr(value, "__module__", None) in _IMPURE_MODULES or isinstance(
+                getattr(value, "__self__", None), (list, dict, set)
+            ):
                 raise Unrepeatable
             facts.append(Same(value))
-        elif kind is types.SimpleNamespace or (not is_library(kind.__module__) and hasattr(value, "__dict__") and not isinstance(value, bh.Histogram)):
+        elif kind is types.SimpleNamespace or (
+            not is_library(kind.__module__) and hasattr(value, "__dict__") and not isinstance(value, bh.Histogram)
+        ):
             self.all([kind, vars(value)], names)
         else:
             raise Unrepeatable
 
     def _function(self, function: types.FunctionType) -> None:
-        if is_library(function.__module__) and not hasattr(function, "__wrapped__") and "<locals>" not in function.__qualname__:
+        if (
+            is_library(function.__module__)
+            and not hasattr(function, "__wrapped__")
+            and "<locals>" not in function.__qualname__
+        ):
             if function.__module__ in _IMPURE_MODULES:
                 raise Unrepeatable
             self.facts.append(Same(function))

@@ -26,5 +26,7 @@ class LocalCUDACluster(dask_cuda.LocalCUDACluster):  # type: ignore[misc]
 
 
 def on_gpus(gpus: int, workers: int | None, options: dict[str, Any]) -> Any:
-    visible = os.environ["CUDA_VISIBLE_DEVICES"].split(",") if "CUDA_VISIBLE_DEVICES" in os.environ else map(str, range(gpus))
+    visible = (
+        os.environ["CUDA_VISIBLE_DEVICES"].split(",") if "CUDA_VISIBLE_DEVICES" in os.environ else map(str, range(gpus))
+    )
     return LocalCUDACluster(CUDA_VISIBLE_DEVICES=",".join(list(visible)[:gpus]), n_workers=workers or gpus, **options)

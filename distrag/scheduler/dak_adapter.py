@@ -42,7 +42,9 @@ def behaviour_name(function: Any) -> str | None:
 def only_moves_data(function: Any) -> bool:
     """Readers, writers and conversions compute nothing, so there is nothing in them to fuse."""
     module = getattr(function, "__module__", None) or ""
-    return module.startswith(("dask_awkward.lib.io", "uproot")) or any(function is f for f in (first, second, ak.to_numpy))
+    return module.startswith(("dask_awkward.lib.io", "uproot")) or any(
+        function is f for f in (first, second, ak.to_numpy)
+    )
 
 
 def reduction_of(function: Any) -> dict[str, Any] | None:
@@ -51,7 +53,11 @@ def reduction_of(function: Any) -> dict[str, Any] | None:
         return None
     reducer = function.keywords["reducer"]
     name = {reducers._MinFn: "min", reducers._MaxFn: "max"}.get(type(reducer)) or reducer.__name__
-    return {"name": name, "options": getattr(reducer, "kwargs", {}), "mask_identity": function.keywords["mask_identity"]}
+    return {
+        "name": name,
+        "options": getattr(reducer, "kwargs", {}),
+        "mask_identity": function.keywords["mask_identity"],
+    }
 
 
 def sums_lengths(layer: Layer, name: str) -> bool:
@@ -104,7 +110,9 @@ def is_fill(function: Any) -> bool:
 def _build_graph(self: Any) -> None:
     """dask-histogram's own drops `sample=`, and forgets the fills so far once the graph has been looked at."""
     weights, samples = ([fill["kwargs"][key] for fill in self._staged] for key in ("weight", "sample"))
-    fills = histogram_core._partitioned_histogram_multifill([fill["args"] for fill in self._staged], self._histref, weights, samples)
+    fills = histogram_core._partitioned_histogram_multifill(
+        [fill["args"] for fill in self._staged], self._histref, weights, samples
+    )
     self._staged_result = histogram_core._reduction(fills, self._split_every)
     self._dask, self._dask_name = self._staged_result.dask, self._staged_result.name
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from dask._task_spec import DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
 from dask.base import _extract_graph_and_keys
 from dask.blockwise import BlockIndex, Blockwise, blockwise, blockwise_token
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
@@ -65,7 +65,13 @@ def literal(layer: Layer) -> list[Any]:
 
 def call_of(layer: Layer, graph: HighLevelGraph) -> Call | None:
     """None for a layer that is more than one function mapped over partitions."""
-    if not isinstance(layer, Blockwise) or len(layer.output_indices) != 1 or layer.io_deps or layer.new_axes or layer.concatenate:
+    if (
+        not isinstance(layer, Blockwise)
+        or len(layer.output_indices) != 1
+        or layer.io_deps
+        or layer.new_axes
+        or layer.concatenate
+    ):
         return None
     given: dict[Any, Any] = {}
     inputs = {}
@@ -82,7 +88,7 @@ def call_of(layer: Layer, graph: HighLevelGraph) -> Call | None:
             value = found[0]
         given[blockwise_token(k)] = value
     task = layer.task
-    if not inputs or not all(isinstance(arg, TaskRef) and arg.key in given for arg in task.args):
+    if not inputs or not all(isinstance(arg, (TaskRef, Alias)) and arg.key in given for arg in task.args):
         return None
     if any(isinstance(value, (GraphNode, TaskRef)) for value in task.kwargs.values()):
         return None
@@ -108,7 +114,12 @@ def run_first_task(layer: Mapping[Any, Any], name: str, inputs: Mapping[str, Any
 
     class Keys:
         def __contains__(self, key: object) -> bool:
-            return isinstance(key, tuple) and len(key) > 1 and isinstance(key[0], str) and (key[0] in inputs or key in layer)
+            return (
+                isinstance(key, tuple)
+                and len(key) > 1
+                and isinstance(key[0], str)
+                and (key[0] in inputs or key in layer)
+            )
 
     tasks = convert_legacy_graph(dict(layer), Keys())
     outside = {key for task in tasks.values() for key in task.dependencies} - tasks.keys()

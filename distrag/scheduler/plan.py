@@ -26,15 +26,22 @@ class Plan:
 
     def _summary(self) -> str:
         counts = [_counted(len(self.kernels), "kernel") + " for each partition", _counted(self.tasks, "task")]
-        later = "; more is traced on the workers, because the type of an input is not declared" if self._deferred else ""
+        later = (
+            "; more is traced on the workers, because the type of an input is not declared" if self._deferred else ""
+        )
         return ", ".join([*counts, _counted(len(self.fallbacks), "fallback")]) + later
 
     def _titles(self) -> list[str]:
-        return [f"kernel {k}: {_counted(kernel.source.count(chr(10)), 'line')} of C++" for k, kernel in enumerate(self.kernels)]
+        return [
+            f"kernel {k}: {_counted(kernel.source.count(chr(10)), 'line')} of C++"
+            for k, kernel in enumerate(self.kernels)
+        ]
 
     def __repr__(self) -> str:
         names = [name if name.isprintable() else repr(name) for name in sorted(self.columns)]
-        columns = textwrap.fill(f"columns: {', '.join(names) or 'none'}", 100, subsequent_indent="  ", break_long_words=False)
+        columns = textwrap.fill(
+            f"columns: {', '.join(names) or 'none'}", 100, subsequent_indent="  ", break_long_words=False
+        )
         return "\n".join([self._summary(), columns, *self._titles(), *[f"fallback: {x}" for x in self.fallbacks]])
 
     def _repr_html_(self) -> str:

@@ -20,7 +20,8 @@ from distrag.scheduler.rewrite import rewrite
 # With one function under all three keys, Dask hands over arrays, scalars and histograms together.
 _HOOKS = ("awkward_array_optimize", "awkward_scalar_optimize", "histogram_optimize")
 _DASK_OPTIONS = frozenset(
-    "scheduler traverse optimize_graph num_workers pool chunksize workers allow_other_workers resources retries priority".split()
+    """scheduler traverse optimize_graph num_workers pool chunksize
+    workers allow_other_workers resources retries priority""".split()
 )
 _ABSENT = object()
 
@@ -41,14 +42,18 @@ class Enabled:
     def __init__(self, settings: Mapping[str, Any], inherit: bool) -> None:
         with self._lock:
             # A later `enable` starts from the user's configuration, not from an earlier `enable`.
-            self._configured: configuration.Settings = self._active[0]._configured if self._active else configuration.current()
+            self._configured: configuration.Settings = (
+                self._active[0]._configured if self._active else configuration.current()
+            )
             start = configuration.current() if inherit else self._configured
             chosen = start._replace(**configuration.validated(settings))
             self._undo = ExitStack()
             self._undo.enter_context(dask.config.set({**dict.fromkeys(_HOOKS, optimize), "distrag": chosen._asdict()}))
             for owner, name, replacement in () if self._active else dak_adapter.corrections():
                 original = vars(owner).get(name, _ABSENT)
-                self._undo.callback(*((delattr, owner, name) if original is _ABSENT else (setattr, owner, name, original)))
+                self._undo.callback(
+                    *((delattr, owner, name) if original is _ABSENT else (setattr, owner, name, original))
+                )
                 setattr(owner, name, replacement)
             self._active.append(self)
 
@@ -96,4 +101,6 @@ def explain(*args: Any, **settings: Any) -> Plan:
         if not collections:
             raise TypeError("explain takes dask-awkward arrays or scalars, or hist.dask histograms, and was given none")
         result = rewrite(*dask_adapter.graph_of(collections), configuration.current())
-    return Plan(result.kernels, list(dict.fromkeys(result.fallbacks)), result.columns, len(result.graph), result.deferred)
+    return Plan(
+        result.kernels, list(dict.fromkeys(result.fallbacks)), result.columns, len(result.graph), result.deferred
+    )

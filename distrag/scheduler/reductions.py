@@ -17,7 +17,13 @@ from distrag.scheduler import dak_adapter
 from distrag.scheduler.dask_adapter import call_of, layer_of
 from distrag.trace.types import leaf_type
 
-_MERGING_UFUNCS = {"prod": np.multiply, "min": np.minimum, "max": np.maximum, "any": np.logical_or, "all": np.logical_and}
+_MERGING_UFUNCS = {
+    "prod": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+    "any": np.logical_or,
+    "all": np.logical_and,
+}
 
 
 class Merge(NamedTuple):
@@ -51,7 +57,9 @@ def add_histograms(parts: Sequence[Any]) -> Any:
 
 
 def tree_layer(name: str, source: str, partitions: int, merge: Merge, fan_in: int) -> AwkwardTreeReductionLayer:
-    return AwkwardTreeReductionLayer(name, source, partitions, merge.combine, identity, merge.finish, fan_in, tree_node_name=f"node-{name}")
+    return AwkwardTreeReductionLayer(
+        name, source, partitions, merge.combine, identity, merge.finish, fan_in, tree_node_name=f"node-{name}"
+    )
 
 
 def combine_each(merges: Sequence[Merge], bundles: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -139,7 +147,10 @@ def with_own_reductions(graph: HighLevelGraph, fan_in: int) -> HighLevelGraph:
         reducer = Reducer(**found, whole=whole, keepdims=keepdims, partition=call.function, arrays=Merge.of(layer))
         chunks = f"subtotal-{name}"
         own = (before if whole and before else call)._replace(function=reducer)
-        layers[chunks], dependencies[chunks] = AwkwardBlockwiseLayer.from_blockwise(layer_of(chunks, own)), set(own.inputs)
+        layers[chunks], dependencies[chunks] = (
+            AwkwardBlockwiseLayer.from_blockwise(layer_of(chunks, own)),
+            set(own.inputs),
+        )
         layers[name] = tree_layer(name, chunks, own.partitions, Merge(reducer.combine, reducer.finish), fan_in)
         dependencies[name] = {chunks}
     return HighLevelGraph(layers, dependencies)

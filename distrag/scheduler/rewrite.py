@@ -74,7 +74,13 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings) -> Rewritten:
         result.columns = frozenset(columns)
         if rewriter.may_run_eagerly or devices.choose("cpu") is None:
             # Eager Awkward also computes what no result needs, so it is given dask-awkward's wider choice.
-            layers.update({name: layer for name, layer in optimize_columns(graph, keys).layers.items() if name in rewriter.survey.projections})
+            layers.update(
+                {
+                    name: layer
+                    for name, layer in optimize_columns(graph, keys).layers.items()
+                    if name in rewriter.survey.projections
+                }
+            )
     fused = HighLevelGraph(layers, result.graph.dependencies).cull_layers(wanted)
     result.graph = fuse_roots(optimize_blockwise(fused, keys=keys), keys=keys).cull(set(keys))
     return result
@@ -118,7 +124,12 @@ class _Rewriter:
 
     def _regions(self, wanted: list[str]) -> list[_Region]:
         merged = self.survey.merged
-        read = [key for name, node in self.nodes.items() if not node.fused and name not in merged for key in self.dependencies.get(name, ())]
+        read = [
+            key
+            for name, node in self.nodes.items()
+            if not node.fused and name not in merged
+            for key in self.dependencies.get(name, ())
+        ]
         leaving = {*wanted, *read}
         regions: list[_Region] = []
         for name, node in self.nodes.items():
@@ -127,10 +138,20 @@ class _Rewriter:
             maker = self.nodes[merged.get(name, name)]
             assert maker.call is not None
             inputs = self._ancestry([merged.get(name, name)])[1]
-            region = _Region(maker.stage, maker.call.partitions, inputs, [name] * (name in merged), [name] * (name not in merged))
-            for other in [r for r in regions if (r.stage, r.partitions) == (region.stage, region.partitions) and r.inputs.keys() & inputs.keys()]:
+            region = _Region(
+                maker.stage, maker.call.partitions, inputs, [name] * (name in merged), [name] * (name not in merged)
+            )
+            for other in [
+                r
+                for r in regions
+                if (r.stage, r.partitions) == (region.stage, region.partitions) and r.inputs.keys() & inputs.keys()
+            ]:
                 regions.remove(other)
-                region.inputs, region.trees, region.arrays = other.inputs | region.inputs, other.trees + region.trees, other.arrays + region.arrays
+                region.inputs, region.trees, region.arrays = (
+                    other.inputs | region.inputs,
+                    other.trees + region.trees,
+                    other.arrays + region.arrays,
+                )
             regions.append(region)
         return regions
 
@@ -153,7 +174,9 @@ class _Rewriter:
         if region.trees:
             merges = [Merge.of(self.layers[tree]) for tree in region.trees]
             merged, together = f"merge-{task}", Merge(functools.partial(reductions.combine_each, merges))
-            self.layers[merged] = reductions.tree_layer(merged, contributions, region.partitions, together, self.settings.fan_in)
+            self.layers[merged] = reductions.tree_layer(
+                merged, contributions, region.partitions, together, self.settings.fan_in
+            )
             self.dependencies[merged] = {contributions}
             for k, tree in enumerate(region.trees):
                 self.layers[tree] = single_task(tree, functools.partial(reductions.finish_one, k, merges[k]), merged)
@@ -170,7 +193,11 @@ class _Rewriter:
             return None, []
         inputs = [self.nodes[name] for name in region.inputs]
         examples = [node.example for node in inputs]
-        counts = [count for count, example in zip(region.inputs.values(), examples, strict=True) if isinstance(example, ak.Array)]
+        counts = [
+            count
+            for count, example in zip(region.inputs.values(), examples, strict=True)
+            if isinstance(example, ak.Array)
+        ]
         classes, sources = tuple(map(counts.index, counts)), list(range(len(counts)))
         try:
             routine: Routine = build_routine(self.survey.trace, tuple(demands))

@@ -10,7 +10,12 @@ from typing import Any
 import awkward as ak
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph, Layer
-from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardInputLayer, AwkwardMaterializedLayer, AwkwardTreeReductionLayer
+from dask_awkward.layers import (
+    AwkwardBlockwiseLayer,
+    AwkwardInputLayer,
+    AwkwardMaterializedLayer,
+    AwkwardTreeReductionLayer,
+)
 
 from distrag.compiler.expr import Unsupported
 from distrag.errors import Fallback
@@ -24,7 +29,18 @@ from distrag.trace.source import typetracer_of
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.tree import leaves, map_leaves
 
-_PURE_PACKAGES = {"awkward", "dask_awkward", "dask_histogram", "numpy", "_operator", "hist", "vector", "coffea", "correctionlib", "distrag"}
+_PURE_PACKAGES = {
+    "awkward",
+    "dask_awkward",
+    "dask_histogram",
+    "numpy",
+    "_operator",
+    "hist",
+    "vector",
+    "coffea",
+    "correctionlib",
+    "distrag",
+}
 NOT_PURE = "it is not known to be pure; if it is made of Awkward calls, mark it with distrag.fuse"
 UNKNOWN: Any = object()
 
@@ -34,7 +50,9 @@ def is_pure(function: Any) -> bool:
     if dak_adapter.only_moves_data(inner):
         return False
     owners = {type(inner).__module__, getattr(inner, "__module__", None) or ""}
-    return inner is abs or any(module.partition(".")[0] in _PURE_PACKAGES for module in owners) or hasattr(inner, "ufunc")
+    return (
+        inner is abs or any(module.partition(".")[0] in _PURE_PACKAGES for module in owners) or hasattr(inner, "ufunc")
+    )
 
 
 @dataclass
@@ -75,7 +93,9 @@ class Survey:
             except Unsupported as reason:
                 self.fallbacks.append(Fallback(describe(call.function), str(reason)))
             except Exception as error:  # if the fault is not the tracer's, running the layer raises it again
-                self.fallbacks.append(Fallback(describe(call.function), f"tracing it raised {type(error).__name__}: {error}"))
+                self.fallbacks.append(
+                    Fallback(describe(call.function), f"tracing it raised {type(error).__name__}: {error}")
+                )
         elif isinstance(layer, AwkwardBlockwiseLayer) and not (layer.annotations or {}).get("ak_output"):
             function = layer.task.func
             if not dak_adapter.only_moves_data(dak_adapter.unwrapped(function)):
@@ -105,7 +125,9 @@ class Survey:
                 if self.nodes[name].fused:
                     self.want_ancestors(name)
             return UNKNOWN
-        args = call.arguments(lambda name: copy.copy(value) if isinstance(value := self.tracer(name), Tracer) else value)
+        args = call.arguments(
+            lambda name: copy.copy(value) if isinstance(value := self.tracer(name), Tracer) else value
+        )
         return dak_adapter.traceable(call.function)(*args, **call.kwargs)
 
     def want_ancestors(self, name: str) -> None:
@@ -153,9 +175,18 @@ class Survey:
             return typetracer_of(found[0]) if isinstance(found[0], ak.Array) else UNKNOWN
         awkward_layers = (AwkwardBlockwiseLayer, AwkwardMaterializedLayer, AwkwardTreeReductionLayer)
         runnable = isinstance(layer, awkward_layers) and not (layer.annotations or {}).get("ak_output")
-        if runnable and call is not None and dak_adapter.only_moves_data(call.function) and isinstance(examples[next(iter(call.inputs))], tuple):
+        if (
+            runnable
+            and call is not None
+            and dak_adapter.only_moves_data(call.function)
+            and isinstance(examples[next(iter(call.inputs))], tuple)
+        ):
             return call.function(*call.arguments(examples.__getitem__))
-        if runnable and not any(x is UNKNOWN for x in leaves(examples)) and (call is not None or not isinstance(layer, AwkwardBlockwiseLayer)):
+        if (
+            runnable
+            and not any(x is UNKNOWN for x in leaves(examples))
+            and (call is not None or not isinstance(layer, AwkwardBlockwiseLayer))
+        ):
             try:
                 with np.errstate(all="ignore"):
                     result = self._run_on_examples(name, layer, call, examples)

@@ -50,7 +50,9 @@ class Recipe:
         known = dict(zip(self.inputs, values, strict=True))
         for name, call in self.steps.items():
             # A function may assign fields to its argument, which other layers read too.
-            args = call.arguments(lambda layer: known[layer].__copy__() if isinstance(known[layer], Tracer) else known[layer])
+            args = call.arguments(
+                lambda layer: known[layer].__copy__() if isinstance(known[layer], Tracer) else known[layer]
+            )
             try:
                 known[name] = (dak_adapter.traceable(call.function) if trace else call.function)(*args, **call.kwargs)
             except Unsupported as reason:
@@ -64,7 +66,13 @@ class Recipe:
             tracers = iter(trace_inputs(trace, [x for x in values if isinstance(x, ak.Array)], classes))
             results = self.run([next(tracers) if isinstance(x, ak.Array) else x for x in values], trace)
             pairs = zip(results, [wanted for _, wanted in self.outputs], strict=True)
-            return build_routine(trace, tuple(Demand(symbol_of(x), wanted) if wanted is not None and isinstance(x, Tracer) else x for x, wanted in pairs))
+            return build_routine(
+                trace,
+                tuple(
+                    Demand(symbol_of(x), wanted) if wanted is not None and isinstance(x, Tracer) else x
+                    for x, wanted in pairs
+                ),
+            )
 
 
 @dataclass
@@ -152,7 +160,8 @@ class FusedTask:
 
     def __init__(self, name: str, work: Work | bytes, merged: int) -> None:
         self.name, self.merged = name, merged
-        self._work, self._packed = (None, work) if isinstance(work, bytes) else (work, None)
+        self._work = None if isinstance(work, bytes) else work
+        self._packed = work if isinstance(work, bytes) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         self._packed = self._packed or cloudpickle.dumps(self._work)

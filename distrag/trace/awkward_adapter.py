@@ -79,6 +79,41 @@ def backend_named(name: str) -> Any:
     return regularize_backend(name)
 
 
+def blank(form: Any) -> Content:
+    """A typetracer of this form. Awkward's own way refuses regular dimensions of unknown size, and is slow."""
+    backend, options = regularize_backend("typetracer"), {"parameters": parameters_of(form)}
+
+    def buffer(dtype: Any, *inner: Any) -> Any:
+        return TypeTracerArray._new(np.dtype(dtype), (unknown_length, *inner))
+
+    def index(role: str) -> Any:
+        return ak.index.Index(buffer(ak.index._form_to_dtype[getattr(form, role)]), nplike=backend.nplike)
+
+    if form.is_unknown:
+        return ak.contents.EmptyArray(backend=backend)
+    if form.is_numpy:
+        return ak.contents.NumpyArray(
+            buffer(ak.types.primitive_to_dtype(form.primitive), *form.inner_shape), backend=backend, **options
+        )
+    if form.is_record:
+        fields = None if form.is_tuple else form.fields
+        return ak.contents.RecordArray(
+            [blank(x) for x in form.contents], fields, unknown_length, backend=backend, **options
+        )
+    if form.is_union:
+        return ak.contents.UnionArray(index("tags"), index("index"), [blank(x) for x in form.contents], **options)
+    indexes = [index(role) for role in ("offsets", "starts", "stops", "index", "mask") if hasattr(form, role)]
+    options.update({name: getattr(form, name) for name in ("size", "valid_when", "lsb_order") if hasattr(form, name)})
+    options.update(
+        {"zeros_length": unknown_length}
+        if form.is_regular
+        else {"length": unknown_length}
+        if "lsb_order" in options
+        else {}
+    )
+    return getattr(ak.contents, type(form).__name__.replace("Form", "Array"))(*indexes, blank(form.content), **options)
+
+
 def unread(form: ak.forms.Form, length: int) -> Content:
     """An array that has a type and a length, but fails if its values are used."""
     keyed = ak.to_buffers(form.length_zero_array(highlevel=False))[0]

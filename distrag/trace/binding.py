@@ -56,7 +56,9 @@ def _describe(layout: Any, path: Path, offsets: dict[object, Path], aliases: lis
     if layout.is_record or layout.is_union:
         steps = layout.fields if layout.is_record else range(len(layout.contents))
         facts.append(layout.is_tuple if layout.is_record else type(layout.index).__name__)
-        return facts + [(k, _describe(c, (*path, k), offsets, aliases)) for k, c in zip(steps, layout.contents, strict=True)]
+        return facts + [
+            (k, _describe(c, (*path, k), offsets, aliases)) for k, c in zip(steps, layout.contents, strict=True)
+        ]
     if layout.is_unknown:
         return facts
     if isinstance(layout, contents.ListOffsetArray):

@@ -30,7 +30,9 @@ class Blank:
     def like(cls, histogram: Any) -> Blank:
         is_empty = histogram.empty(flow=True)
         start = histogram.copy() if not is_empty or histogram.size <= _KEPT_BINS else None
-        return cls(type(histogram), tuple(histogram.axes), histogram.storage_type, dict(vars(histogram)), start, is_empty)
+        return cls(
+            type(histogram), tuple(histogram.axes), histogram.storage_type, dict(vars(histogram)), start, is_empty
+        )
 
     def make(self, grown: dict[int, Any]) -> Any:
         if self.start is not None and self.is_empty and not grown:
@@ -50,7 +52,9 @@ class Labelled:
     def values(self, results: Results) -> tuple[list[Any], list[int]]:
         """The value of each code, and the codes that occur, in the order in which they first do."""
         codes = {label: k for k, label in enumerate(dict.fromkeys(self.labels))}
-        occurring = [codes[label] for label, used in zip(self.labels, results.on_host(self.used), strict=True) if used > 0]
+        occurring = [
+            codes[label] for label, used in zip(self.labels, results.on_host(self.used), strict=True) if used > 0
+        ]
         return list(codes), list(dict.fromkeys(occurring))
 
 
@@ -96,7 +100,9 @@ class HistogramTemplate(Template):
             view[...] = sums["weight"]
             return
         if "sample" in sums:
-            sums["sample"] = np.divide(sums["sample"], sums["weight"], out=np.zeros(view.shape), where=sums["weight"] != 0)
+            sums["sample"] = np.divide(
+                sums["sample"], sums["weight"], out=np.zeros(view.shape), where=sums["weight"] != 0
+            )
         for name, cells in zip(view.dtype.names, sums.values(), strict=True):
             view[name] = cells
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from functools import cached_property
+import operator
+from functools import cached_property, reduce
 from typing import Any
 
 import awkward as ak
@@ -30,7 +31,7 @@ class Demand:
             return meta.example
         if origin is not None:
             source, fields = origin
-            return source.tracked[fields] if fields else source.tracked
+            return reduce(operator.getitem, fields, source.tracked)
         keyed = self._keyed(meta.example.layout.form, (), (), itertools.count())
         layout, self._report = ak.typetracer.typetracer_with_report(keyed, highlevel=False)
         return ak.Array(layout, behavior=meta.example.behavior, attrs=adapter.attrs_of(meta.example))

@@ -15,14 +15,14 @@ import numpy as np
 from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Failure, Lst, Num, Opt, Scope, Value, unwrap
+from distrag.compiler.values import Failure, Lst, Num, Scope, Value, is_list, unwrap
 from distrag.trace import binning, boost_adapter
 from distrag.trace.binning import REAL
 from distrag.trace.bins import Blank, Discovered, HistogramTemplate, Labelled
 from distrag.trace.patches import PATCHERS, Patch
 from distrag.trace.sinks import ArrayTemplate, Outputs, write_list
 from distrag.trace.table import Operation, is_number
-from distrag.trace.tracer import History, Symbolic, Tracer, symbol_of
+from distrag.trace.tracer import History, Symbolic, symbol_of
 from distrag.trace.traversal import align, number
 from distrag.trace.types import conform
 
@@ -75,12 +75,20 @@ def _patches() -> Iterator[Patch]:
 PATCHERS.append(_patches)
 
 
-def _record_fill(op: Operation, histogram: Any, fill: Callable[..., Any], args: tuple[Any, ...], weight: Any, sample: Any) -> None:
+def _record_fill(
+    op: Operation, histogram: Any, fill: Callable[..., Any], args: tuple[Any, ...], weight: Any, sample: Any
+) -> None:
     storage = _STORAGES.get(histogram.storage_type)
     if storage is None or (storage == "Int64" and weight is not None):
-        raise Unsupported(f"filling {histogram.storage_type.__name__} storage{'' if storage is None else ' with weights'}")
+        raise Unsupported(
+            f"filling {histogram.storage_type.__name__} storage{'' if storage is None else ' with weights'}"
+        )
     given = [*args, weight, sample]
-    columns = [k for k, x in enumerate(given) if not (x is None or isinstance(x, str) or getattr(x, "ndim", 1) == 0 or is_number(x))]
+    columns = [
+        k
+        for k, x in enumerate(given)
+        if not (x is None or isinstance(x, str) or getattr(x, "ndim", 1) == 0 or is_number(x))
+    ]
     if not columns:
         raise Unsupported("filling a histogram with single numbers")
     aligned = align(op.scope, [op.array(given[k]) for k in columns], _UNEQUAL)
@@ -89,13 +97,20 @@ def _record_fill(op: Operation, histogram: Any, fill: Callable[..., Any], args: 
     for k, lst in zip(columns, aligned, strict=True):
         valid, items[k] = unwrap(lst.item)
         scope.require(valid, _MISSING)
-        if isinstance(items[k], Lst) and not items[k].text:
+        if is_list(items[k]):
             raise Unsupported("filling a histogram with lists; flatten them first")
     _rehearse(histogram, fill, items)
     for axis, x in zip(histogram.axes, items, strict=False):
         if binning.is_integral(axis) and isinstance(x, Num) and x.expr.dtype in ("int64", "uint32", "uint64"):
-            scope.require(s.eq(s.cast(s.cast(x.expr, "int32"), s.INDEX), s.cast(x.expr, s.INDEX)), _TOO_WIDE, s.cast(x.expr, s.INDEX))
-    factors = [x if x is None else s.cast(number(x), REAL) if isinstance(x, Value) else s.param(x, REAL, "weight") for x in items[-2:]]
+            scope.require(
+                s.eq(s.cast(s.cast(x.expr, "int32"), s.INDEX), s.cast(x.expr, s.INDEX)),
+                _TOO_WIDE,
+                s.cast(x.expr, s.INDEX),
+            )
+    factors = [
+        x if x is None else s.cast(number(x), REAL) if isinstance(x, Value) else s.param(x, REAL, "weight")
+        for x in items[-2:]
+    ]
 
     if id(histogram) not in op.trace.histograms:
         op.trace.histograms[id(histogram)] = Filled(histogram)
@@ -117,10 +132,19 @@ def _rehearse(histogram: Any, fill: Callable[..., Any], items: list[Any]) -> Non
     def smallest(axis: Any) -> Any:
         if isinstance(axis, bh.axis.StrCategory):
             return bh.axis.StrCategory([])
-        return bh.axis.IntCategory([], overflow=False) if binning.is_integral(axis) else bh.axis.Regular(1, 0, 1, underflow=False, overflow=False)
+        return (
+            bh.axis.IntCategory([], overflow=False)
+            if binning.is_integral(axis)
+            else bh.axis.Regular(1, 0, 1, underflow=False, overflow=False)
+        )
 
     *args, weight, sample = map(example, items)
-    fill(bh.Histogram(*map(smallest, histogram.axes), storage=histogram.storage_type()), *args, weight=weight, sample=sample)
+    fill(
+        bh.Histogram(*map(smallest, histogram.axes), storage=histogram.storage_type()),
+        *args,
+        weight=weight,
+        sample=sample,
+    )
 
 
 def histogram_template(trace: Any, filled: Filled, outputs: Outputs) -> tuple[HistogramTemplate, History]:
@@ -128,7 +152,8 @@ def histogram_template(trace: Any, filled: Filled, outputs: Outputs) -> tuple[Hi
     op, fills, histogram = Operation(trace), filled.fills, filled.histogram
     op.history.parents.append(filled.history)
     cells, inside = [s.ZERO] * len(fills), [s.TRUE] * len(fills)
-    total, grown = s.ONE, {}
+    total = s.ONE
+    grown: dict[int, Labelled | Discovered] = {}
     # The first axis varies fastest, as in boost.
     for k, axis in enumerate(histogram.axes):
         coordinates = [fill.coordinates[k] for fill in fills]
@@ -136,7 +161,9 @@ def histogram_template(trace: Any, filled: Filled, outputs: Outputs) -> tuple[Hi
             extent = s.param(axis.extent, role="axis extent")
             bins = [_fixed_bin(op, fill.scope, axis, x) for fill, x in zip(fills, coordinates, strict=True)]
             complete = axis.traits.overflow and (axis.traits.underflow or not axis.traits.ordered)
-            inside = inside if complete else [s.both(before, s.le(0, x)) for before, x in zip(inside, bins, strict=True)]
+            inside = (
+                inside if complete else [s.both(before, s.le(0, x)) for before, x in zip(inside, bins, strict=True)]
+            )
         elif any(isinstance(x, Value) for x in coordinates):
             extent, bins, grown[k] = _discover(op, axis, fills, coordinates, outputs)
         else:
@@ -146,7 +173,9 @@ def histogram_template(trace: Any, filled: Filled, outputs: Outputs) -> tuple[Hi
 
     def summed(term: Callable[[Fill, Expr], Expr], dtype: str = REAL) -> Expr:
         each = zip(fills, cells, inside, strict=True)
-        nests = [loops.yields(loops.guarded(fill.scope.steps, there), cell, term(fill, cell)) for fill, cell, there in each]
+        nests = [
+            loops.yields(loops.guarded(fill.scope.steps, there), cell, term(fill, cell)) for fill, cell, there in each
+        ]
         return loops.scatter("add", dtype, total, nests)
 
     def weight(fill: Fill, cell: Expr) -> Expr:
@@ -187,19 +216,38 @@ def _label(fills: list[Fill], labels: list[Any], outputs: Outputs) -> tuple[Expr
     return s.param(len(codes), role="axis extent"), bins, Labelled(labels, used)
 
 
-def _discover(op: Operation, axis: Any, fills: list[Fill], coordinates: list[Any], outputs: Outputs) -> tuple[Expr, list[Expr], Discovered]:
+def _discover(
+    op: Operation, axis: Any, fills: list[Fill], coordinates: list[Any], outputs: Outputs
+) -> tuple[Expr, list[Expr], Discovered]:
     """The data decide the bins: one launch lists the keys, and the fill looks each up among the distinct ones."""
     top, is_text = op.scope, isinstance(axis, bh.axis.StrCategory)
-    item = ak.from_iter([""]).type.content if is_text else ak.types.NumpyType("int64" if binning.is_integral(axis) else REAL)
-    values = [conform(fill.scope, x if isinstance(x, Value) else op.value(x), item) for fill, x in zip(fills, coordinates, strict=True)]
+    item = (
+        ak.from_iter([""]).type.content
+        if is_text
+        else ak.types.NumpyType("int64" if binning.is_integral(axis) else REAL)
+    )
+    values = [
+        conform(fill.scope, x if isinstance(x, Value) else op.value(x), item)
+        for fill, x in zip(fills, coordinates, strict=True)
+    ]
     pieces = [Lst(fill.scope.steps, value) for fill, value in zip(fills, values, strict=True)]
-    every = lists.mapped(top, reduce(lambda a, b: lists.concatenated(top, a, b), pieces), lambda scope, x: conform(scope, x, item))
-    keys, firsts = loops.distinct(loops.table(every.steps, binning.key_of(top.inside(every.steps), axis, every.item), s.ZERO))
+    every = lists.mapped(
+        top, reduce(lambda a, b: lists.concatenated(top, a, b), pieces), lambda scope, x: conform(scope, x, item)
+    )
+    keys, firsts = loops.distinct(
+        loops.table(every.steps, binning.key_of(top.inside(every.steps), axis, every.item), s.ZERO)
+    )
     examples = lists.tabulated(top, s.size(keys), lambda scope, k: lists.at(scope, every, s.lookup(firsts, k)))
     bins = []
     for fill, value in zip(fills, values, strict=True):
         bins.append(s.sub(s.search(keys, s.ZERO, s.size(keys), binning.key_of(fill.scope, axis, value)), 1))
         example = lists.at(fill.scope, examples, bins[-1])
         if isinstance(value, Lst) and isinstance(example, Lst):
-            Scope(top.order, top.checks, fill.scope.steps).require(lists.same_text(fill.scope, value, example), _COLLISION)
-    return s.size(keys), bins, Discovered(ArrayTemplate(write_list(examples, item, outputs), None, {}), outputs.add(firsts))
+            Scope(top.order, top.checks, fill.scope.steps).require(
+                lists.same_text(fill.scope, value, example), _COLLISION
+            )
+    return (
+        s.size(keys),
+        bins,
+        Discovered(ArrayTemplate(write_list(examples, item, outputs), None, {}), outputs.add(firsts)),
+    )

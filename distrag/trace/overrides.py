@@ -23,12 +23,19 @@ def behavior_of(metas: Sequence[Meta]) -> Any:
 
 
 def call_override(
-    op: Operation, scope: Scope, function: Callable[..., Any], items: Sequence[Any], types: Sequence[Type | None], behavior: Any
+    op: Operation,
+    scope: Scope,
+    function: Callable[..., Any],
+    items: Sequence[Any],
+    types: Sequence[Type | None],
+    behavior: Any,
 ) -> Value:
     """As in Awkward, the override sees flat arrays of the items. Items without a type are plain arguments."""
     history = History(list(op.history.parents))
     args = [
-        item if kind is None else op.trace.tracer(Lst(scope.steps, item), op.trace.meta_of_type(kind, behavior), history)
+        item
+        if kind is None
+        else op.trace.tracer(Lst(scope.steps, item), op.trace.meta_of_type(kind, behavior), history)
         for item, kind in zip(items, types, strict=True)
     ]
     result = function(*args)

@@ -6,6 +6,7 @@ import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import awkward as ak
@@ -85,7 +86,7 @@ class _Planner:
         for call in sorted(self.calls, key=lambda call: -call.sources[0].number):
             self.touch(source.number for source in call.sources)
             needed = Outputs()
-            arguments = map_leaves(lambda x, n=needed: self.demanded(x, n) if isinstance(x, Demand) else x, call.arguments)  # type: ignore[misc]
+            arguments = map_leaves(partial(self.argument, needed), call.arguments)
             self.read(needed)
             types = {source.number: source.tracked.layout.form.type for source in call.sources}
             operands[tuple(types)] = list(needed)
@@ -111,10 +112,15 @@ class _Planner:
             return self.demanded(leaf, outputs)
         if id(leaf) in self.trace.histograms:
             if id(leaf) not in self.histograms:
-                self.histograms[id(leaf)], history = histogram_template(self.trace, self.trace.histograms[id(leaf)], outputs)
+                self.histograms[id(leaf)], history = histogram_template(
+                    self.trace, self.trace.histograms[id(leaf)], outputs
+                )
                 self.follow(history)
             return self.histograms[id(leaf)]
         return leaf if isinstance(leaf, _IMMUTABLE) else Fixed(copy.deepcopy(leaf, {"forbid tracers": True}))  # type: ignore[dict-item]
+
+    def argument(self, outputs: Outputs, leaf: Any) -> Any:
+        return self.demanded(leaf, outputs) if isinstance(leaf, Demand) else leaf
 
     def demanded(self, demand: Demand, outputs: Outputs) -> Template:
         self.follow(demand.symbol.history)

@@ -130,14 +130,17 @@ class Trace:
     def meta_of_type(self, item: ak.types.Type, behavior: Any) -> Meta:
         key = (id(item), id(behavior))
         if key not in self._types:
-            example = ak.typetracer.typetracer_from_form(ak.forms.from_type(item), behavior=behavior)
+            example = ak.Array(adapter.blank(ak.forms.from_type(item)), behavior=behavior)
             self._types[key] = self.meta_of(example), item, behavior
         found: Meta = self._types[key][0]
         return found
 
     def infer(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The `Meta` of each result, in the shape of the results."""
-        key = (function, _type_key((args, kwargs), isinstance(function, np.ufunc) or getattr(function, "is_elementwise", False)))
+        key = (
+            function,
+            _type_key((args, kwargs), isinstance(function, np.ufunc) or getattr(function, "is_elementwise", False)),
+        )
         if key not in self._types:
             result = _run_on_types(function, (args, kwargs), lambda tracer: symbol_of(tracer).meta.example)
             # The arguments are kept alive, because the key may hold their ids.
@@ -195,7 +198,7 @@ class Trace:
             if meta.is_scalar:
                 for demand in demands:
                     demand.want_all()
-                example = ak.Array(ak.forms.from_type(meta.item).length_zero_array(highlevel=False).to_typetracer(True))
+                example = ak.Array(adapter.blank(ak.forms.from_type(meta.item)))
             symbol = symbol_of(self.source(example, flexible=True))
             call.sources.append(self.sources[-1])
             if meta.is_scalar:
@@ -223,7 +226,7 @@ def _run_on_types(function: Any, arguments: Any, example_of: Callable[[Any], Any
 
         args, kwargs = map_leaves(without_rows, (args, kwargs))
         result = function(*args, **kwargs)
-    if any(x is None or isinstance(x, np.ndarray) and x.ndim for x in leaves(result)):
+    if any(x is None or (isinstance(x, np.ndarray) and x.ndim) for x in leaves(result)):
         raise Unsupported("its type depends on the data")
     return map_leaves(lambda x: typetracer_of(x) if isinstance(x, ak.Array) else x, result)
 

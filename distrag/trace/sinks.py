@@ -106,7 +106,9 @@ class Node:
             return contents.UnionArray(*indexes, inner, **options)
         if kind == "masked":
             return contents.ByteMaskedArray(*indexes, *inner, True, **options)
-        return (contents.ListOffsetArray if kind == "list" else contents.IndexedOptionArray)(*indexes, *inner, **options)
+        return (contents.ListOffsetArray if kind == "list" else contents.IndexedOptionArray)(
+            *indexes, *inner, **options
+        )
 
 
 @dataclass
@@ -191,7 +193,9 @@ class _Writer:
             inner = tuple(self.write(*each, fields) for each in zip(places, value.variants, item.contents, strict=True))
             return Node("union", parameters, tuple(map(add, buffers)), inner)
         assert isinstance(value, Lst)
-        return self._list(place, value, item, fields) if value.size is None else self._regular(place, value, item, fields)
+        return (
+            self._list(place, value, item, fields) if value.size is None else self._regular(place, value, item, fields)
+        )
 
     def _option(self, place: _Place, value: Opt, item: OptionType, fields: Fields) -> Node:
         parameters, valid = adapter.parameters_of(item), s.both(place.alive, value.valid)
@@ -201,8 +205,15 @@ class _Writer:
         # Beneath a mask there would have to be some item, and these types have no harmless one.
         content = place.only(value.valid)
         missing = loops.yields(loops.guarded(place.steps, s.negate(valid)), place.position, s.const(-1))
-        positions = loops.scatter("set", s.INDEX, place.length, [missing, loops.yields(content.steps, place.position, content.position)])
-        return Node("indexed", parameters, (self.outputs.add(positions),), (self.write(content, value.value, item.content, fields),))
+        positions = loops.scatter(
+            "set", s.INDEX, place.length, [missing, loops.yields(content.steps, place.position, content.position)]
+        )
+        return Node(
+            "indexed",
+            parameters,
+            (self.outputs.add(positions),),
+            (self.write(content, value.value, item.content, fields),),
+        )
 
     def _regular(self, place: _Place, lst: Lst, item: Any, fields: Fields) -> Node:
         size = lists.length(lst)
@@ -212,11 +223,14 @@ class _Writer:
         position = s.add(s.mul(place.position, size), place.scope.next)
         content = _Place(place.steps + rows.steps, place.level + 1, position, s.mul(place.length, size), place.alive)
         inner = self.write(content, rows.item, item.content, fields)
-        return Node("regular", adapter.parameters_of(item), (self.outputs.add(size), self.outputs.add(place.length)), (inner,))
+        return Node(
+            "regular", adapter.parameters_of(item), (self.outputs.add(size), self.outputs.add(place.length)), (inner,)
+        )
 
     def _list(self, place: _Place, lst: Lst, item: Any, fields: Fields) -> Node:
         amount = s.select(place.alive, lists.length(lst), 0)
         starts, total = loops.origins(place.steps, amount)
+        steps: Steps
         if len(place.steps) == 1:
             steps, start, offsets = place.steps, s.lookup(starts, place.position), starts
         else:

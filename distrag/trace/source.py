@@ -43,7 +43,9 @@ class Source:
         if self.rows is None:
             self.rows = self._limit((), ())
         rows, form = self.rows, self.tracked.layout.form
-        return lists.tabulated(Scope(), rows, lambda scope, row: self._read(scope, form, (), row, (), rows), RUNTIME_SIZE)
+        return lists.tabulated(
+            Scope(), rows, lambda scope, row: self._read(scope, form, (), row, (), rows), RUNTIME_SIZE
+        )
 
     def _limit(self, level: Path, member: Path) -> Expr:
         """How many positions there are in a content, or in the shortest of several that share offsets."""
@@ -163,8 +165,7 @@ class Source:
 
 def typetracer_of(array: ak.Array) -> ak.Array:
     """The array's type alone. Nothing virtual is loaded."""
-    layout = ak.typetracer.typetracer_from_form(array.layout.form, highlevel=False)
-    return ak.Array(layout, behavior=array.behavior, attrs=adapter.attrs_of(array))
+    return ak.Array(adapter.blank(array.layout.form), behavior=array.behavior, attrs=adapter.attrs_of(array))
 
 
 def as_array(value: Any) -> ak.Array:

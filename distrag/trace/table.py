@@ -51,7 +51,9 @@ def find_entry(function: Any) -> Entry | None:
 
 
 def is_number(x: Any) -> bool:
-    return isinstance(x, (bool, int, float, complex)) or (getattr(x, "shape", None) == () and not isinstance(x, (Symbolic, str, bytes)))
+    return isinstance(x, (bool, int, float, complex)) or (
+        getattr(x, "shape", None) == () and not isinstance(x, (Symbolic, str, bytes))
+    )
 
 
 class Operation:

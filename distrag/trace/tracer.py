@@ -52,7 +52,9 @@ def symbol_of(tracer: Any) -> Symbol:
 
 
 def wrap(symbol: Symbol) -> Any:
-    tracer: Any = object.__new__(ScalarTracer if symbol.meta.is_scalar else _traced_class(type(symbol.meta.example)))
+    tracer: Any = object.__new__(
+        ScalarTracer if symbol.meta.is_scalar else _traced_class(symbol.meta.example.__class__)
+    )
     tracer.__dict__["_symbol"] = symbol
     return tracer
 

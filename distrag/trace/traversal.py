@@ -36,7 +36,9 @@ def through(scope: Scope, value: Value, step: Step) -> Value | None:
     if isinstance(value, Opt):
         return optional(value.valid, step(scope.when(value.valid), value.value))
     if isinstance(value, Union):
-        return Union(value.tag, tuple(step(scope.when(lists.has_tag(value, k)), v) for k, v in enumerate(value.variants)))
+        return Union(
+            value.tag, tuple(step(scope.when(lists.has_tag(value, k)), v) for k, v in enumerate(value.variants))
+        )
     return None
 
 
@@ -53,7 +55,9 @@ def at_axis(scope: Scope, value: Value, axis: int, function: Callable[[Scope, Ls
         return lists.mapped(scope, value, lambda inner, item: at_axis(inner, item, axis - 1, function))
     if isinstance(value, Rec):
         return each_field(scope, value, lambda inner, item: at_axis(inner, item, axis, function))
-    result = value if isinstance(value, Void) else through(scope, value, lambda inner, x: at_axis(inner, x, axis, function))
+    result = (
+        value if isinstance(value, Void) else through(scope, value, lambda inner, x: at_axis(inner, x, axis, function))
+    )
     if result is None:
         raise Unsupported("the axis is deeper than some of the array")
     return result
@@ -122,7 +126,10 @@ def _stretch(scope: Scope, given: Sequence[Lst]) -> list[Lst]:
     def stretched(lst: Lst) -> Lst:
         size = lists.length(lst)
         return lists.tabulated(
-            scope, total, lambda inner, k: lists.at(inner, lst, k if size is total else s.select(s.eq(size, 1), 0, k)), RUNTIME_SIZE
+            scope,
+            total,
+            lambda inner, k: lists.at(inner, lst, k if size is total else s.select(s.eq(size, 1), 0, k)),
+            RUNTIME_SIZE,
         )
 
     return [stretched(lst) for lst in given]
@@ -161,7 +168,10 @@ class Broadcast:
         if not records:
             raise Unsupported("these arrays cannot be broadcast together")
         return record(
-            {key: self(scope, [v[key] if isinstance(v, Rec) else v for v in values], level) for key in records[0].fields}
+            {
+                key: self(scope, [v[key] if isinstance(v, Rec) else v for v in values], level)
+                for key in records[0].fields
+            }
         )
 
     def _alternatives(self, scope: Scope, values: list[Any], level: int, k: int) -> Value:
@@ -198,7 +208,9 @@ def is_leaf(value: Any) -> bool:
 
 def elementwise(scope: Scope, values: list[Any], function: Callable[[Scope, list[Any]], Value]) -> Value:
     """Apply `function` to the numbers or strings that broadcasting brings together."""
-    return Broadcast(lambda inner, items, _: function(inner, items) if all(map(is_leaf, items)) else None)(scope, values)
+    return Broadcast(lambda inner, items, _: function(inner, items) if all(map(is_leaf, items)) else None)(
+        scope, values
+    )
 
 
 def zipped(scope: Scope, fields: dict[str, Value], right: bool = False) -> Value:

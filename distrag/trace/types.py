@@ -39,7 +39,6 @@ class Meta:
             return "named axes are not fused"
         return None
 
-
     @cached_property
     def has_options(self) -> bool:
         return any(isinstance(part, OptionType) for part in parts(self.item))

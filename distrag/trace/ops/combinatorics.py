@@ -20,7 +20,17 @@ from distrag.trace.traversal import Broadcast, at_axis
 GROUP = "Combinations"
 
 
-def _combinations(positions: bool, op: Operation, array: Any, n: int, *, replacement: bool = False, axis: Any = 1, fields: Any = None, **_: Any) -> Value:
+def _combinations(
+    positions: bool,
+    op: Operation,
+    array: Any,
+    n: int,
+    *,
+    replacement: bool = False,
+    axis: Any = 1,
+    fields: Any = None,
+    **_: Any,
+) -> Value:
     def combine(scope: Scope, lst: Lst) -> Value:
         lst = lists.dense(scope, lst)
         total, gap = lists.length(lst), 0 if replacement else 1
@@ -78,7 +88,8 @@ lowers(
     ak.cartesian,
     GROUP,
     "ak.cartesian({'a': e.jets, 'b': e.y[e.y > 0]}, nested=True)",
-    "ak.cartesian([e.x, e.some, e.y], nested=[1])",
+    "ak.cartesian([e.x, e.jets, e.y], nested=[1])",
+    "ak.cartesian([e.some, e.y])",
     "ak.cartesian([e.deep, e.deep], axis=2)",
 )(partial(_cartesian, False))
 lowers(ak.argcartesian, GROUP, "ak.argcartesian([e.x[e.x > 0], e.y])")(partial(_cartesian, True))

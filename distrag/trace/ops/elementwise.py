@@ -68,7 +68,8 @@ def _overridden(op: Operation, scope: Scope, ufunc: Any, items: list[Any], metas
         for x, meta in zip(items, metas, strict=True)
     ]
     names = [
-        x.name if isinstance(x, Rec) else np.dtype(number(x).dtype).type if isinstance(x, Value) else type(x) for x in items
+        x.name if isinstance(x, Rec) else np.dtype(number(x).dtype).type if isinstance(x, Value) else type(x)
+        for x in items
     ]
     behavior = behavior_of([meta for meta in metas if meta])
     override = adapter.find_ufunc(behavior, (ufunc, *names))
@@ -85,7 +86,7 @@ FINDERS.append(lambda f: Entry(partial(lower_ufunc, f), GROUP, (), "") if ufuncs
     GROUP,
     "ak.where(e.x > 0, e.x, e.n)",
     "ak.where(e.n > 1, e.x, e.y)",
-    "ak.where(e.some > 0, e.some, 0.5)",
+    "ak.where(ak.drop_none(e.some, axis=0) > 0, 1, 0.5)",
     "np.where(e.n > 1, e.n, e.x)",
     limit="one argument; lists that may be missing, where the condition has lists",
 )
@@ -107,19 +108,29 @@ def _where(op: Operation, condition: Any, *choices: Any, **options: Any) -> Valu
 
 
 def _numbers(op: Operation, array: Any, function: Callable[[Any], Any]) -> Value:
-    return at_leaves(op.scope, op.value(array), lambda scope, x: Num(as_expr(function(Number(scope, x.expr)))) if isinstance(x, Num) else x)
+    return at_leaves(
+        op.scope,
+        op.value(array),
+        lambda scope, x: Num(as_expr(function(Number(scope, x.expr)))) if isinstance(x, Num) else x,
+    )
 
 
 @lowers(ak.nan_to_num, GROUP, "ak.nan_to_num(e.odd)", "ak.nan_to_num(e.odd, nan=e.n, posinf=9)")
-def _nan_to_num(op: Operation, array: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None, **_: Any) -> Value:
+def _nan_to_num(
+    op: Operation, array: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None, **_: Any
+) -> Value:
     given = {key: value for key, value in {"nan": nan, "posinf": posinf, "neginf": neginf}.items() if value is not None}
     if all(map(is_number, given.values())):
         return _numbers(op, array, partial(np.nan_to_num, **given))
-    return formula(op, lambda x, *rest: np.nan_to_num(x, **dict(zip(given, rest, strict=True))), (array, *given.values()))
+    return formula(
+        op, lambda x, *rest: np.nan_to_num(x, **dict(zip(given, rest, strict=True))), (array, *given.values())
+    )
 
 
 @lowers(ak.isclose, GROUP, "ak.isclose(e.odd, 3.0)", "ak.isclose(e.odd, e.odd * 1.5, rtol=0.4, equal_nan=True)")
-def _isclose(op: Operation, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False, **_: Any) -> Value:
+def _isclose(
+    op: Operation, a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False, **_: Any
+) -> Value:
     typed = [np.asarray(x)[()] if is_number(x) else x for x in (a, b)]
     return formula(op, partial(np.isclose, rtol=rtol, atol=atol, equal_nan=equal_nan), typed)
 
@@ -131,11 +142,19 @@ def _round(op: Operation, array: Any, decimals: int = 0, out: None = None, **_: 
 
 @lowers(np.clip, GROUP, "np.clip(e.n, 1, 3)", "np.clip(e.grid, None, 0.5)")
 def _clip(op: Operation, array: Any, *bounds: Any, **named: Any) -> Value:
-    given = {key: x for key, x in {**dict(zip(("a_min", "a_max"), bounds, strict=False)), **named}.items() if x is not None}
+    given = {
+        key: x for key, x in {**dict(zip(("a_min", "a_max"), bounds, strict=False)), **named}.items() if x is not None
+    }
     return formula(op, lambda x, *rest: np.clip(x, **dict(zip(given, rest, strict=True))), (array, *given.values()))
 
 
-@lowers(np.digitize, GROUP, "np.digitize(e.n, [1, 2, 4])", "np.digitize(e.grid, [2, 0.5, -1], right=True)", limit="computed bins")
+@lowers(
+    np.digitize,
+    GROUP,
+    "np.digitize(e.n, [1, 2, 4])",
+    "np.digitize(e.grid, [2, 0.5, -1], right=True)",
+    limit="computed bins",
+)
 def _digitize(op: Operation, x: Any, bins: Any, right: bool = False) -> Value:
     edges = np.asarray(bins, np.float64)
     descending = len(edges) > 1 and edges[0] > edges[-1]
@@ -171,8 +190,16 @@ lowers(ak.zeros_like, GROUP, "ak.zeros_like(e.some)", limit="strings")(partial(_
 lowers(ak.ones_like, GROUP, "ak.ones_like(e.x, dtype='uint8')", limit="strings")(partial(_like, fill_value=1))
 
 
-@lowers(ak.broadcast_arrays, GROUP, "ak.broadcast_arrays(e.n, e.x, 2)", "ak.broadcast_arrays(e.jets, e.n)", limit="changed rules")
-def _broadcast_arrays(op: Operation, *arrays: Any, depth_limit: int | None = None, right_broadcast: bool = True, **options: Any) -> list[Value]:
+@lowers(
+    ak.broadcast_arrays,
+    GROUP,
+    "ak.broadcast_arrays(e.n, e.x, 2)",
+    "ak.broadcast_arrays(e.jets, e.n)",
+    limit="changed rules",
+)
+def _broadcast_arrays(
+    op: Operation, *arrays: Any, depth_limit: int | None = None, right_broadcast: bool = True, **options: Any
+) -> list[Value]:
     if not options.get("left_broadcast", True):
         raise Unsupported("left_broadcast=False")
 
@@ -185,7 +212,9 @@ def _broadcast_arrays(op: Operation, *arrays: Any, depth_limit: int | None = Non
 
 
 def _strings(op: Operation, array: Any, function: Callable[[Scope, Lst], Value]) -> Value:
-    return at_leaves(op.scope, op.value(array), lambda scope, x: function(scope, scope.open(x)) if isinstance(x, Lst) else x)
+    return at_leaves(
+        op.scope, op.value(array), lambda scope, x: function(scope, scope.open(x)) if isinstance(x, Lst) else x
+    )
 
 
 @lowers(ak.str.is_in, "Strings", "ak.str.is_in(e.words, ['mu', '', 'π'])", limit="a computed set, or one with None")
@@ -198,7 +227,9 @@ def _is_in(op: Operation, array: Any, value_set: Any, **_: Any) -> Value:
     table = op.array(ak.Array(labels))
 
     def contains(scope: Scope, text: Lst) -> Value:
-        matches = lists.mapped(scope, table, lambda inner, x: Num(lists.same_text(inner, text, x)) if isinstance(x, Lst) else Num(s.FALSE))
+        matches = lists.mapped(
+            scope, table, lambda inner, x: Num(lists.same_text(inner, text, x)) if isinstance(x, Lst) else Num(s.FALSE)
+        )
         return Num(loops.fold("logical_or", matches.steps, number(matches.item)))
 
     return _strings(op, array, contains)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import awkward as ak
 
-from distrag.compiler import lists, loops
+from distrag.compiler import lists
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, unwrap
+from distrag.compiler.values import RUNTIME_SIZE, Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, unwrap
 from distrag.trace.ops.structure import present
 from distrag.trace.table import Operation, lowers
-from distrag.trace.traversal import Broadcast, Step, at_axis, at_leaves, depth, through
+from distrag.trace.traversal import Broadcast, Step, at_axis, at_leaves, through
 
 GROUP = "Missing values"
 
@@ -33,7 +32,14 @@ def _is_none(op: Operation, array: Any, axis: Any = 0, **_: Any) -> Value:
     return _at_items(op, array, axis, lambda scope, item: Num(_is_missing(item)))
 
 
-@lowers(ak.fill_none, GROUP, "ak.fill_none(e.some, -1)", "ak.fill_none(e.some, [], axis=0)", "ak.fill_none(e.some, 0.5, axis=None)", "ak.fill_none(e[['some', 'n']], 0)")
+@lowers(
+    ak.fill_none,
+    GROUP,
+    "ak.fill_none(e.some, -1)",
+    "ak.fill_none(e.some, [], axis=0)",
+    "ak.fill_none(e.some, 0.5, axis=None)",
+    "ak.fill_none(e[['some', 'n']], 0)",
+)
 def _fill_none(op: Operation, array: Any, value: Any, axis: Any = -1, **_: Any) -> Value:
     if isinstance(value, (dict, tuple, ak.Record)):
         fill = lists.at(op.scope, op.array([value]), s.ZERO)
@@ -48,7 +54,9 @@ def _fill_none(op: Operation, array: Any, value: Any, axis: Any = -1, **_: Any) 
     def everywhere(scope: Scope, item: Value) -> Value:
         if isinstance(item, Rec):
             return item.map(lambda x: everywhere(scope, x))
-        inner = lists.mapped(scope, item, everywhere) if isinstance(item, Lst) else through(scope, item, everywhere) or item
+        inner = (
+            lists.mapped(scope, item, everywhere) if isinstance(item, Lst) else through(scope, item, everywhere) or item
+        )
         return lists.choose(item.valid, unwrap(inner)[1], fill) if isinstance(item, Opt) else inner
 
     def innermost(scope: Scope, item: Value) -> Value:
@@ -56,7 +64,9 @@ def _fill_none(op: Operation, array: Any, value: Any, axis: Any = -1, **_: Any) 
             return filled(scope, item)
         if isinstance(item, Rec):
             return item.map(lambda x: innermost(scope, x))
-        return lists.mapped(scope, item, innermost) if isinstance(item, Lst) else through(scope, item, innermost) or item
+        return (
+            lists.mapped(scope, item, innermost) if isinstance(item, Lst) else through(scope, item, innermost) or item
+        )
 
     if axis is None or axis == -1:
         return (everywhere if axis is None else innermost)(op.scope, op.value(array))
@@ -75,7 +85,11 @@ def _drop_none(op: Operation, array: Any, axis: Any = None, **_: Any) -> Value:
     def everywhere(scope: Scope, item: Value) -> Value:
         if isinstance(item, Lst) and not item.text:
             return lists.mapped(scope, present(scope, item), everywhere)
-        return item.map(lambda x: everywhere(scope, x)) if isinstance(item, Rec) else through(scope, item, everywhere) or item
+        return (
+            item.map(lambda x: everywhere(scope, x))
+            if isinstance(item, Rec)
+            else through(scope, item, everywhere) or item
+        )
 
     value = op.value(array)
     return everywhere(op.scope, value) if axis is None else at_axis(op.scope, value, op.axis(array, axis), present)
@@ -97,9 +111,21 @@ def _singletons(op: Operation, array: Any, axis: Any = 0, **_: Any) -> Value:
     return _at_items(op, array, axis, boxed)
 
 
-@lowers(ak.pad_none, GROUP, "ak.pad_none(e.jets, 2)", "ak.pad_none(e.x[e.x > 0], 2, clip=True)", "ak.pad_none(e.n, 20, axis=0)")
+@lowers(
+    ak.pad_none,
+    GROUP,
+    "ak.pad_none(e.jets, 2)",
+    "ak.pad_none(e.x[e.x > 0], 2, clip=True)",
+    "ak.pad_none(e.n, 20, axis=0, clip=True)",
+    "ak.pad_none(e.grid, 2)",
+    limit="axis=0 without clip",
+)
 def _pad_none(op: Operation, array: Any, target: int, axis: Any = 1, *, clip: bool = False, **_: Any) -> Value:
     def padded(scope: Scope, lst: Lst) -> Value:
+        if not clip and lst.size is not None and target < lst.size:
+            return lst
+        if not clip and lst.size == RUNTIME_SIZE:
+            raise Unsupported("without clip=True, its type along a regular axis depends on the length")
         have = lists.length(lst)
         total = s.const(target) if clip else s.greatest(have, s.param(target, role="pad"))
         return lists.tabulated(scope, total, lambda inner, k: optional(s.lt(k, have), lists.at(inner, lst, k)))
@@ -107,7 +133,7 @@ def _pad_none(op: Operation, array: Any, target: int, axis: Any = 1, *, clip: bo
     return at_axis(op.scope, op.value(array), op.axis(array, axis), padded)
 
 
-@lowers(ak.mask, GROUP, "ak.mask(e.x, e.n > 1)", "e.jets.mask[e.x > 0]", "ak.mask(e.n, e.some > 0, valid_when=False)")
+@lowers(ak.mask, GROUP, "ak.mask(e.x, e.n > 1)", "e.mask[e.n > 0].jets", "ak.mask(e.n, e.some > 0, valid_when=False)")
 def _mask(op: Operation, array: Any, mask: Any, *, valid_when: bool = True, **_: Any) -> Value:
     def action(scope: Scope, items: list[Any], level: int) -> Value | None:
         item, keep = items
@@ -118,7 +144,9 @@ def _mask(op: Operation, array: Any, mask: Any, *, valid_when: bool = True, **_:
 
 def without_nan(scope: Scope, value: Value) -> Value:
     def masked(_: Scope, item: Value) -> Value:
-        return Opt(s.negate(s.is_nan(item.expr)), item) if isinstance(item, Num) and s.is_float(item.expr.dtype) else item
+        return (
+            Opt(s.negate(s.is_nan(item.expr)), item) if isinstance(item, Num) and s.is_float(item.expr.dtype) else item
+        )
 
     return at_leaves(scope, value, masked)
 

@@ -41,8 +41,22 @@ def named(arrays: Any) -> dict[str, Any]:
     return dict(arrays) if isinstance(arrays, Mapping) else {str(k): array for k, array in enumerate(arrays)}
 
 
-@lowers(ak.zip, GROUP, "ak.zip({'a': e.x, 'b': e.n, 'c': 1})", "ak.zip([e.x, e.y], depth_limit=1)", "ak.zip([e.some, e.n], optiontype_outside_record=True)")
-def _zip(op: Operation, arrays: Any, depth_limit: int | None = None, *, right_broadcast: bool = False, optiontype_outside_record: bool = False, **_: Any) -> Value:
+@lowers(
+    ak.zip,
+    GROUP,
+    "ak.zip({'a': e.x, 'b': e.n, 'c': 1})",
+    "ak.zip([e.x, e.y], depth_limit=1)",
+    "ak.zip([e.some, e.n], optiontype_outside_record=True)",
+)
+def _zip(
+    op: Operation,
+    arrays: Any,
+    depth_limit: int | None = None,
+    *,
+    right_broadcast: bool = False,
+    optiontype_outside_record: bool = False,
+    **_: Any,
+) -> Value:
     fields = {key: op.value(array) for key, array in named(arrays).items()}
 
     def action(scope: Scope, items: list[Any], level: int) -> Value | None:
@@ -75,13 +89,21 @@ def _with_field(scope: Scope, base: Value, what: Value, path: Sequence[str | Non
     return Broadcast(action, right=False)(scope, [base, what])
 
 
-@lowers(ak.with_field, GROUP, "ak.with_field(e.jets, e.n, 'pt')", "ak.with_field(e, e.x * 2, ('jets', 'new'))", "ak.with_field(e.jets, 1)")
+@lowers(
+    ak.with_field,
+    GROUP,
+    "ak.with_field(e.jets, e.n, 'pt')",
+    "ak.with_field(e, e.x * 2, ('jets', 'new'))",
+    "ak.with_field(e.jets, 1)",
+)
 def _lower_with_field(op: Operation, array: Any, what: Any, where: Any = None, **_: Any) -> Value:
     path = [where] if where is None or isinstance(where, str) else list(where)
     return _with_field(op.scope, op.value(array), op.value(what), path)
 
 
-@lowers(ak.without_field, GROUP, "ak.without_field(e.jets, 'eta')", "ak.without_field(e, ('jets', 'pt'))", limit="tuples")
+@lowers(
+    ak.without_field, GROUP, "ak.without_field(e.jets, 'eta')", "ak.without_field(e, ('jets', 'pt'))", limit="tuples"
+)
 def _without_field(op: Operation, array: Any, where: Any, **_: Any) -> Value:
     def remove(scope: Scope, value: Value, path: Sequence[str]) -> Value:
         if isinstance(value, Lst):

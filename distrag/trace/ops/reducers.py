@@ -14,7 +14,7 @@ from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
 from distrag.compiler.lift import accumulated
 from distrag.compiler.ufuncs import truth
-from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, record, unwrap
+from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, unwrap
 from distrag.trace.ops.missing import without_nan
 from distrag.trace.overrides import call_override, reducer_override
 from distrag.trace.table import Operation, lowers
@@ -48,7 +48,9 @@ class Group:
         if self.columns is None:
             return loops.fold(kind, self.steps, value)
         (total, length), column = self.columns, loops.FIRST_LEVEL
-        steps, names, _ = loops.move(loops.guarded((*self.lst.steps, loops.upto(column, length)), self.valid), {}, column)
+        steps, names, _ = loops.move(
+            loops.guarded((*self.lst.steps, loops.upto(column, length)), self.valid), {}, column
+        )
         cells = loops.yields(steps, names[column], loops.substitute(value, names))
         return accumulated(kind, total, [cells], value.dtype, s.var(column))
 
@@ -71,7 +73,11 @@ def _reduce(scope: Scope, lst: Lst, reducer: Reducer, columns: tuple[Expr, Expr]
         return reducer(Group(scope, lst, valid, columns), item)
     # Lists reduce position by position, to the length of the longest.
     regular = item.size is not None
-    total = lists.length(item) if regular else s.greatest(loops.fold("maximum", loops.guarded(lst.steps, valid), lists.length(item)), 0)
+    total = (
+        lists.length(item)
+        if regular
+        else s.greatest(loops.fold("maximum", loops.guarded(lst.steps, valid), lists.length(item)), 0)
+    )
 
     def column(inner: Scope, k: Expr) -> Value:
         rows = inner.open(lst)
@@ -113,7 +119,11 @@ def extremum(kind: str, group: Group, x: Expr) -> Expr:
         return group.fold("logical_and" if kind == "minimum" else "logical_or", x)
     found = group.fold(kind, x)
     # Over a whole array Awkward hands over to NumPy, where NaN wins; within lists NaN is passed over.
-    return s.select(group.fold("logical_or", s.is_nan(x)), s.const("nan", x.dtype), found) if group.scope.is_top and s.is_float(x.dtype) else found
+    return (
+        s.select(group.fold("logical_or", s.is_nan(x)), s.const("nan", x.dtype), found)
+        if group.scope.is_top and s.is_float(x.dtype)
+        else found
+    )
 
 
 def _position(kind: str, group: Group, x: Expr, mask_identity: bool) -> Value:
@@ -175,7 +185,12 @@ def _reduce_records(op: Operation, array: Any, function: Any, group: Group, item
 
 
 for _name in (*_FOLDS, *_POSITIONS):
-    _examples = [f"ak.{_name}({arguments})" for arguments in ("e.odd, axis=1", "e.some, axis=0", "e.deep, axis=1, keepdims=True", "e.y")]
-    lowers(getattr(ak, _name), GROUP, *_examples, limit="unions; records without a behaviour for it")(partial(_lower, _name, False))
+    _examples = [
+        f"ak.{_name}({arguments})"
+        for arguments in ("e.odd, axis=1", "e.some, axis=0", "e.deep, axis=1, keepdims=True", "e.y")
+    ]
+    lowers(getattr(ak, _name), GROUP, *_examples, limit="unions; records without a behaviour for it")(
+        partial(_lower, _name, False)
+    )
     if hasattr(ak, f"nan{_name}"):
         lowers(getattr(ak, f"nan{_name}"), GROUP, f"ak.nan{_name}(e.odd, axis=1)")(partial(_lower, _name, True))

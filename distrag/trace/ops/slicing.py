@@ -7,13 +7,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import awkward as ak
 import numpy as np
 
 from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import RUNTIME_SIZE, Failure, Lst, Num, Opt, Rec, Scope, Value, Void, is_list, optional, record, unwrap
+from distrag.compiler.values import (
+    RUNTIME_SIZE,
+    Failure,
+    Lst,
+    Num,
+    Opt,
+    Rec,
+    Scope,
+    Value,
+    Void,
+    is_list,
+    optional,
+    unwrap,
+)
 from distrag.trace.ops.records import project
 from distrag.trace.table import Operation, lowers
 from distrag.trace.tracer import ScalarTracer, Symbol, Symbolic, symbol_of
@@ -21,7 +33,6 @@ from distrag.trace.traversal import align, at_axis, depth, number, through, zipp
 from distrag.trace.types import list_depths
 
 _MISFIT = Failure(IndexError, "cannot fit jagged slice with length {1} into a list of length {0}")
-
 
 
 @dataclass(frozen=True)
@@ -41,9 +52,11 @@ class Advanced:
 @lowers(
     operator.getitem,
     "Slicing",
-    *"""e['jets', 'pt']; e.jets[['q', 'pt']]; e[['x', 'n']]; e.n[2]; e.x[-3]; e.x[3:-2]; e.jets[::-3]; e.x[:, 1:]
+    *"""e['jets', 'pt']; e.jets[['q', 'pt']]; e[['x', 'n']]; e.n[2]; e.x[-3]; e.x[3:-2]; e.jets[::-3]
+    e.x[:, 1:]
     e.x[:, -2::-1]; e.x[:, :4:2]; e.x[e.n > 0][:, -1]; e.deep[..., :1]; e.x[:, np.newaxis]; e.x[e.x > 0]; e.jets[e.n > 2]
-    e.some[e.some > 0]; e.x[e.pick]; e.deep[e.deep > 0]; e.deep[ak.num(e.deep, axis=2) > 0]; e.x[[2, 0, 0, -4]]
+    e.some[e.some > 0]; e.x[e.pick]
+    e.deep[e.deep > 0]; e.deep[ak.num(e.deep, axis=2) > 0]; e.x[[2, 0, 0, -4]]
     e.x[e.n > 1][:, [1, 0]]; e.grid[[0, 3], [2, 1]]; e.grid[np.array([[1], [4]]), np.array([0, 2])]; e.grid[e.grid > 0]
     e.x[e.n]; e.n[[1, None, 3]]; e.x[e.n > 0, 0]; e.x[:, 9]; e.x[e.pick + 3]""".replace("\n    ", "; ").split("; "),
     limit="a single record or a list that may be missing, as the result; slice bounds that are computed",
@@ -172,7 +185,10 @@ def _range(scope: Scope, lst: Lst, bounds: slice) -> Lst:
     gap = s.greatest(s.sub(stop, start) if step > 0 else s.sub(start, stop), 0)
     move = s.add if step > 0 else s.sub
     count = s.floor_div(s.add(gap, s.sub(stride, 1)), stride)
-    return replace(lists.tabulated(scope, count, lambda inner, k: lists.at(inner, lst, move(start, s.mul(k, stride)))), text=lst.text)
+    return replace(
+        lists.tabulated(scope, count, lambda inner, k: lists.at(inner, lst, move(start, s.mul(k, stride)))),
+        text=lst.text,
+    )
 
 
 def _advanced(scope: Scope, lst: Lst, index: Value, rest: Sequence[Any]) -> Value:

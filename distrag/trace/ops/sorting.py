@@ -10,7 +10,7 @@ import awkward as ak
 from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Value, record, unwrap
+from distrag.compiler.values import Lst, Num, Rec, Scope, Value, unwrap
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import at_axis, depth, number
 from distrag.trace.types import conform
@@ -60,11 +60,33 @@ def _sort(positions: bool, op: Operation, array: Any, axis: Any = -1, *, ascendi
 
 
 _LIMIT = "an axis that is not the last; records; a flat array of strings"
-lowers(ak.sort, GROUP, "ak.sort(e.odd)", "ak.sort(e.some, ascending=False)", "ak.sort(e.words)", "ak.sort(e.n)", limit=_LIMIT)(partial(_sort, False))
-lowers(ak.argsort, GROUP, "e.jets[ak.argsort(e.jets.pt, ascending=False)]", "ak.argsort(e.some)", "ak.argsort(e.deep[e.deep > -2])", limit=_LIMIT)(partial(_sort, True))
+lowers(
+    ak.sort,
+    GROUP,
+    "ak.sort(e.odd)",
+    "ak.sort(e.some, ascending=False)",
+    "ak.sort(e.words)",
+    "ak.sort(e.n)",
+    limit=_LIMIT,
+)(partial(_sort, False))
+lowers(
+    ak.argsort,
+    GROUP,
+    "e.jets[ak.argsort(e.jets.pt, ascending=False)]",
+    "ak.argsort(e.some)",
+    "ak.argsort(e.deep[e.deep > -2])",
+    limit=_LIMIT,
+)(partial(_sort, True))
 
 
-@lowers(ak.run_lengths, GROUP, "ak.run_lengths(e.x > 0)", "ak.run_lengths(e.n)", "ak.run_lengths(e.words)", limit="missing values")
+@lowers(
+    ak.run_lengths,
+    GROUP,
+    "ak.run_lengths(e.x > 0)",
+    "ak.run_lengths(e.n)",
+    "ak.run_lengths(e.words)",
+    limit="missing values",
+)
 def _run_lengths(op: Operation, array: Any, **_: Any) -> Value:
     if op.meta(array).has_options:
         raise Unsupported("missing values")
@@ -73,10 +95,14 @@ def _run_lengths(op: Operation, array: Any, **_: Any) -> Value:
         lst = lists.dense(scope, lst)
         inside, k = scope.inside(lst.steps), scope.next
         a, b = lst.item, lists.at(inside, lst, s.sub(k, 1))
-        same = lists.same_text(inside, a, b) if isinstance(a, Lst) and isinstance(b, Lst) else s.eq(number(a), number(b))
+        same = (
+            lists.same_text(inside, a, b) if isinstance(a, Lst) and isinstance(b, Lst) else s.eq(number(a), number(b))
+        )
         starts = lists.dense(scope, lists.filtered(lst, s.either(s.eq(k, 0), s.negate(same)), Num(k)))
         following = s.add(k, 1)
-        stop = s.select(s.lt(following, lists.length(starts)), number(lists.at(inside, starts, following)), lists.length(lst))
+        stop = s.select(
+            s.lt(following, lists.length(starts)), number(lists.at(inside, starts, following)), lists.length(lst)
+        )
         return Lst(starts.steps, Num(s.sub(stop, number(starts.item))))
 
     return at_axis(op.scope, op.value(array), op.axis(array, -1), runs)

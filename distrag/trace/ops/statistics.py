@@ -9,14 +9,13 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from distrag.compiler import lists
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported
+from distrag.compiler.expr import Expr
 from distrag.compiler.values import Num, Opt, Rec, Value, record, unwrap
 from distrag.trace.ops.missing import without_nan
 from distrag.trace.ops.reducers import Group, extremum, reduce_along
 from distrag.trace.table import Operation, lowers
-from distrag.trace.traversal import elementwise, number, zipped
+from distrag.trace.traversal import number, zipped
 
 GROUP = "Statistics"
 REAL = "float64"
@@ -54,7 +53,12 @@ class Sample:
 
     def fit(self) -> dict[str, Expr]:
         x, y, w = self.values["x"], self.values["y"], self.weight()
-        wx, wy, wxx, wxy = self.total("x", x), self.total("y", y), self.total("x", s.mul(x, x)), self.total("xy", s.mul(x, y))
+        wx, wy, wxx, wxy = (
+            self.total("x", x),
+            self.total("y", y),
+            self.total("x", s.mul(x, x)),
+            self.total("xy", s.mul(x, y)),
+        )
         delta = s.sub(s.mul(w, wxx), s.mul(wx, wx))
         return {
             "intercept": s.div(s.sub(s.mul(wxx, wy), s.mul(wx, wxy)), delta),
@@ -104,10 +108,16 @@ def _std(op: Operation, x: Any, weight: Any = None, ddof: Any = 0, axis: Any = N
     return _statistic(op, {"x": x, "w": weight}, axis, lambda sample: s.apply("sqrt", sample.variance(ddof)), **options)
 
 
-for _name, _lower in {"mean": _mean, "var": _var, "std": _std}.items():
-    _examples = [f"ak.{_name}({arguments})" for arguments in ("e.x[e.x > 0], axis=1", "e.x, weight=e.n, axis=1", "e.some, axis=0", "e.deep")]
+_SPREADS: dict[str, Callable[..., Value]] = {"mean": _mean, "var": _var, "std": _std}
+for _name, _lower in _SPREADS.items():
+    _examples = [
+        f"ak.{_name}({arguments})"
+        for arguments in ("e.x[e.x > 0], axis=1", "e.x, weight=e.n, axis=1", "e.some, axis=0", "e.deep")
+    ]
     lowers(getattr(ak, _name), GROUP, *_examples)(_lower)
-    lowers(getattr(ak, f"nan{_name}"), GROUP, f"ak.nan{_name}(e.odd, axis=-1, mask_identity=True)")(partial(_lower, skip_nan=True))
+    lowers(getattr(ak, f"nan{_name}"), GROUP, f"ak.nan{_name}(e.odd, axis=-1, mask_identity=True)")(
+        partial(_lower, skip_nan=True)
+    )
 
 
 @lowers(ak.moment, GROUP, "ak.moment(e.x, 3, axis=1)", "ak.moment(e.x, 2, weight=abs(e.x))")
@@ -120,7 +130,9 @@ def _moment(op: Operation, x: Any, n: Any, weight: Any = None, axis: Any = None,
 
 @lowers(ak.covar, GROUP, "ak.covar(e.jets.pt, e.jets.eta, axis=1)")
 def _covar(op: Operation, x: Any, y: Any, weight: Any = None, axis: Any = None, **options: Any) -> Value:
-    return _statistic(op, {"x": x, "y": y, "w": weight}, axis, lambda t: s.div(t.scatter("x", "y"), t.weight()), **options)
+    return _statistic(
+        op, {"x": x, "y": y, "w": weight}, axis, lambda t: s.div(t.scatter("x", "y"), t.weight()), **options
+    )
 
 
 @lowers(ak.corr, GROUP, "ak.corr(e.jets.pt, e.jets.eta, weight=e.n)")
@@ -131,13 +143,17 @@ def _corr(op: Operation, x: Any, y: Any, weight: Any = None, axis: Any = None, *
     return _statistic(op, {"x": x, "y": y, "w": weight}, axis, correlation, **options)
 
 
-@lowers(ak.linear_fit, GROUP, "ak.linear_fit(e.jets.pt, e.jets.eta, axis=1)", limit="axis=None, whose result is one record")
+@lowers(
+    ak.linear_fit, GROUP, "ak.linear_fit(e.jets.pt, e.jets.eta, axis=1)", limit="axis=None, whose result is one record"
+)
 def _linear_fit(op: Operation, x: Any, y: Any, weight: Any = None, axis: Any = None, **options: Any) -> Value:
     return _statistic(op, {"x": x, "y": y, "w": weight}, axis, Sample.fit, **options)
 
 
 @lowers(ak.ptp, GROUP, "ak.ptp(e.y, axis=1)", "ak.ptp(e.x, axis=0, mask_identity=False)")
-def _ptp(op: Operation, array: Any, axis: Any = None, *, keepdims: bool = False, mask_identity: bool = True, **_: Any) -> Value:
+def _ptp(
+    op: Operation, array: Any, axis: Any = None, *, keepdims: bool = False, mask_identity: bool = True, **_: Any
+) -> Value:
     def reducer(group: Group, item: Value) -> Value:
         spread = s.sub(extremum("maximum", group, number(item)), extremum("minimum", group, number(item)))
         return Opt(group.any(), Num(spread)) if mask_identity else Num(s.select(group.any(), spread, 0))
@@ -146,6 +162,8 @@ def _ptp(op: Operation, array: Any, axis: Any = None, *, keepdims: bool = False,
 
 
 @lowers(ak.softmax, GROUP, "ak.softmax(e.x, axis=1)", "ak.softmax(e.deep, axis=-1)")
-def _softmax(op: Operation, x: Any, axis: Any = -1, *, keepdims: bool = False, mask_identity: bool = False, **_: Any) -> Value:
+def _softmax(
+    op: Operation, x: Any, axis: Any = -1, *, keepdims: bool = False, mask_identity: bool = False, **_: Any
+) -> Value:
     exponentials = np.exp(x)
     return op.value(exponentials / ak.sum(exponentials, axis=axis, keepdims=keepdims, mask_identity=mask_identity))

@@ -11,22 +11,37 @@ import awkward as ak
 from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Failure, Lst, Num, Opt, Rec, Scope, Union, Value, Void, is_list, optional, unwrap
+from distrag.compiler.values import Failure, Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, unwrap
 from distrag.trace.table import Operation, is_number, lowers
 from distrag.trace.traversal import Broadcast, at_axis, number
 
 GROUP = "Structure"
-_NOT_REGULAR = Failure(ValueError, "cannot convert to RegularArray because subarray lengths are not regular: {0} and {1}")
+_NOT_REGULAR = Failure(
+    ValueError, "cannot convert to RegularArray because subarray lengths are not regular: {0} and {1}"
+)
 _COUNTS_MISFIT = Failure(ValueError, "structure imposed by 'counts' does not fit in the array: {0} items against {1}")
 _NEGATIVE_COUNT = Failure(ValueError, "'counts' holds the negative count {0}")
 
 
-@lowers(ak.num, GROUP, "ak.num(e.x[e.x > 0])", "ak.num(e.deep, axis=-1)", "ak.num(e.x[e.n > 1], axis=0)", "ak.num(e.words, axis=2)")
+@lowers(
+    ak.num,
+    GROUP,
+    "ak.num(e.x[e.x > 0])",
+    "ak.num(e.deep, axis=-1)",
+    "ak.num(e.x[e.n > 1], axis=0)",
+    "ak.num(e.words, axis=2)",
+)
 def _num(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
     return at_axis(op.scope, op.value(array), op.axis(array, axis), lambda scope, lst: Num(lists.length(lst)))
 
 
-@lowers(ak.local_index, GROUP, "ak.local_index(e.x[e.x > 0])", "ak.local_index(e.deep, axis=1)", "ak.local_index(e.x, axis=0)")
+@lowers(
+    ak.local_index,
+    GROUP,
+    "ak.local_index(e.x[e.x > 0])",
+    "ak.local_index(e.deep, axis=1)",
+    "ak.local_index(e.x, axis=0)",
+)
 def _local_index(op: Operation, array: Any, axis: Any = -1, **_: Any) -> Value:
     def positions(scope: Scope, lst: Lst) -> Value:
         return lists.tabulated(scope, lists.length(lst), lambda _, k: Num(k))
@@ -51,7 +66,11 @@ def leaves_of(scope: Scope, lst: Lst, keep_missing: bool) -> list[Lst]:
     if is_list(item):
         return leaves_of(scope, lists.joined(scope, lst), keep_missing)
     if isinstance(item, Rec):
-        return [part for key in item.fields for part in leaves_of(scope, lists.filtered(lst, valid, item[key]), keep_missing)]
+        return [
+            part
+            for key in item.fields
+            for part in leaves_of(scope, lists.filtered(lst, valid, item[key]), keep_missing)
+        ]
     if isinstance(item, Union):
         raise Unsupported("flattening a union completely")
     return [lst if keep_missing else present(scope, lst)]
@@ -64,7 +83,15 @@ def _raveled(op: Operation, array: Any, keep_missing: bool) -> Value:
     return reduce(lambda a, b: lists.concatenated(op.scope, a, b), parts)
 
 
-@lowers(ak.flatten, GROUP, "ak.flatten(e.jets)", "ak.flatten(e.deep, axis=2)", "ak.flatten(e.some, axis=0)", "ak.flatten(e.some, axis=None)", limit="unions")
+@lowers(
+    ak.flatten,
+    GROUP,
+    "ak.flatten(e.jets)",
+    "ak.flatten(e.deep, axis=2)",
+    "ak.flatten(e.some, axis=0)",
+    "ak.flatten(e.some, axis=None)",
+    limit="unions",
+)
 def _flatten(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
     if axis is None:
         return _raveled(op, array, keep_missing=False)
@@ -77,7 +104,14 @@ def _ravel(op: Operation, array: Any, **_: Any) -> Value:
     return _raveled(op, array, keep_missing=True)
 
 
-@lowers(ak.concatenate, GROUP, "ak.concatenate([e.x, e.y, 7], axis=1)", "ak.concatenate([e.some, e.jets], axis=1)", "ak.concatenate([e.x, e.y[e.n > 1]])", "ak.concatenate([e.deep, e.deep * 2], axis=-1)")
+@lowers(
+    ak.concatenate,
+    GROUP,
+    "ak.concatenate([e.x, e.y, 7], axis=1)",
+    "ak.concatenate([e.some, e.jets], axis=1)",
+    "ak.concatenate([e.x, e.y[e.n > 1]])",
+    "ak.concatenate([e.deep, e.deep * 2], axis=-1)",
+)
 def _concatenate(op: Operation, arrays: Any, axis: Any = 0, **_: Any) -> Value:
     if not isinstance(arrays, (list, tuple)):
         raise Unsupported("its argument is one array, not a list of arrays")
@@ -99,7 +133,9 @@ def _concatenate(op: Operation, arrays: Any, axis: Any = 0, **_: Any) -> Value:
     return Broadcast(action, right=False)(op.scope, [op.value(array) for array in arrays])
 
 
-@lowers(ak.to_regular, GROUP, "ak.to_regular(ak.from_regular(e.grid))", limit="lists whose common length only the data tell")
+@lowers(
+    ak.to_regular, GROUP, "ak.to_regular(ak.from_regular(e.grid))", limit="lists whose common length only the data tell"
+)
 def _to_regular(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
     if axis is None:
         raise Unsupported("axis=None")
@@ -133,11 +169,21 @@ def _unflatten(op: Operation, array: Any, counts: Any, axis: Any = 0, **_: Any) 
         raise Unsupported("axes below the second")
     if isinstance(counts, int) and counts > 0 and axis == 0:
         scope.require(s.le(counts, lists.length(flat)), _COUNTS_MISFIT, s.const(counts), lists.length(flat))
-        return lists.tabulated(scope, s.floor_div(lists.length(flat), counts), lambda inner, k: _part(inner, flat, s.mul(k, counts), s.const(counts)))
+        return lists.tabulated(
+            scope,
+            s.floor_div(lists.length(flat), counts),
+            lambda inner, k: _part(inner, flat, s.mul(k, counts), s.const(counts)),
+        )
     groups = op.array(counts)
     size = unwrap(groups.item)[1]
     head, tail = flat.steps[: len(groups.steps)], flat.steps[len(groups.steps) :]
-    if axis == 0 and head == groups.steps and loops.variables(tail) and groups.item is size and loops.count(tail) is number(size):
+    if (
+        axis == 0
+        and head == groups.steps
+        and loops.variables(tail)
+        and groups.item is size
+        and loops.count(tail) is number(size)
+    ):
         return Lst(head, Lst(tail, flat.item))  # it undoes a flatten
 
     groups = lists.dense(scope, groups)
@@ -148,7 +194,9 @@ def _unflatten(op: Operation, array: Any, counts: Any, axis: Any = 0, **_: Any) 
 
     def group(inner: Scope, k: Expr, lst: Lst, shift: Expr) -> Value:
         start = s.lookup(starts, k)
-        part = _part(inner, lst, s.sub(start, shift), s.least(s.sub(s.lookup(starts, s.add(k, 1)), start), lists.length(lst)))
+        part = _part(
+            inner, lst, s.sub(start, shift), s.least(s.sub(s.lookup(starts, s.add(k, 1)), start), lists.length(lst))
+        )
         return optional(unwrap(lists.at(inner, groups, k))[0], part) if isinstance(groups.item, Opt) else part
 
     if axis == 0:
@@ -166,4 +214,7 @@ def _unflatten(op: Operation, array: Any, counts: Any, axis: Any = 0, **_: Any) 
     first, last = (s.sub(s.search(starts, s.ZERO, s.size(starts), border), 1) for border in (begin, end))
     first = s.select(s.eq(scope.next, 0), 0, first)
     inside.require(s.eq(s.lookup(starts, last), end), _COUNTS_MISFIT, s.lookup(starts, last), end)
-    return replace(rows, item=lists.tabulated(inside, s.sub(last, first), lambda inner, k: group(inner, s.add(first, k), row, begin)))
+    return replace(
+        rows,
+        item=lists.tabulated(inside, s.sub(last, first), lambda inner, k: group(inner, s.add(first, k), row, begin)),
+    )
