@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import cupy as cp
@@ -102,6 +103,11 @@ class Gpu:
         return memory.collect()
 
 
+@cache
+def _multiprocessors(device: int) -> int:
+    return int(cp.cuda.Device(device).attributes["MultiProcessorCount"])
+
+
 def _launch_teams(kernel: Kernel, state: bytes, long_rows: int, giant_rows: int) -> list[Any]:
     """Gives what must be kept until the teams have run."""
     if not long_rows and not giant_rows:
@@ -112,9 +118,7 @@ def _launch_teams(kernel: Kernel, state: bytes, long_rows: int, giant_rows: int)
     if giant_rows:
         function = kernels.team_function(kernel, "run_grid")
         each = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.kernel.ptr, _TEAM_BLOCK, 0)
-        blocks = each * cp.cuda.runtime.deviceGetAttribute(
-            cp.cuda.runtime.cudaDevAttrMultiProcessorCount, cp.cuda.runtime.getDevice()
-        )
+        blocks = each * _multiprocessors(cp.cuda.runtime.getDevice())
         kept.append(cp.empty(blocks, np.uint64))
         function((blocks,), (_TEAM_BLOCK,), (kept[0], giant_rows, kept[1]))
     return kept

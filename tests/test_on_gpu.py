@@ -1,0 +1,92 @@
+"""What only a GPU can show: CUDA inputs, streams, transfers and threads."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import awkward as ak
+import numpy as np
+import pytest
+
+import distrag
+from distrag.demo import adl
+from tests.compare import assert_same
+from tests.samples import filled, sample
+
+pytestmark = pytest.mark.gpu
+
+
+def mixed(e):
+    return {"kept": e.jets[e.jets.pt > 20], "best": ak.max(e.some, axis=1), "total": ak.sum(e.x), "same": e.y}
+
+
+@pytest.mark.parametrize("device", ["gpu", "cpu"])
+def test_arrays_stay_on_the_inputs_back_end(device):
+    events = sample()
+    got = distrag.fuse(mixed, device=device, fallback="raise")(ak.to_backend(events, "cuda"))
+    assert {ak.backend(got[name]) for name in ("kept", "best", "same")} == {"cuda"}
+    assert_same(mixed(events), {k: ak.to_backend(x, "cpu") if isinstance(x, ak.Array) else x for k, x in got.items()})
+
+
+def test_a_fallback_between_kernels_on_cuda_arrays():
+    def function(e):
+        return ak.str.length(ak.str.upper(e.words[e.x > 0])) + e.n
+
+    with pytest.warns(distrag.FallbackWarning, match="ak.str.upper"):
+        got = distrag.fuse(function)(ak.to_backend(sample(), "cuda"))
+    assert_same(function(sample()), ak.to_backend(got, "cpu"))
+
+
+def test_work_follows_the_callers_stream():
+    import cupy as cp
+
+    total = distrag.fuse(lambda x: ak.sum(x))
+    data = cp.zeros(1 << 26, np.int64)
+    array = ak.from_cupy(data)
+    assert total(array) == 0
+    cp.cuda.Device().synchronize()
+    with cp.cuda.Stream(non_blocking=True):
+        for _ in range(50):
+            data += 1
+        assert total(array) == 50 << 26
+
+
+def test_large_host_arrays_arrive_whole():
+    values = np.random.default_rng(0).integers(0, 1000, 5_000_001)
+    assert distrag.fuse(lambda x: ak.sum(x))(ak.Array(values)) == values.sum()
+
+
+def test_no_buffer_is_kept():
+    import cupy as cp
+
+    function, pool = distrag.fuse(lambda e: (filled(adl.q6(e)), adl.q3(e))), cp.cuda.MemoryPool()
+    with cp.cuda.using_allocator(pool.malloc):
+        function(ak.to_backend(adl.events(50_000), "cuda"))
+    assert pool.total_bytes() > 0
+    assert pool.used_bytes() == 0
+
+
+def test_threads_with_their_own_streams():
+    import cupy as cp
+
+    def function(events):
+        return {"histogram": filled(adl.q4(events)), "jets": adl.q3(events)}
+
+    def run(seed):
+        events = adl.events(30_000, seed)
+        with cp.cuda.Stream(non_blocking=True):
+            assert_same(function(events), distrag.fuse(function)(events))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(run, range(24)))
+
+
+def test_more_than_two_billion_items():
+    import cupy as cp
+
+    total = 2**31 + 1000
+    values = cp.zeros(total, np.int8)
+    values[-3] = 7
+    offsets = ak.index.Index64(cp.asarray([0, 5, total - 10, total]))
+    x = ak.Array(ak.contents.ListOffsetArray(offsets, ak.contents.NumpyArray(values)))
+    lengths, last, place = distrag.fuse(lambda x: (ak.num(x), x[:, -3], ak.argmax(x, axis=1)))(x)
+    assert (lengths.to_list(), last.to_list(), place.to_list()) == ([5, total - 15, 10], [0, 0, 7], [0, 0, 7])
+    assert distrag.fuse(lambda flat: ak.argmax(flat))(ak.from_cupy(values)) == total - 3
