@@ -20,10 +20,11 @@ REDUCERS = {
     "mean": (ak.mean, np.add, cc.OpKind.PLUS, 0),
 }
 SLICES = {
-    "ragged index": lambda x, picks, rows: x[picks],
-    "advanced index": lambda x, picks, rows: x[rows],
-    "range": lambda x, picks, rows: x[:, 1:-1],
-    "pad_none": lambda x, picks, rows: ak.pad_none(x, 10, clip=True),
+    "ragged index": lambda x, picks, rows, columns: x[picks],
+    "advanced index": lambda x, picks, rows, columns: x[rows, columns],
+    "listed rows": lambda x, picks, rows, columns: x[rows],
+    "range": lambda x, picks, rows, columns: x[:, 1:-1],
+    "pad_none": lambda x, picks, rows, columns: ak.pad_none(x, 10, clip=True),
 }
 
 
@@ -89,7 +90,7 @@ def slices():
     for count, length in [(32, 8), (4096, 8), (32, 4096), (10_000_000, 8)]:
         x = lists(cp.arange(count + 1) * length, rng.random(count * length, np.float32))
         picks = lists(cp.arange(count + 1) * (length // 2), rng.integers(0, length, count * length // 2))
-        arrays = (x, picks, ak.from_cupy(rng.integers(0, count, count)))
+        arrays = (x, picks, *[ak.from_cupy(rng.integers(0, size, count)) for size in (count, length)])
         on_host = [ak.to_backend(array, "cpu") for array in arrays]
         for name, function in SLICES.items():
             got, ours = timed_on_gpu(partial(distrag.fuse(function, fallback="raise"), *arrays), 51)

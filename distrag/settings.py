@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import dask.config
@@ -28,5 +29,10 @@ def validated(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def current(overrides: Mapping[str, Any] | None = None) -> Settings:
-    configured = {name.replace("-", "_"): value for name, value in dask.config.get("distrag", {}).items()}
-    return Settings(**validated({**configured, **(overrides or {})}))
+    given = (*dask.config.config.get("distrag", {}).items(), *(overrides or {}).items())
+    return (_settings if all(type(value) in (str, int) for _, value in given) else _settings.__wrapped__)(given)
+
+
+@lru_cache
+def _settings(given: tuple[tuple[str, Any], ...]) -> Settings:
+    return Settings(**validated({name.replace("-", "_"): value for name, value in given}))

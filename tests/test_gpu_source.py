@@ -21,8 +21,8 @@ def test_kernels_compile(function, events):
     assert any(kernel.team_source for kernel in kernels)
     for kernel in kernels:
         assert nvrtc.compile_source(nvrtc.rows_source(kernel), "sm_90", "ltoir")
-        if kernel.team_source:
-            assert nvrtc.compile_source(nvrtc.teams_source(kernel), "sm_90", "cubin").startswith(b"\x7fELF")
+        for team in (8, nvrtc.GRID) if kernel.team_source else ():
+            assert nvrtc.compile_source(nvrtc.teams_source(kernel, team), "sm_90", "ltoir")
 
 
 def test_merging_compiles():

@@ -28,8 +28,15 @@ def on_long_lists(x):
 
 @pytest.mark.parametrize(
     "counts",
-    [[33, 0, 65, 700, 2], [5, 1025, 0, 4096, 3001], [2, 300_001, 0, 1500, 270_000, 1], [40] * 60_000],
-    ids=["past the local tables", "long", "giant", "more than the first scratch"],
+    [
+        [30, 60, 0, 9000, 47] + [31] * 900,
+        [3] * 900 + [1500],
+        [33, 0, 65, 700, 2],
+        [5, 1025, 0, 4096, 3001],
+        [2, 300_001, 0, 1500, 270_000, 1],
+        [40] * 60_000,
+    ],
+    ids=["middling", "one long among short", "past the local tables", "long", "giant", "more than the first scratch"],
 )
 def test_lengths(counts):
     x = ak.unflatten(np.random.default_rng(0).integers(-1000, 1000, sum(counts)) / 4, counts)

@@ -26,7 +26,7 @@ STATEMENTS = BINDERS | {"if", "seq", "yield", "update", "gather", "fail"}
 # Worth a branch to skip, or a table to remember.
 COSTLY = frozenset(
     """fold pick table argsort search extern random sqrt cbrt hypot power exp exp2 expm1 log log2 log10 log1p
-    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh erf fmod""".split()
+    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh erf fmod remainder""".split()
 )
 # Passes recurse over the program, whose depth grows with the user's longest chain of operations.
 _RECURSION_LIMIT = 200_000

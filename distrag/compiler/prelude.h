@@ -1,5 +1,5 @@
 // What generated code needs besides arithmetic: its state, errors, outputs and tables.
-// `runtime/state.py` packs these structures.
+// `state.py` packs these structures.
 
 // All zero before a launch. `error` holds the complement of (check, row), so the highest is the earliest.
 struct Status { u64 error, scratch_used, deferred[2], explained; i64 details[2]; u64 barrier; };
@@ -10,10 +10,12 @@ struct Context {
   i64 begin, end;
   char* scratch; u64 scratch_size;
   i64* deferred; u64 deferred_size; i64 long_list, giant_list;
+  i64 threads, tile;
 };
 
-// An output. On the GPU, blocks add into different copies, so that they do not wait for each other.
-template <class T> struct Cells { T* data; u64 size, stride, copy_mask; };
+// An output. So that GPU threads do not wait for each other, they add into different copies: 2^`lanes` at `place`
+// in shared memory, or where that is negative, one of several in global memory.
+template <class T> struct Cells { T* data; u64 size; u32 stride, copy_mask; i32 place; u32 lanes; };
 
 template <class T> FN void store(const Cells<T>& cells, i64 index, T value) { if (u64(index) < cells.size) cells.data[index] = value; }
 
@@ -31,8 +33,31 @@ template <class T, class Fold> FN void update(Fold fold, T* cell, T value) {
     seen.bits = found;
   }
 }
+template <class T, class Fold> FN void update_shared(Fold fold, T* cell, T value) { update(fold, cell, value); }
+// Shared memory adds only 32-bit integers in one step.
+template <class T> FN void update_shared(fold::add, T* cell, T value) {
+  if constexpr (is_real<T>) atomicAdd(cell, value);
+  else {
+    const u32 low = u32(value), high = u32(u64(value) >> 32) + (atomicAdd((u32*)cell, low) + low < low);
+    if (high) atomicAdd((u32*)cell + 1, high);
+  }
+}
+template <class T, class Fold> FN void accumulate_shared(Fold fold, const Cells<T>& cells, i64 index, T value);
 template <class T, class Fold> FN void accumulate(Fold fold, const Cells<T>& cells, i64 index, T value) {
-  if (u64(index) < cells.size) update(fold, cells.data + (blockIdx.x & cells.copy_mask) * cells.stride + index, value);
+  if (u64(index) >= cells.size) return;
+#if ACCUMULATES
+  if (cells.place >= 0) return accumulate_shared(fold, cells, index, value);
+#endif
+  update(fold, cells.data + (blockIdx.x & cells.copy_mask) * cells.stride + index, value);
+}
+
+// A row with a long list is left for a larger team, while the work list has room.
+FN bool defers(const Context& context, i64 row, i64 longest) {
+  if (longest == 0 || longest <= context.long_list) return false;
+  const int giant = longest > context.giant_list;
+  const u64 place = atomicAdd(&context.status->deferred[giant], 1ull);
+  if (place < context.deferred_size) context.deferred[giant * context.deferred_size + place] = row;
+  return place < context.deferred_size;
 }
 
 // A table lives in the thread's own memory if it is short, else in the launch's scratch.

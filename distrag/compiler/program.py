@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from distrag.compiler.expr import Expr
 from distrag.compiler.values import Failure
 
-CONTEXT_BYTES = 80
+CONTEXT_BYTES = 96
 
 
 class Argument(NamedTuple):
@@ -46,6 +46,8 @@ class Kernel:
     arguments: tuple[Argument, ...] = field(repr=False)
     externs: tuple[Extern, ...] = field(repr=False)
     uses_scratch: bool
+    accumulates: bool
+    loop_depth: int
 
     @cached_property
     def constants(self) -> tuple[bytes, ...]:

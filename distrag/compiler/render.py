@@ -32,6 +32,7 @@ class Interface:
     def __init__(self) -> None:
         self.arguments: dict[Argument, str] = {}
         self.externs: dict[Any, str] = {}
+        self.accumulators: dict[str, str] = {}
 
     def field(self, kind: str, value: Expr) -> str:
         return "s." + self.arguments.setdefault(Argument(kind, value), f"{kind[0]}{len(self.arguments)}")
@@ -41,7 +42,9 @@ class Interface:
         fields = [
             f"  {templates[kind].format(CTYPES[value.dtype])} {name};" for (kind, value), name in self.arguments.items()
         ]
-        return "\n".join([*self.externs.values(), "struct State {", "  Context context;", *fields, "};"])
+        opening = "template <class F> FN void each_accumulator(const State& s, F visit) {"
+        visitor = [opening, *self.accumulators.values(), "}"] if self.accumulators else []
+        return "\n".join([*self.externs.values(), "struct State {", "  Context context;", *fields, "};", *visitor])
 
 
 class Renderer:
@@ -56,6 +59,7 @@ class Renderer:
         self.extents: dict[int, Expr] = {loops.FIRST_LEVEL: rows}
         self.serial = 0
         self.uses_scratch = False
+        self.loops_around = self.deepest_loop = 0
         self.give_up = "return"  # what to do when scratch memory runs out; the host then tries again
 
     def text(self) -> str:
@@ -236,11 +240,12 @@ class Renderer:
         kind, target = statement.attr
         index, value = (self.name(arg) for arg in statement.args)
         cells = self.interface.field("cells", target)
-        self.effect(
-            f"store({cells}, {index}, {value});"
-            if kind == "set"
-            else f"accumulate(fold::{kind}(), {cells}, {index}, {value});"
-        )
+        if kind == "set":
+            self.effect(f"store({cells}, {index}, {value});")
+            return
+        empty = literal(s.identity(kind, target.dtype), target.dtype)
+        self.interface.accumulators[cells] = f"  visit(fold::{kind}(), {cells}, {empty});"
+        self.effect(f"accumulate(fold::{kind}(), {cells}, {index}, {value});")
 
     def _fail(self, statement: Expr) -> None:
         self.effect(f"fail(s.context.status, s.context.explain, row, {', '.join(map(self.name, statement.args))});")
@@ -273,7 +278,11 @@ class Renderer:
         self.extents = {k: extent for k, extent in outer_extents.items() if visible >> k & 1}
         if binder.op == "for":
             self.extents[level] = binder.args[2]
+        varies = binder.op == "for" and binder.args[1].free != 0
+        self.loops_around += varies
+        self.deepest_loop = max(self.deepest_loop, self.loops_around)
         self.block(binder.args[-1])
+        self.loops_around -= varies
         self.names, self.extents = outer_names, outer_extents
 
     def _cursor(self, statement: Expr) -> None:

@@ -10,7 +10,8 @@ import numpy as np
 
 from distrag.compiler.program import Kernel
 
-CONTEXT = struct.Struct("<QQqqQQQQqq")
+CONTEXT = struct.Struct("<QQqqQQQQqqqq")
+CELLS = struct.Struct("<QQIIiI")
 STATUS_WORDS = 8
 ERROR, SCRATCH_USED, DEFERRED, DETAILS = 0, 1, 2, 5
 ROW_BITS = 40
@@ -21,6 +22,8 @@ class Cells(NamedTuple):
     size: int
     stride: int = 0
     copy_mask: int = 0
+    place: int = -1
+    lanes: int = 0
 
 
 class Output(NamedTuple):
@@ -30,26 +33,41 @@ class Output(NamedTuple):
 
 
 class Work(NamedTuple):
-    """A kernel over a range of rows. `arguments` gives its state, once the device has placed the outputs."""
+    """A kernel over a range of rows. `arguments` gives its state, once the device has placed the outputs.
+
+    `items` is about how many list items the rows hold in all.
+    """
 
     kernel: Kernel
     begin: int
     end: int
     arguments: Callable[[Sequence[Cells]], bytes]
+    items: int
 
 
-class Outcome(NamedTuple):
-    """`statuses` has a row for each kernel. `on_host` holds those outputs that are already copied back."""
+class Outcome(Protocol):
+    """A stage that has been started."""
 
-    arrays: list[Any]
-    on_host: list[np.ndarray | None]
-    statuses: np.ndarray
+    def array(self, output: int, /) -> Any:
+        """Later work on the same device may use it at once."""
+
+    def wait(self) -> list[list[int]]:
+        """Finish the stage, and give each kernel's status."""
+
+    def on_host(self, output: int, /) -> np.ndarray | None:
+        """After `wait`, the output if it is already on the host."""
 
 
 class Device(Protocol):
     backend: str
 
+    def identity(self) -> object:
+        """Tells apart the GPUs that one process may switch between."""
+
     def upload(self, buffer: Any) -> Any: ...
+
+    def table(self, content: bytes, dtype: str) -> Any:
+        """One of the program's constant tables."""
 
     def download(self, array: Any) -> np.ndarray: ...
 
@@ -58,4 +76,4 @@ class Device(Protocol):
     def primitive(self, op: str, array: Any) -> Any: ...
 
     def execute(self, outputs: Sequence[Output], work: Sequence[Work], explain: int = 0) -> Outcome:
-        """Make the outputs and run the kernels. `explain` asks for the details of one error."""
+        """Make the outputs and start the kernels. `explain` asks for the details of one error."""

@@ -125,11 +125,11 @@ class TeamRenderer(Renderer):
     def _loop_twice(self, statement: Expr, start: str, stop: str) -> None:
         cursors = self.advanced = []
         with self.braces(""):
-            self.line(f"const Range share = team.share({start}, {stop});")
+            self.line(f"const Range mine = share(team, {start}, {stop});")
             opening = len(self.lines)
             with self.braces("for (int writing = 0; writing < 2; ++writing)"):
                 with self.alone():
-                    super().loop(statement, "share.start", "share.stop")
+                    super().loop(statement, "mine.start", "mine.stop")
                 for c in cursors:
                     self.line(f"if (!writing) {c} = {c}_before + team.scan({c}, {c}_total);")
             self.lines[opening:opening] = [

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,8 +17,14 @@ from distrag.cpu import toolchain
 class Cpu:
     backend = "cpu"
 
+    def identity(self) -> object:
+        return "cpu"
+
     def upload(self, buffer: Any) -> np.ndarray:
         return buffer if isinstance(buffer, np.ndarray) else buffer.get()
+
+    def table(self, content: bytes, dtype: str) -> np.ndarray:
+        return np.frombuffer(content, dtype)
 
     def download(self, array: np.ndarray) -> np.ndarray:
         return array
@@ -36,15 +44,31 @@ class Cpu:
     def execute(self, outputs: Sequence[Output], work: Sequence[Work], explain: int = 0) -> Outcome:
         arrays = [_allocate(output) for output in outputs]
         cells = [Cells(array.ctypes.data, len(array)) for array in arrays]
-        statuses = np.zeros((len(work), STATUS_WORDS), np.uint64)
-        for (kernel, begin, end, arguments), status in zip(work, statuses, strict=True):
-            context = CONTEXT.pack(status.ctypes.data, explain, begin, end, 0, 0, 0, 0, 0, 0)
+        statuses = []
+        for kernel, begin, end, arguments, _ in work:
+            status = (ctypes.c_uint64 * STATUS_WORDS)()
+            context = CONTEXT.pack(ctypes.addressof(status), explain, begin, end, *[0] * 8)
             toolchain.load(kernel)(context + arguments(cells))
             if status[SCRATCH_USED]:
                 raise MemoryError(
-                    f"one row needs a table of {status[SCRATCH_USED]:,} bytes, which could not be allocated"
+                    f"there is no memory for the table of {status[SCRATCH_USED]:,} bytes that one row needs"
                 )
-        return Outcome(arrays, list(arrays), statuses)
+            statuses.append(list(status))
+        return _Finished(arrays, statuses)
+
+
+@dataclass
+class _Finished:
+    arrays: list[np.ndarray]
+    statuses: list[list[int]]
+
+    def array(self, output: int) -> np.ndarray:
+        return self.arrays[output]
+
+    on_host = array
+
+    def wait(self) -> list[list[int]]:
+        return self.statuses
 
 
 def _allocate(output: Output) -> np.ndarray:

@@ -54,13 +54,7 @@ def _row_iterators() -> dict[str, Any]:
     return {"d_in": rows, "d_out": cc.DiscardIterator(rows)}
 
 
-def launch_rows(kernel: Kernel, state: bytes, rows: int, stream: Any) -> Any:
-    """Gives what must be kept until the kernel has run."""
-    kept = None
-    if kernel.state_bytes > nvrtc.LARGEST_STATE:
-        kept = cp.asarray(np.frombuffer(state, np.uint8))
-        state = kept.data.ptr.to_bytes(8, "little")
-
+def launch_rows(kernel: Kernel, state: bytes, threads: int, stream: Any) -> None:
     def make(architecture: str, toolchain: str) -> _Algorithm:
         source = nvrtc.rows_source(kernel)
 
@@ -73,8 +67,10 @@ def launch_rows(kernel: Kernel, state: bytes, rows: int, stream: Any) -> Any:
         return _Algorithm((source, architecture, toolchain), build)
 
     op = RawOp(ltoir=b"", name="run", state=state, state_alignment=8)
-    _once(kernel.digest, make)(**_row_iterators(), op=op, num_items=rows, stream=stream)
-    return kept
+    _once(kernel.digest, make)(**_row_iterators(), op=op, num_items=threads, stream=stream)
+
+
+_scan_bytes: dict[int, int] = {}
 
 
 def inclusive_scan(values: Any, totals: Any, stream: Any) -> None:
@@ -82,23 +78,31 @@ def inclusive_scan(values: Any, totals: Any, stream: Any) -> None:
     scan = _once(
         "scan", lambda *toolchain: _Algorithm(("int64 scan", *toolchain), lambda: cc.make_inclusive_scan(**common))
     )
-    needed = scan(temp_storage=None, num_items=len(values), stream=stream, **common)
-    scan(temp_storage=cp.empty(needed, np.uint8), num_items=len(values), stream=stream, **common)
+    # Asking for the size of the scratch costs as much as the launch, so one answer serves up to a power of two.
+    bits = len(values).bit_length()
+    if bits not in _scan_bytes:
+        _scan_bytes[bits] = scan(temp_storage=None, num_items=1 << bits, stream=stream, **common)
+    scan(temp_storage=cp.ndarray(_scan_bytes[bits], np.uint8), num_items=len(values), stream=stream, **common)
 
 
-def _function(module: str, source: Callable[[], str], name: str) -> Any:
+def _function(module: object, source: Callable[[], str], name: str, cooperative: bool = False) -> Any:
     def make(architecture: str, toolchain: str) -> Any:
         text = source()
         path, _ = kernel_cache.fetch(
             (text, architecture, toolchain), ".cubin", lambda: nvrtc.compile_source(text, architecture, "cubin")
         )
-        return cp.RawModule(path=str(path), enable_cooperative_groups=name == "run_grid").get_function(name)
+        return cp.RawModule(path=str(path), enable_cooperative_groups=cooperative).get_function(name)
 
     return _once((module, name), make)
 
 
-def team_function(kernel: Kernel, name: str) -> Any:
-    return _function(kernel.digest, lambda: nvrtc.teams_source(kernel), name)
+def team_function(kernel: Kernel, team: int) -> Any:
+    return _function((kernel.digest, team), lambda: nvrtc.teams_source(kernel, team), "run_teams", team == nvrtc.GRID)
+
+
+@cache
+def multiprocessors(device: int) -> int:
+    return int(cp.cuda.Device(device).attributes["MultiProcessorCount"])
 
 
 def cells_function(name: str) -> Any:

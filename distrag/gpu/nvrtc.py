@@ -12,6 +12,9 @@ from distrag.compiler.program import Kernel
 
 # A kernel's parameters may take 4 kB, of which cuda.compute needs some for itself.
 LARGEST_STATE = 3072
+BLOCK, GRID = 256, 0
+SHARED_WORDS = 2048
+_SORTED_ROWS = (0, 0, 128, 512)  # by the depth of the loops
 
 
 @cache
@@ -19,14 +22,25 @@ def _part(name: str) -> str:
     return files("distrag.gpu").joinpath(name).read_text()
 
 
+def sorted_rows(kernel: Kernel) -> int:
+    """How many rows a warp orders by length before it starts. More even out the work, fewer keep to the cache."""
+    return _SORTED_ROWS[min(kernel.loop_depth, len(_SORTED_ROWS) - 1)]
+
+
+def _start(kernel: Kernel, **macros: int) -> str:
+    macros.update(BLOCK=BLOCK, STATE_IN_MEMORY=kernel.state_bytes > LARGEST_STATE)
+    return "".join(f"#define {name} {value:d}\n" for name, value in macros.items()) + prelude() + kernel.source
+
+
 def rows_source(kernel: Kernel) -> str:
-    in_memory = "#define STATE_IN_MEMORY\n" if kernel.state_bytes > LARGEST_STATE else ""
-    return in_memory + prelude() + kernel.source + _part("rows.cuh")
+    macros = {"ACCUMULATES": kernel.accumulates, "SHARED_WORDS": SHARED_WORDS, "SORTED_ROWS": sorted_rows(kernel)}
+    return _start(kernel, **macros) + _part("rows.cuh")
 
 
-def teams_source(kernel: Kernel) -> str:
+def teams_source(kernel: Kernel, team: int) -> str:
+    """`team` is the number of threads for each row, or GRID."""
     assert kernel.team_source is not None
-    return prelude() + kernel.source + _part("teams.cuh") + kernel.team_source
+    return _start(kernel, TEAM=team) + _part("teams.cuh") + kernel.team_source
 
 
 def cells_source() -> str:

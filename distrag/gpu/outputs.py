@@ -2,92 +2,161 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import threading
 from collections.abc import Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import cupy as cp
 import numpy as np
 
 from distrag.compiler.scalar import identity
-from distrag.compiler.state import STATUS_WORDS, Cells, Outcome, Output
+from distrag.compiler.state import STATUS_WORDS, Cells, Output
 from distrag.gpu.kernels import cells_function
+from distrag.gpu.nvrtc import SHARED_WORDS
 
-# With one copy of a histogram, atomic adds are 20 to 34 times slower. All copies should fit the L2 cache.
+# With one copy of a histogram in global memory, atomic adds are 20 to 34 times slower. All should fit the L2 cache.
 _MOST_COPIES, _FEWEST_COPIES, _COPY_WORDS = 1024, 32, 1 << 20
 _ROWS_FOR_EACH_COPY = 512
 # Larger outputs have one copy, and come back to the host only when asked for.
-_LARGEST_SHARED = _COPY_WORDS // _FEWEST_COPIES
+_LARGEST_SMALL = _COPY_WORDS // _FEWEST_COPIES
+
+
+class _Bank(NamedTuple):
+    """Neighbouring small outputs of one kind."""
+
+    kind: str
+    dtype: str
+    is_copied: bool
+    start: int
+    length: int
+
+
+class _Layout(NamedTuple):
+    """The header holds the statuses and the small accumulators, so that one transfer brings all back.
+
+    Its copies follow it. `cells` are relative to the header, and `places` are in words.
+    """
+
+    header: int
+    stride: int
+    copies: int
+    banks: list[_Bank]
+    places: dict[int, int]
+    cells: dict[int, Cells]
+
+
+@lru_cache(maxsize=256)
+def _layout(small: tuple[tuple[int, Output], ...], kernels: int, shared_words: int, most_copies: int) -> _Layout:
+    shared, used = {}, 0
+    for k, output in sorted(small, key=lambda pair: pair[1].length):
+        if used + output.length <= shared_words:
+            shared[k], used = used, used + output.length
+    lanes = min(shared_words // max(used, 1), 256).bit_length() - 1
+
+    header, places, banks = kernels * STATUS_WORDS, {}, []
+    for bank in dict.fromkeys((output.kind, output.dtype, k not in shared) for k, output in small):
+        start = header
+        for k, output in small:
+            if (output.kind, output.dtype, k not in shared) == bank:
+                places[k], header = header, header + output.length
+        banks.append(_Bank(*bank, start, header - start))
+    stride = -(-header // 16) * 16
+    wanted = min(most_copies, _COPY_WORDS // max(stride, 1)) if len(shared) < len(small) else 0
+    copies = 1 << wanted.bit_length() - 1 if wanted >= _FEWEST_COPIES else 0
+    cells = {
+        k: Cells(8 * places[k], output.length, place=shared[k] << lanes, lanes=lanes)
+        if k in shared
+        else Cells(8 * (places[k] + (stride if copies else 0)), output.length, stride, max(copies - 1, 0))
+        for k, output in small
+    }
+    return _Layout(
+        header,
+        stride,
+        copies,
+        [bank._replace(is_copied=bank.is_copied and copies > 0) for bank in banks],
+        places,
+        cells,
+    )
+
+
+class _Landing(threading.local):
+    """Pinned memory for a thread's headers: a copy into ordinary memory takes twice as long."""
+
+    words = np.empty(0, np.uint64)
+    address = 0
+
+    def fit(self, words: int) -> None:
+        if len(self.words) < words:
+            memory = cp.cuda.alloc_pinned_memory(16 * words)
+            self.words, self.address = np.frombuffer(memory, np.uint64, 2 * words), memory.ptr
+
+
+_landing = _Landing()
 
 
 class StageMemory:
-    """Small accumulators lie behind the statuses, so one transfer brings all back. Their copies follow."""
-
-    def __init__(self, outputs: Sequence[Output], kernels: int, rows: int, stream: Any) -> None:
+    def __init__(self, outputs: Sequence[Output], kernels: int, rows: int, share: bool, stream: Any) -> None:
+        """If `share`, the kernels can keep small outputs in shared memory."""
         self.outputs, self.kernels, self.stream = outputs, kernels, stream
-        small: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
-        for k, (dtype, kind, length) in enumerate(outputs):
-            if kind != "set" and length <= _LARGEST_SHARED:
-                small[kind, dtype].append(k)
-        self.first = self.header = kernels * STATUS_WORDS
-        self.places: dict[int, int] = {}
-        self.banks: list[tuple[str, str, int, int]] = []
-        for (kind, dtype), members in small.items():
-            start = self.header
-            for k in members:
-                self.places[k] = self.header
-                self.header += outputs[k].length
-            self.banks.append((kind, dtype, start, self.header - start))
+        small = tuple([(k, x) for k, x in enumerate(outputs) if x.kind != "set" and x.length <= _LARGEST_SMALL])
+        most_copies = min(_MOST_COPIES, 1 << (rows // _ROWS_FOR_EACH_COPY).bit_length())
+        layout = self.layout = _layout(small, kernels, SHARED_WORDS if share else 0, most_copies)
+        self.memory = cp.cuda.alloc(8 * layout.stride * (1 + layout.copies))
+        self.address: int = self.memory.ptr
+        self.large = {k: cp.ndarray(x.length, x.dtype) for k, x in enumerate(outputs) if k not in layout.places}
+        self.cells = [
+            Cells(self.large[k].data.ptr, x.length)
+            if k in self.large
+            else layout.cells[k]._replace(address=self.address + layout.cells[k].address)
+            for k, x in enumerate(outputs)
+        ]
+        self.header = _landing.words[:0]
 
-        self.stride = -(-self.header // 16) * 16
-        wanted = min(_MOST_COPIES, _COPY_WORDS // max(self.stride, 1), rows // _ROWS_FOR_EACH_COPY) if small else 0
-        self.copies = 1 << wanted.bit_length() - 1 if wanted >= _FEWEST_COPIES else 0
-        self.words = cp.empty(self.stride * (1 + self.copies), np.uint64)
-        self.words.data.memset_async(0, self.words.nbytes, stream)
-        written = self.words.data.ptr + (8 * self.stride if self.copies else 0)
-        for kind, dtype, start, length in self.banks:
-            _reset(written + 8 * start, kind, dtype, length, self.stride, max(self.copies, 1))
-
-        self.arrays: list[Any] = []
-        self.cells: list[Cells] = []
-        for k, (dtype, kind, length) in enumerate(outputs):
-            if k in self.places:
-                self.arrays.append(cp.ndarray(length, dtype, self.words.data + 8 * self.places[k]))
-                self.cells.append(Cells(written + 8 * self.places[k], length, self.stride, max(self.copies - 1, 0)))
-            else:
-                self.arrays.append((cp.zeros if kind == "add" else cp.empty)(length, dtype))
-                self.cells.append(Cells(self.arrays[k].data.ptr, length))
-                _reset(self.cells[k].address, kind, dtype, length, 0, 1)
+    def clear(self) -> None:
+        layout = self.layout
+        self.memory.memset_async(0, 8 * layout.stride * (1 + layout.copies), self.stream)
+        for kind, dtype, is_copied, start, length in layout.banks:
+            if kind != "add":
+                address = self.address + 8 * (start + is_copied * layout.stride)
+                _fill(address, kind, dtype, length, layout.stride, layout.copies if is_copied else 1)
+        for k, array in self.large.items():
+            dtype, kind, length = self.outputs[k]
+            if kind != "set":
+                _fill(array.data.ptr, kind, dtype, length, 0, 1)
 
     def status_address(self, kernel: int) -> int:
-        return int(self.words.data.ptr) + 8 * STATUS_WORDS * kernel
+        return self.address + 8 * STATUS_WORDS * kernel
 
-    def collect(self) -> Outcome:
-        """Merge the copies and wait for the stream. It may be called again after more kernels."""
-        for kind, dtype, start, length in self.banks if self.copies else ():
-            merged = self.words.data.ptr + 8 * start
-            arguments = (
-                np.uint64(merged),
-                np.uint64(merged + 8 * self.stride),
-                length,
-                self.stride,
-                np.int32(self.copies),
-            )
-            cells_function(f"merge_{kind}_{dtype}")((length // 8 + 1,), (256,), arguments)
-        header = np.empty(self.header, np.uint64)
-        if self.header:
-            self.words.data.copy_to_host_async(header.ctypes.data, header.nbytes, self.stream)
-            self.stream.synchronize()
-        on_host = [
-            header[self.places[k] :][:length].view(dtype) if k in self.places else None
-            for k, (dtype, _, length) in enumerate(self.outputs)
-        ]
-        return Outcome(self.arrays, on_host, header[: self.first].reshape(self.kernels, STATUS_WORDS))
+    def array(self, k: int) -> Any:
+        if k in self.large:
+            return self.large[k]
+        return cp.ndarray(self.outputs[k].length, self.outputs[k].dtype, self.memory + 8 * self.layout.places[k])
 
-
-def _reset(address: int, kind: str, dtype: str, length: int, stride: int, copies: int) -> None:
-    if kind not in ("set", "add") and length:
-        word = np.array(identity(kind, dtype), dtype).view(np.uint64)[()]
-        cells_function("fill_cells")(
-            (min(length // 256 + 1, 4096), copies), (256,), (np.uint64(address), length, stride, word)
+    def on_host(self, k: int) -> np.ndarray | None:
+        place = self.layout.places.get(k)
+        return (
+            None if place is None else self.header[place : place + self.outputs[k].length].view(self.outputs[k].dtype)
         )
+
+    def collect(self) -> list[list[int]]:
+        """Merge the copies, wait for the stream, and give the statuses. More kernels may follow, and this again."""
+        layout = self.layout
+        for kind, dtype, is_copied, start, length in layout.banks:
+            if is_copied:
+                merged = self.address + 8 * start
+                arguments = (merged, merged + 8 * layout.stride, length, layout.stride, np.int32(layout.copies))
+                cells_function(f"merge_{kind}_{dtype}")((length // 8 + 1,), (256,), arguments)
+        if layout.header:
+            _landing.fit(layout.header)
+            self.memory.copy_to_host_async(_landing.address, 8 * layout.header, self.stream)
+            self.stream.synchronize()
+            self.header = _landing.words[: layout.header].copy()
+        statuses: list[list[int]] = self.header[: self.kernels * STATUS_WORDS].reshape(-1, STATUS_WORDS).tolist()
+        return statuses
+
+
+def _fill(address: int, kind: str, dtype: str, length: int, stride: int, copies: int) -> None:
+    if length:
+        word = np.array(identity(kind, dtype), dtype).view(np.uint64)[()]
+        cells_function("fill_cells")((min(length // 256 + 1, 4096), copies), (256,), (address, length, stride, word))

@@ -1,12 +1,45 @@
-// Threads that work on one row together: a block, or for a giant row the whole grid.
-constexpr int TEAM_BLOCK = 256;
+// Threads that work on one row together: some lanes of a warp, a block, or for a giant row the whole grid.
 
 struct Range { i64 start, stop; };
 template <class T> union Word { T value; u64 bits; };
 
+template <class T> FN u64 pack(T value) { Word<T> word; word.bits = 0; word.value = value; return word.bits; }
+template <class T> FN T unpack(u64 bits) { Word<T> word; word.bits = bits; return word.value; }
+template <class T> FN T from_lane(u32 mask, T value, int lane, int width) {
+  if constexpr (sizeof(T) >= 4) return __shfl_sync(mask, value, lane, width); else return T(__shfl_sync(mask, int(value), lane, width));
+}
+
+template <class Team> FN Range share(const Team& team, i64 start, i64 stop) {
+  const i64 each = (max(stop - start, 0ll) + team.size - 1) / team.size;
+  return {start + team.rank * each, min(start + (team.rank + 1) * each, stop)};
+}
+
+template <int width> struct Lanes {
+  static constexpr i64 size = width;
+  const int rank = threadIdx.x % width;
+  const u32 mask = ~0u >> (32 - width) << (threadIdx.x % 32 - rank);
+
+  FN void sync() { __syncwarp(mask); }
+
+  template <class T, class Fold> FN T reduce(Fold fold, T value) {
+    for (int step = width / 2; step; step >>= 1) value = fold(value, from_lane(mask, value, rank ^ step, width));
+    return from_lane(mask, value, 0, width);  // the lanes may differ in the sign of a zero
+  }
+
+  FN i64 scan(i64 value, i64& total) {
+    i64 running = value;
+    for (int step = 1; step < width; step <<= 1) {
+      const i64 other = __shfl_up_sync(mask, running, step, width);
+      if (rank >= step) running += other;
+    }
+    total = from_lane(mask, running, width - 1, width);
+    return running - value;
+  }
+};
+
 template <bool whole_grid> struct Team {
-  const i64 rank = threadIdx.x + (whole_grid ? i64(blockIdx.x) * TEAM_BLOCK : 0);
-  const i64 size = whole_grid ? i64(gridDim.x) * TEAM_BLOCK : TEAM_BLOCK;
+  const i64 rank = threadIdx.x + (whole_grid ? i64(blockIdx.x) * BLOCK : 0);
+  const i64 size = whole_grid ? i64(gridDim.x) * BLOCK : BLOCK;
   u64* const shared;          // a word for each warp of the block
   volatile u64* const board;  // a word for each block of the grid
   u64* const barrier;
@@ -27,11 +60,8 @@ template <bool whole_grid> struct Team {
     __syncthreads();
   }
 
-  template <class T> static FN u64 pack(T value) { Word<T> word; word.bits = 0; word.value = value; return word.bits; }
-  template <class T> static FN T unpack(u64 bits) { Word<T> word; word.bits = bits; return word.value; }
-
   // Threads from `count` up take no part. Every thread gets the same bits.
-  template <class T, class Fold> FN T reduce_block(Fold fold, T value, int count = TEAM_BLOCK) {
+  template <class T, class Fold> FN T reduce_block(Fold fold, T value, int count = BLOCK) {
     for (int step = 16; step; step >>= 1) {
       const T other = unpack<T>(__shfl_down_sync(~0u, pack(value), step));
       if (threadIdx.x + step < count) value = fold(value, other);
@@ -50,8 +80,8 @@ template <bool whole_grid> struct Team {
     if (threadIdx.x == 0) board[blockIdx.x] = pack(value);
     sync();
     if (threadIdx.x < gridDim.x) value = unpack<T>(board[threadIdx.x]);
-    for (unsigned block = threadIdx.x + TEAM_BLOCK; block < gridDim.x; block += TEAM_BLOCK) value = fold(value, unpack<T>(board[block]));
-    value = reduce_block(fold, value, min(int(gridDim.x), TEAM_BLOCK));
+    for (unsigned block = threadIdx.x + BLOCK; block < gridDim.x; block += BLOCK) value = fold(value, unpack<T>(board[block]));
+    value = reduce_block(fold, value, min(int(gridDim.x), BLOCK));
     sync();
     return value;
   }
@@ -68,21 +98,16 @@ template <bool whole_grid> struct Team {
     __syncthreads();
     i64 before = running - value;
     total = 0;
-    for (int warp = 0; warp < TEAM_BLOCK / 32; ++warp) total += shared[warp], before += warp < threadIdx.x / 32 ? shared[warp] : 0;
+    for (int warp = 0; warp < BLOCK / 32; ++warp) total += shared[warp], before += warp < threadIdx.x / 32 ? shared[warp] : 0;
     if (!whole_grid) return before;
     if (threadIdx.x == 0) board[blockIdx.x] = total;
     sync();
     i64 earlier = 0, all = 0;
-    for (unsigned block = threadIdx.x; block < gridDim.x; block += TEAM_BLOCK) all += board[block], earlier += block < blockIdx.x ? board[block] : 0;
+    for (unsigned block = threadIdx.x; block < gridDim.x; block += BLOCK) all += board[block], earlier += block < blockIdx.x ? board[block] : 0;
     total = reduce_block(fold::add(), all);
     before += reduce_block(fold::add(), earlier);
     sync();
     return before;
-  }
-
-  FN Range share(i64 start, i64 stop) const {
-    const i64 each = (max(stop - start, 0ll) + size - 1) / size;
-    return {start + rank * each, min(start + (rank + 1) * each, stop)};
   }
 };
 
@@ -106,15 +131,29 @@ template <class Team> FN void argsort(const u64* keys, i64* order, i64 n, Team& 
 
 template <class Team> FN void run_row(const State& s, const i64 row, Team& team);
 
-extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void run_blocks(const State* state, i64 count) {
-  __shared__ u64 shared[TEAM_BLOCK / 32];
-  Team<false> team(shared, nullptr, nullptr);
-  for (i64 k = blockIdx.x; k < count; k += gridDim.x) run_row(*state, state->context.deferred[k], team);
-}
+#if STATE_IN_MEMORY
+#define STATE_PARAMETER const State* const __restrict__ state
+#define STATE (*state)
+#else
+#define STATE_PARAMETER const __grid_constant__ State state
+#define STATE state
+#endif
 
-// Launched cooperatively, so that all blocks run at once and can wait for each other.
-extern "C" __global__ __launch_bounds__(TEAM_BLOCK) void run_grid(const State* state, i64 count, u64* board) {
-  __shared__ u64 shared[TEAM_BLOCK / 32];
-  Team<true> team(shared, board, &state->context.status->barrier);
-  for (i64 k = 0; k < count; ++k) run_row(*state, state->context.deferred[state->context.deferred_size + k], team);
+// The teams take every row if `count` is negative, else that many deferred ones. TEAM is their number of threads;
+// zero is the whole grid, which is launched cooperatively, so that all blocks run at once and can wait.
+extern "C" __global__ __launch_bounds__(BLOCK) void run_teams(STATE_PARAMETER, i64 count, u64* board) {
+  const State& s = STATE;
+#if TEAM > 0 && TEAM <= 32
+  Lanes<TEAM> team;
+#else
+  __shared__ u64 shared[BLOCK / 32];
+  Team<TEAM == 0> team(shared, board, &s.context.status->barrier);
+#endif
+  const i64 teams = i64(gridDim.x) * BLOCK / team.size, total = count < 0 ? s.context.end - s.context.begin : count;
+  for (i64 k = (i64(blockIdx.x) * BLOCK + threadIdx.x) / team.size; k < total; k += teams) {
+    const i64 row = count < 0 ? s.context.begin + k : s.context.deferred[(TEAM == 0) * s.context.deferred_size + k];
+    const i64 longest = longest_list(s, row);
+    if (count < 0 && longest > s.context.long_list && team.reduce(fold::logical_or(), !team.rank && defers(s.context, row, longest))) continue;
+    run_row(s, row, team);
+  }
 }

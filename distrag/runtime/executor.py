@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import awkward as ak
@@ -12,14 +11,13 @@ import numpy as np
 
 from distrag.compiler.evaluate import evaluate
 from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.program import Call, Launch, Stage
-from distrag.compiler.state import DETAILS, ERROR, ROW_BITS, Cells, Device, Output, Work
+from distrag.compiler.program import Call, Kernel, Stage
+from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, Cells, Device, Outcome, Output, Work
+from distrag.runtime import inputs as sources
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.planning import Routine
 from distrag.trace.sinks import Template
 from distrag.trace.tree import leaves, map_leaves
-
-_CELLS = struct.Struct("<4Q")
 
 
 def run(
@@ -27,123 +25,158 @@ def run(
 ) -> Any:
     """`inputs` are by source number. Arrays among the results are on `backend`."""
     state = _Run(routine, inputs, device, partition)
-    state.run_stages()
-    return _assemble(routine.results, _Results(state, routine.program.outputs, backend))
+    state.start_stages()
+    # The results are put together while the last kernels run; whatever needs their values waits.
+    results = _assemble(routine.results, _Results(state, routine.program.outputs, backend))
+    state.finish()
+    return results
 
 
 def _assemble(templates: Any, results: _Results) -> Any:
-    made = {id(leaf): leaf for leaf in leaves(templates) if isinstance(leaf, Template)}
-    made = {key: template.assemble(results) for key, template in made.items()}
-    return map_leaves(lambda leaf: made.get(id(leaf), leaf), templates)
+    made: dict[int, Any] = {}
+
+    def assemble(leaf: Any) -> Any:
+        if not isinstance(leaf, Template):
+            return leaf
+        if id(leaf) not in made:
+            made[id(leaf)] = leaf.assemble(results)
+        return made[id(leaf)]
+
+    return map_leaves(assemble, templates)
 
 
 class _Run:
     def __init__(self, routine: Routine, inputs: Mapping[int, ak.Array], device: Device, partition: int | None) -> None:
         self.routine, self.device, self.partition = routine, device, partition
         self.sources = {**routine.constants, **inputs}
-        self.bound: dict[int, tuple[dict[Any, Any], dict[Any, int]]] = {}
-        self.on_device: dict[object, Any] = {}
-        self.on_host: dict[Expr | int, np.ndarray] = {}
+        self.bound: dict[int, sources.Bound] = {}
+        self.written: dict[int, tuple[Outcome, int]] = {}
         self.results: dict[int, Any] = {}
+        self.copied: dict[int, np.ndarray] = {}
+        self.tables: list[Any] = []
         self.scalars: dict[Expr, Any] = {}
+        self.running: tuple[Outcome, list[Output], list[Work]] | None = None
+        self.is_last = False
         self.error: tuple[int, Exception] | None = None
 
     def value(self, expr: Expr) -> Any:
         return evaluate(expr, self, self.scalars)
 
-    def _binding(self, source: int) -> tuple[dict[Any, Any], dict[Any, int]]:
+    def integer(self, expr: Expr) -> int:
+        return self.extent(expr) if expr.op == "extent" else int(self.value(expr))
+
+    def _bound(self, source: int) -> sources.Bound:
         if source not in self.bound:
-            self.bound[source] = self.routine.bindings[source].bind(self.sources[source].layout)
+            self.bound[source] = sources.bind(self.routine.bindings[source], self.sources[source].layout, self.device)
         return self.bound[source]
 
     def array(self, leaf: Expr) -> Any:
         """The array wherever it is now."""
         if leaf.op == "result":
+            if leaf.attr not in self.results:
+                outcome, k = self.written[leaf.attr]
+                self.results[leaf.attr] = outcome.array(k)
             return self.results[leaf.attr]
         if leaf.op == "data":
             return np.frombuffer(leaf.attr, leaf.dtype)
-        return self._binding(leaf.attr[0])[0][leaf.attr[1]]
+        return self._bound(leaf.attr[0]).buffers[leaf.attr[1]]
 
     def extent(self, leaf: Expr) -> int:
-        return self._binding(leaf.attr[0])[1][leaf.attr[1]]
+        return self._bound(leaf.attr[0]).limits[leaf.attr[1]]
+
+    def _already_on_host(self, leaf: Expr) -> np.ndarray | None:
+        self._wait()
+        if leaf.op != "result" or leaf.attr not in self.written:
+            return None
+        outcome, k = self.written[leaf.attr]
+        return outcome.on_host(k)
 
     def item(self, leaf: Expr, index: int) -> Any:
-        array = self.on_host.get(leaf.attr) if leaf.op == "result" else None
+        array = self._already_on_host(leaf)
         array = self.array(leaf) if array is None else array
         return array[index] if isinstance(array, np.ndarray) else array[index : index + 1].get()[0]
 
-    def uploaded(self, leaf: Expr) -> Any:
-        """Each buffer crosses to the device once, however many columns share it."""
-        array = self.array(leaf)
-        if leaf.op == "result":
-            return array
-        key = adapter.buffer_identity(array)
-        if key not in self.on_device:
-            self.on_device[key] = self.device.upload(array)
-        return self.on_device[key]
-
     def downloaded(self, leaf: Expr) -> np.ndarray:
-        if leaf.attr not in self.on_host:
-            self.on_host[leaf.attr] = self.device.download(self.array(leaf))
-        return self.on_host[leaf.attr]
+        if leaf.attr not in self.copied:
+            array = self._already_on_host(leaf)
+            self.copied[leaf.attr] = self.device.download(self.array(leaf)) if array is None else array
+        return self.copied[leaf.attr]
 
-    def run_stages(self) -> None:
+    def _address(self, leaf: Expr) -> int:
+        if leaf.op == "column":
+            return self._bound(leaf.attr[0]).address(leaf.attr[1], self.device)
+        if leaf.op == "result":
+            return self.device.address(self.array(leaf))
+        self.tables.append(self.device.table(leaf.attr, leaf.dtype))
+        return self.device.address(self.tables[-1])
+
+    def start_stages(self) -> None:
         stages = self.routine.program.stages
         for k, stage in enumerate(stages):
+            self._wait()
             # After an error, go on only while an earlier operation's check is still to come.
             if self.error and (stage.calls or all(later.first_check >= self.error[0] for later in stages[k:])):
                 break
-            self._run_stage(stage)
+            self._start(stage)
+        self.is_last = True
+        if self.error:
+            self.finish()
+
+    def finish(self) -> None:
+        self._wait()
         if self.error:
             raise self.error[1]
 
-    def _run_stage(self, stage: Stage) -> None:
+    def _start(self, stage: Stage) -> None:
         for check in stage.checks:
             if self.value(check.failed):
-                self._fail(check.number, None, [int(self.value(detail)) for detail in check.details])
+                self._fail(check.number, None, [self.integer(detail) for detail in check.details])
         for result, op, operand in stage.primitives:
-            self.results[result] = self.device.primitive(op, self.uploaded(operand))
+            self.results[result] = self.device.primitive(op, self.array(operand))
         if stage.allocations or stage.launches:
-            self._launch(stage)
+            outputs = [Output(each.dtype, each.kind, self.integer(each.length)) for each in stage.allocations]
+            places = {each.result: k for k, each in enumerate(stage.allocations)}
+            sized = [(kernel, self.integer(rows)) for kernel, rows in stage.launches]
+            work = [self._work(kernel, rows, places) for kernel, rows in sized if rows > 0]
+            outcome = self.device.execute(outputs, work)
+            self.running = outcome, outputs, work
+            for result, k in places.items():
+                self.written[result] = outcome, k
         for call in stage.calls:
-            if self.error:
-                raise self.error[1]
+            self.finish()
             self._call(call)
 
-    def _launch(self, stage: Stage) -> None:
-        outputs = [Output(each.dtype, each.kind, int(self.value(each.length))) for each in stage.allocations]
-        places = {each.result: k for k, each in enumerate(stage.allocations)}
-        sized = [(launch, int(self.value(launch.rows))) for launch in stage.launches]
-        work = [Work(launch.kernel, 0, rows, self._arguments(launch, places)) for launch, rows in sized if rows > 0]
-        outcome = self.device.execute(outputs, work)
-        for result, k in places.items():
-            self.results[result] = outcome.arrays[k]
-            if (copied := outcome.on_host[k]) is not None:
-                self.on_host[result] = copied
-        errors = outcome.statuses[:, ERROR].tolist()
+    def _wait(self) -> None:
+        if self.running is None:
+            return
+        (outcome, outputs, work), self.running = self.running, None
+        errors = [status[ERROR] for status in outcome.wait()]
         if any(errors):
             error = max(errors)
             number, row = divmod(~error & 2**64 - 1, 1 << ROW_BITS)
-            again = work[errors.index(error)]._replace(begin=row, end=row + 1)
-            status = self.device.execute([output._replace(length=0) for output in outputs], [again], error).statuses[0]
-            self._fail(number, row, status[DETAILS : DETAILS + 2].view(np.int64).tolist())
+            again = work[errors.index(error)]._replace(begin=row, end=row + 1, items=0)
+            status = self.device.execute([output._replace(length=0) for output in outputs], [again], error).wait()[0]
+            self._fail(number, row, np.array(status[DETAILS : DETAILS + 2], np.uint64).view(np.int64).tolist())
+            if self.is_last:
+                self.finish()
 
-    def _arguments(self, launch: Launch, places: Mapping[int, int]) -> Callable[[Sequence[Cells]], bytes]:
-        fields = list(launch.kernel.constants)
-        written = []
-        for k, kind, expr in launch.kernel.variables:
+    def _work(self, kernel: Kernel, rows: int, places: Mapping[int, int]) -> Work:
+        fields, written, items = list(kernel.constants), [], 0
+        for k, kind, expr in kernel.variables:
             if kind == "cells":
                 written.append((k, places[expr.attr]))
-            else:
-                word = self.device.address(self.uploaded(expr)) if kind == "array" else int(self.value(expr))
-                fields[k] = word.to_bytes(8, "little")
+                continue
+            fields[k] = (self._address(expr) if kind == "array" else self.integer(expr)).to_bytes(8, "little")
+            if expr.op == "column":
+                bound = self.bound[expr.attr[0]]
+                items = max(items, bound.items * rows // max(bound.limits[()], 1))
 
         def arguments(cells: Sequence[Cells]) -> bytes:
             for k, place in written:
-                fields[k] = _CELLS.pack(*cells[place])
+                fields[k] = CELLS.pack(*cells[place])
             return b"".join(fields)
 
-        return arguments
+        return Work(kernel, 0, rows, arguments, items)
 
     def _fail(self, number: int, row: int | None, details: Sequence[int]) -> None:
         if self.error is None or number < self.error[0]:

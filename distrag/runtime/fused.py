@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -74,7 +75,7 @@ class Fused:
         return Fused, (self.function, self.settings)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given = leaves((args, kwargs))
+        given = args if not kwargs and all(isinstance(x, ak.Array) for x in args) else leaves((args, kwargs))
         arrays = [x for x in given if isinstance(x, ak.Array)]
         if not arrays or any(isinstance(x, Symbolic) for x in given):
             return self.function(*args, **kwargs)  # inside another trace, or on Dask collections
@@ -109,13 +110,14 @@ class Fused:
     def _routine(self, arguments: Any, arrays: list[ak.Array]) -> tuple[Routine, list[Any]]:
         """Also the histograms to fill in place, where the function can reach some that outlive it."""
         try:
-            types = [(signature(x.layout), Same(x.behavior), adapter.attrs_of(x)) for x in arrays]
-            plain = map_leaves(lambda x: Ellipsis if isinstance(x, ak.Array) else x, arguments)
-            key = (
-                snapshot(self.function, plain, [attrs for *_, attrs in types]),
-                *[facts[:2] for facts in types],
-                length_classes(arrays),
+            # Arrays alone, as most calls have them, need no walk through the arguments.
+            simple = (
+                not arguments[1] and len(arguments[0]) == len(arrays) and all(map(operator.is_, arguments[0], arrays))
             )
+            plain = None if simple else map_leaves(lambda x: Ellipsis if isinstance(x, ak.Array) else x, arguments)
+            attrs = list(map(adapter.attrs_of, arrays))
+            types = [(signature(x.layout), Same(x.behavior)) for x in arrays]
+            key = (snapshot(self.function, plain, attrs if any(attrs) else None), length_classes(arrays), *types)
             with _traces_lock:
                 found = _traces.get(key)
             if found is None or not self._still_holds(found, arrays):

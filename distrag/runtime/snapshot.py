@@ -121,9 +121,11 @@ class _Walker:
             self.all([*value, *value.values()] if isinstance(value, dict) else value, names)
         elif kind is types.FunctionType:
             self._function(value)
-        elif kind in (types.MethodType, functools.partial, slice, property, staticmethod, classmethod):
+        elif kind is functools.partial:
+            self.all((kind, value.func, value.args, value.keywords), names)
+        elif kind in (types.MethodType, slice, property, staticmethod, classmethod):
             facts.append(kind)
-            parts = ("__func__", "__self__", "func", "args", "keywords", "start", "stop", "step", "fget")
+            parts = ("__func__", "__self__", "start", "stop", "step", "fget")
             self.all([getattr(value, part) for part in parts if hasattr(value, part)], names)
         elif isinstance(value, type):
             facts.append(Same(value))
@@ -151,11 +153,7 @@ class _Walker:
             raise Unrepeatable
 
     def _function(self, function: types.FunctionType) -> None:
-        if (
-            is_library(function.__module__)
-            and not hasattr(function, "__wrapped__")
-            and "<locals>" not in function.__qualname__
-        ):
+        if is_library(function.__module__) and "<locals>" not in function.__qualname__:
             if function.__module__ in _IMPURE_MODULES:
                 raise Unrepeatable
             self.facts.append(Same(function))

@@ -15,9 +15,11 @@ from distrag.compiler.ufuncs import truth
 from distrag.compiler.values import Lst, Scope, Value
 from distrag.trace.boost_adapter import regular_range
 from distrag.trace.table import Operation
+from distrag.trace.thresholds import thresholds
 from distrag.trace.traversal import number
 
 REAL = "float64"
+_MOST_THRESHOLDS = 1 << 16
 
 
 def _setting(value: Any, role: str, dtype: str = REAL) -> Expr:
@@ -34,7 +36,11 @@ def bin_of(op: Operation, scope: Scope, axis: Any, value: Value) -> Expr:
     if isinstance(axis, bh.axis.Boolean):
         return s.cast(truth(number(value)), s.INDEX)
     if isinstance(axis, bh.axis.Regular):
-        index = _regular(axis, s.cast(number(value), REAL), size)
+        x = number(value)
+        quick = _by_thresholds(axis, x if x.dtype == "float32" else s.cast(x, REAL))
+        if quick and traits.underflow and traits.overflow:
+            return quick
+        index = s.sub(quick, 1) if quick else _regular(axis, s.cast(number(value), REAL), size)
     elif isinstance(axis, bh.axis.Variable):
         index = _variable(axis, s.cast(number(value), REAL), size)
     elif isinstance(axis, bh.axis.Integer):
@@ -66,6 +72,21 @@ def fraction(axis: Any, x: Expr) -> Expr:
         x = s.apply(name, x)
     start, width = regular_range(axis)
     return s.div(s.sub(x, _setting(start, "start")), _setting(width, "width"))
+
+
+def _by_thresholds(axis: Any, x: Expr) -> Expr | None:
+    """Boost's bin, counted from underflow, without its division: an estimate, and one comparison to mend it."""
+    if axis.transform is not None or axis.traits.circular or axis.size > _MOST_THRESHOLDS:
+        return None
+    found = thresholds(*regular_range(axis), axis.size, axis.traits.overflow, x.dtype)
+    if found is None:
+        return None
+    table, scale, shift = found
+    estimate = s.add(s.mul(x, _setting(scale, "scale", x.dtype)), _setting(shift, "shift", x.dtype))
+    top = _setting(axis.size + 1, "top", x.dtype)
+    estimate = s.select(s.lt(estimate, top), estimate, top)  # NaN overflows
+    low = s.cast(s.apply("truncate", s.select(s.lt(0, estimate), estimate, 0), dtype="int32"), s.INDEX)
+    return s.add(low, s.cast(s.le(s.lookup(s.data(table), low), x), s.INDEX))
 
 
 def _regular(axis: Any, x: Expr, size: Expr) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,10 @@ class Blank:
         return cls(
             type(histogram), tuple(histogram.axes), histogram.storage_type, dict(vars(histogram)), start, is_empty
         )
+
+    @cached_property
+    def extents(self) -> list[int]:
+        return [axis.extent for axis in self.axes]
 
     def make(self, grown: dict[int, Any]) -> Any:
         if self.start is not None and self.is_empty and not grown:
@@ -78,7 +83,7 @@ class HistogramTemplate(Template):
     growing: dict[int, Labelled | Discovered]
 
     def assemble(self, results: Results) -> Any:
-        shape = [axis.extent for axis in self.blank.axes]
+        shape = list(self.blank.extents)
         grown, moves = {}, {}
         for k, growth in self.growing.items():
             values, order = growth.values(results)

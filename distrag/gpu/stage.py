@@ -1,0 +1,110 @@
+"""Runs one stage on the GPU: chooses how many threads each row gets, and follows up what the kernels leave."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from distrag.compiler.program import Kernel
+from distrag.compiler.state import CONTEXT, DEFERRED, SCRATCH_USED, Output, Work
+from distrag.gpu import kernels
+from distrag.gpu.nvrtc import BLOCK, GRID, LARGEST_STATE, sorted_rows
+from distrag.gpu.outputs import StageMemory
+
+# (mean list length from which it is used, threads for each row, longest list that it takes on). A row with a
+# longer list is deferred to a block, or if that is giant, to the whole grid.
+_GIANT_LIST = 1 << 18
+TEAMS = ((512, BLOCK, _GIANT_LIST), (24, 8, 8192), (0, 1, 1024))
+_MOST_DEFERRED = 1 << 18
+_BLOCKS_FOR_EACH_MULTIPROCESSOR = 32
+_FIRST_SCRATCH, _MOST_GUESSED_SCRATCH = 16 << 20, 1 << 30
+_scratch_for_each_row: dict[str, float] = {}
+
+
+class _Launch:
+    def __init__(self, work: Work) -> None:
+        self.work, self.kernel, self.rows = work, work.kernel, work.end - work.begin
+        mean = work.items / self.rows if self.kernel.team_source else 0
+        _, self.team, self.long_list = next(team for team in TEAMS if mean >= team[0])
+        self.capacity = min(self.rows, _MOST_DEFERRED) if self.kernel.team_source else 0
+        self.scratch = 0
+        if self.kernel.uses_scratch:
+            likely = int(1.25 * self.rows * _scratch_for_each_row.get(self.kernel.digest, 0))
+            self.scratch = max(_FIRST_SCRATCH, min(likely, _MOST_GUESSED_SCRATCH))
+        self.kept: list[Any] = []
+
+    def start(self, status: int, explain: int, memory: StageMemory) -> None:
+        kernel, (_, begin, end, arguments, _) = self.kernel, self.work
+        most = _BLOCKS_FOR_EACH_MULTIPROCESSOR * kernels.multiprocessors(cp.cuda.runtime.getDevice())
+        blocks = min(-(-self.rows * self.team // BLOCK), most)
+        tile = min(sorted_rows(kernel), -(-self.rows // (blocks * BLOCK)) * 32)
+        self.kept.clear()
+        lists = 16 * self.capacity
+        self.kept.append(cp.cuda.alloc(lists + self.scratch))
+        spare = self.kept[0].ptr
+        limits = (self.capacity, self.long_list, _GIANT_LIST, blocks * BLOCK, tile)
+        self.state = CONTEXT.pack(status, explain, begin, end, spare + lists, self.scratch, spare, *limits) + arguments(
+            memory.cells
+        )
+        if kernel.state_bytes > LARGEST_STATE:
+            self.kept.append(cp.asarray(np.frombuffer(self.state, np.uint8)))
+            self.state = self.kept[-1].data.ptr.to_bytes(8, "little")
+        if self.team == 1:
+            kernels.launch_rows(kernel, self.state, blocks * BLOCK, memory.stream)
+        else:
+            self._launch_teams(self.team, blocks, -1)
+
+    def take_up(self, long_rows: int, giant_rows: int) -> None:
+        if long_rows:
+            self._launch_teams(BLOCK, min(long_rows, self.capacity), min(long_rows, self.capacity))
+        if giant_rows:
+            blocks = _resident_blocks(self.kernel)
+            self.kept.append(cp.cuda.alloc(8 * blocks))
+            self._launch_teams(GRID, blocks, min(giant_rows, self.capacity), self.kept[-1].ptr)
+
+    def _launch_teams(self, team: int, blocks: int, count: int, board: int = 0) -> None:
+        state = np.frombuffer(self.state, f"V{len(self.state)}")  # CuPy passes an array of one item by value
+        kernels.team_function(self.kernel, team)((blocks,), (BLOCK,), (state, count, board))
+
+
+def _resident_blocks(kernel: Kernel) -> int:
+    function = kernels.team_function(kernel, GRID).kernel
+    each: int = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, BLOCK, 0)
+    return each * kernels.multiprocessors(cp.cuda.runtime.getDevice())
+
+
+class RunningStage:
+    def __init__(self, outputs: Sequence[Output], work: Sequence[Work], explain: int) -> None:
+        self.launches, self.explain = [_Launch(each) for each in work], explain
+        threads = max([launch.rows * launch.team for launch in self.launches], default=0)
+        share = all(launch.team == 1 for launch in self.launches)
+        self.memory = StageMemory(outputs, len(work), threads, share, cp.cuda.get_current_stream())
+        self.array, self.on_host = self.memory.array, self.memory.on_host
+        self._start()
+
+    def _start(self) -> None:
+        self.memory.clear()
+        for k, launch in enumerate(self.launches):
+            launch.start(self.memory.status_address(k), self.explain, self.memory)
+
+    def wait(self) -> list[list[int]]:
+        while True:
+            statuses = self.memory.collect()
+            if any(status[DEFERRED] or status[DEFERRED + 1] for status in statuses):
+                for launch, status in zip(self.launches, statuses, strict=True):
+                    launch.take_up(status[DEFERRED], status[DEFERRED + 1])
+                statuses = self.memory.collect()
+            again = False
+            for launch, status in zip(self.launches, statuses, strict=True):
+                if status[SCRATCH_USED]:
+                    _scratch_for_each_row[launch.kernel.digest] = status[SCRATCH_USED] / launch.rows
+                if status[SCRATCH_USED] > launch.scratch:
+                    # A row stops at the first table that does not fit, so it may want more than it has asked for.
+                    launch.scratch, again = 2 * status[SCRATCH_USED], True
+            if not again:
+                self.launches.clear()
+                return statuses
+            self._start()

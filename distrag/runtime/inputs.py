@@ -1,0 +1,97 @@
+"""A source's buffers as kernels get them: found, cut down to the rows' own part, and put on the device."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+from awkward.contents import Content
+
+from distrag.compiler.state import Device
+from distrag.trace.awkward_adapter import buffer_identity
+from distrag.trace.binding import CONTENT, Binding, Column
+
+# Below this mean length, no list is worth a second look at the offsets.
+_SHORT_LISTS = 16
+
+
+class Bound:
+    """`buffers` are wherever the array has them. `addresses` are those of the ones that are on the device."""
+
+    def __init__(self, binding: Binding, layout: Content, device: Device) -> None:
+        self.buffers, self.limits = binding.bind(layout)
+        self.limits.setdefault((), int(layout.length))
+        self.addresses: dict[Column, int] = {}
+        self._uploaded: dict[object, Any] = {}
+        self.items = 0
+        for column, level in binding.columns.items():
+            if column.role in ("offsets", "starts") and not level:
+                self.items = max(self.items, self._items(binding, column, device.backend != "cpu"))
+
+    def _items(self, binding: Binding, column: Column, for_gpu: bool) -> int:
+        """About how many items the rows' lists hold. A slice of an array still has the whole content."""
+        level, offsets = (*column.path, CONTENT), self.buffers[column]
+        limit = self.limits.get(level, 0)
+        if not for_gpu or column.role != "offsets" or len(offsets) < 2:
+            return limit
+        if not isinstance(offsets, np.ndarray):
+            return limit if limit < _SHORT_LISTS * len(offsets) else int(offsets[-1]) - int(offsets[0])
+        items = int(offsets[-1]) - int(offsets[0])
+        if 2 * items < limit:
+            self._trim(binding, column, level)
+        return items
+
+    def _trim(self, binding: Binding, column: Column, level: tuple[Any, ...]) -> None:
+        """Send only the part of the content that these rows use."""
+        offsets, members = self.buffers[column], binding.levels[level]
+        below = [x for x in binding.columns if any(x.path[: len(member)] == member for member in members)]
+        low, high = int(offsets.min()), int(offsets.max())
+        if 0 <= low <= high <= self.limits[level] and all(
+            binding.columns[x] == level and x.role != "bits" for x in below
+        ):
+            self.buffers.update({x: self.buffers[x][low : high + (x.role == "offsets")] for x in below})
+            self.buffers[column], self.limits[level] = offsets - offsets.dtype.type(low), high - low
+
+    def is_in_place(self, again: dict[Column, Any], device: Device) -> bool:
+        """Whether no buffer is a copy, which could go stale. Copies differ from one search to the next."""
+        return all(
+            buffer_identity(buffer) == buffer_identity(again[column]) and self.on_device(column, device) is buffer
+            for column, buffer in self.buffers.items()
+        )
+
+    def on_device(self, column: Column, device: Device) -> Any:
+        """Each buffer crosses once, however many columns share it."""
+        buffer = self.buffers[column]
+        key = buffer_identity(buffer)
+        if key not in self._uploaded:
+            self._uploaded[key] = device.upload(buffer)
+        return self._uploaded[key]
+
+    def address(self, column: Column, device: Device) -> int:
+        if column not in self.addresses:
+            self.addresses[column] = device.address(self.on_device(column, device))
+        return self.addresses[column]
+
+
+# By the layout's id, for as long as it lives. None marks a first use: most partitions have no second.
+_kept: dict[int, dict[object, tuple[Binding, Bound] | None]] = {}
+_MOST_KEPT = 32
+
+
+def bind(binding: Binding, layout: Content, device: Device) -> Bound:
+    """A repeated call on one array skips the search, if the kernels read the array's own memory."""
+    kept, key = _kept.get(id(layout)), (id(binding), device.identity())
+    if kept is None:
+        kept = _kept[id(layout)] = {}
+        weakref.finalize(layout, _kept.pop, id(layout), None)
+    found = kept.get(key)
+    if found is not None:
+        return found[1]
+    bound = Bound(binding, layout, device)
+    if len(kept) >= _MOST_KEPT:
+        kept.clear()
+    if key in kept and bound.is_in_place(binding.bind(layout)[0], device):
+        kept[key] = binding, bound
+    kept.setdefault(key, None)
+    return bound
