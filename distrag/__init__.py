@@ -5,6 +5,7 @@ from distrag.runtime.fused import fuse
 from distrag.scheduler.clusters import cluster
 from distrag.scheduler.plugin import compute, disable, enable, explain
 from distrag.trace import corrections as _corrections  # noqa: F401 (it adds correctionlib to what is traced)
+from distrag.udfs.function import udf
 
 __version__ = "0.1.0"
-__all__ = ["FallbackError", "FallbackWarning", "cluster", "compute", "disable", "enable", "explain", "fuse"]
+__all__ = ["FallbackError", "FallbackWarning", "cluster", "compute", "disable", "enable", "explain", "fuse", "udf"]
