@@ -1,0 +1,1 @@
+"""Random layouts and programs, and how their results are held against eager Awkward."""

@@ -1,0 +1,125 @@
+"""The faults of eager Awkward on valid input. They are consulted only after distrag has given another answer."""
+
+import ast
+import operator
+
+import awkward as ak
+import numpy as np
+from awkward import contents, index
+
+# (what goes wrong, test of a `Call`)
+KNOWN = []
+
+
+class Call:
+    """One eager call of a program, with its result or error."""
+
+    def __init__(self, function, args, options, result):
+        self.name, self.args, self.options, self.result = function.__name__, args, options, result
+        self.arrays = _arrays([*args, *options.values()])
+        self.types = " ".join(str(array.type) for array in self.arrays)
+        self.error = f"{type(result).__name__}: {result}" if isinstance(result, Exception) else ""
+
+
+def _arrays(x):
+    if isinstance(x, (list, tuple, dict)):
+        return [array for item in (x.values() if isinstance(x, dict) else x) for array in _arrays(item)]
+    return [x] if isinstance(x, ak.Array) else []
+
+
+def fault(description, names=""):
+    def register(test):
+        KNOWN.append((description, lambda call: (not names or call.name in names.split()) and test(call)))
+        return test
+
+    return register
+
+
+def in_result(result):
+    if isinstance(result, ak.Array) and ak.validity_error(result):
+        return "it gives an invalid layout"
+    if isinstance(result, (AssertionError, UnboundLocalError)) or "has no attribute" in str(
+        result if isinstance(result, AttributeError) else ""
+    ):
+        return "it fails inside its own code"
+    return None
+
+
+def in_program(program, inputs, agrees):
+    """`agrees` tells whether distrag gave a certain result."""
+    calls = []
+
+    def recorded(function, /, *args, **options):
+        try:
+            result = function(*args, **options)
+        except Exception as error:
+            calls.append(Call(function, args, options, error))
+            raise
+        calls.append(Call(function, args, options, result))
+        return result
+
+    def on_plain_layouts(function, /, *args, **options):
+        return function(*_plain(args), **_plain(options))
+
+    if agrees(_run(program, inputs, on_plain_layouts)):
+        return "its answer depends on the layout, and distrag gives the one for the plainest"
+    _run(program, inputs, recorded)
+    for call in calls:
+        if found := in_result(call.result) or next((text for text, test in KNOWN if test(call)), None):
+            return found
+    return None
+
+
+class _Intercept(ast.NodeTransformer):
+    """Sends every call and subscript through the function `call`."""
+
+    def visit_Call(self, node):
+        self.generic_visit(node)
+        return ast.Call(ast.Name("call", ast.Load()), [node.func, *node.args], node.keywords)
+
+    def visit_Subscript(self, node):
+        self.generic_visit(node)
+        where = ast.Subscript(ast.Name("where", ast.Load()), node.slice, ast.Load())
+        return ast.Call(ast.Name("call", ast.Load()), [ast.Name("getitem", ast.Load()), node.value, where], [])
+
+
+def _run(program, inputs, call):
+    known = {"ak": ak, "np": np, "call": call, "getitem": operator.getitem, "where": np.s_, **inputs}
+    try:
+        for k, step in enumerate(program.steps):
+            tree = ast.fix_missing_locations(_Intercept().visit(ast.parse(step, mode="eval")))
+            known[f"v{k}"] = result = eval(compile(tree, "", "eval"), known)
+    except Exception as error:
+        return error
+    return result
+
+
+def _plain(x):
+    if isinstance(x, (list, tuple)):
+        return type(x)(map(_plain, x))
+    if isinstance(x, dict):
+        return {key: _plain(item) for key, item in x.items()}
+    return ak.Array(_plain_layout(x.layout)) if isinstance(x, ak.Array) else x
+
+
+def _plain_layout(layout):
+    """The same values and type in 64-bit offsets and indexed options, with no item that is not reached."""
+    options = {"parameters": layout.parameters or None}
+    if layout.is_option:
+        there = np.asarray(layout.mask_as_bool(True))
+        places = index.Index64(np.where(there, np.cumsum(there) - 1, -1))
+        return contents.IndexedOptionArray(places, _plain_layout(layout.project()), **options)
+    if layout.is_indexed:
+        return _plain_layout(layout.project())
+    if layout.is_numpy and layout.inner_shape:
+        return _plain_layout(layout.to_RegularArray())
+    if layout.is_regular:
+        content = _plain_layout(layout.content[: layout.size * layout.length])
+        return contents.RegularArray(content, layout.size, layout.length, **options)
+    if layout.is_list:
+        layout = layout.to_ListOffsetArray64(True)
+        return contents.ListOffsetArray(layout.offsets, _plain_layout(layout.content[: layout.offsets[-1]]), **options)
+    layout = layout.to_packed()
+    if layout.is_record or layout.is_union:
+        return layout.copy(contents=[_plain_layout(content) for content in layout.contents])
+    return layout

@@ -1,0 +1,62 @@
+"""Compares any number of random programs with eager Awkward.
+
+python -m tests.soak --programs 10000 --jobs 16 --device gpu
+"""
+
+import argparse
+import multiprocessing
+import os
+import random
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+# Programs that share their inputs, and as far as they can their kernels.
+BATCH = 20
+
+
+def run_batch(seed, size=BATCH):
+    from tests.generators.layouts import random_inputs
+    from tests.generators.programs import random_program
+    from tests.generators.verdicts import judge
+
+    rng = random.Random(seed)
+    inputs = random_inputs(rng)
+    return judge([random_program(rng, inputs) for _ in range(size)], inputs)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0, help="of the first batch; each further one takes the next")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--device", choices=("cpu", "gpu"), default="cpu")
+    parser.add_argument("--reasons", type=int, default=10, help="how many reasons for fallbacks to list")
+    options = parser.parse_args()
+    os.environ.update(DASK_DISTRAG__DEVICE=options.device, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    sizes = [min(BATCH, options.programs - start) for start in range(0, options.programs, BATCH)]
+    seeds = range(options.seed, options.seed + len(sizes))
+    started, verdicts = time.perf_counter(), []
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        for seed, batch in zip(seeds, pool.map(run_batch, seeds, sizes), strict=True):
+            verdicts += batch
+            for verdict in batch:
+                if verdict.mismatch:
+                    print(f"--seed {seed} --programs {len(batch)}: {verdict.mismatch}", flush=True)
+    faults = Counter(verdict.fault for verdict in verdicts if verdict.fault)
+    mismatches = sum(verdict.mismatch is not None for verdict in verdicts)
+    print(f"{len(verdicts)} programs on the {options.device} in {time.perf_counter() - started:.0f} s")
+    fallbacks = Counter(verdict.fallback[:110] for verdict in verdicts if verdict.fallback)
+    print(f"{1 - fallbacks.total() / len(verdicts):.1%} wholly fused; the commonest reasons for the rest:")
+    for reason, count in fallbacks.most_common(options.reasons):
+        print(f"  {count:5} {reason}")
+    print(f"{faults.total()} differ because of a fault in eager Awkward")
+    for fault, count in faults.most_common():
+        print(f"  {count:5} {fault}")
+    print(f"{mismatches} mismatches")
+    return 1 if mismatches else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
