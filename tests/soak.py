@@ -47,7 +47,7 @@ def main():
     faults = Counter(verdict.fault for verdict in verdicts if verdict.fault)
     mismatches = sum(verdict.mismatch is not None for verdict in verdicts)
     print(f"{len(verdicts)} programs on the {options.device} in {time.perf_counter() - started:.0f} s")
-    fallbacks = Counter(verdict.fallback[:110] for verdict in verdicts if verdict.fallback)
+    fallbacks = Counter(verdict.fallback.rpartition("<lambda>: ")[2][:110] for verdict in verdicts if verdict.fallback)
     print(f"{1 - fallbacks.total() / len(verdicts):.1%} wholly fused; the commonest reasons for the rest:")
     for reason, count in fallbacks.most_common(options.reasons):
         print(f"  {count:5} {reason}")

@@ -22,6 +22,7 @@ from distrag.compiler.values import (
     lazy_record,
     optional,
     substitute,
+    unwrap,
 )
 
 OUT_OF_RANGE = Failure(IndexError, "index out of range: attempted to get index {0} of a list of length {1}")
@@ -135,6 +136,8 @@ def joined(scope: Scope, lst: Lst) -> Lst:
     """A list of lists as one list. Missing lists count as empty."""
     lst = scope.open(lst)
     steps, inner = lst.steps, lst.item
+    if isinstance(inner, Union):
+        inner = unified(scope.inside(steps), inner)
     if isinstance(inner, Opt):
         steps, inner = loops.guarded(steps, inner.valid), inner.value
     if isinstance(inner, Void):
@@ -143,6 +146,23 @@ def joined(scope: Scope, lst: Lst) -> Lst:
         raise Unsupported("flattening items that are not all lists")
     inner = scope.inside(steps).open(inner)
     return Lst(steps + inner.steps, inner.item)
+
+
+def unified(scope: Scope, union: Union) -> Lst:
+    """A union of lists as one list of a union. Missing lists count as empty."""
+    total, parts = s.ZERO, []
+    for k, variant in enumerate(union.variants):
+        valid, lst = unwrap(variant)
+        lst = unified(scope, lst) if isinstance(lst, Union) else lst
+        if not isinstance(lst, (Lst, Void)):
+            raise Unsupported("flattening items that are not all lists")
+        parts.append(lst)
+        total = s.select(s.both(has_tag(union, k), valid), length(lst), total) if isinstance(lst, Lst) else total
+
+    def item(inner: Scope, k: Expr) -> Value:
+        return Union(union.tag, tuple(at(inner, part, k) if isinstance(part, Lst) else part for part in parts))
+
+    return tabulated(scope, total, item)
 
 
 def concatenated(scope: Scope, head: Lst, tail: Lst) -> Lst:

@@ -21,7 +21,7 @@ _UNBOUNDED = 2**62
 
 
 class Column(NamedTuple):
-    """One buffer. `role` is "data", "offsets", "starts", "stops", "index", "tags", "mask" or "bits"."""
+    """One buffer. `role` is "data", "offsets", "starts", "stops", "index", "tags", "mask", "bits" or "size"."""
 
     path: Path
     role: str
@@ -88,6 +88,10 @@ class Binding:
         nodes: dict[Path, Any] = {(): self._standard(layout)}
         buffers, limits = {}, dict.fromkeys(self.levels, _UNBOUNDED)
         for column, level in self.columns.items():
+            if column.role == "size":
+                holder = self._node(nodes, column.path)
+                buffers[column] = np.array([holder.inner_shape[0] if holder.is_numpy else holder.size], np.int64)
+                continue
             buffer = _buffer(self._node(nodes, column.path), column.role)
             if self.flexible and column.role in ("starts", "stops", "index"):
                 buffer = buffer.astype(np.int64, copy=False)

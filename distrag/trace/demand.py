@@ -11,6 +11,7 @@ import awkward as ak
 
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.tracer import Symbol
+from distrag.trace.types import parts
 
 Fields = tuple[str, ...]
 
@@ -33,6 +34,8 @@ class Demand:
             source, fields = origin
             return reduce(operator.getitem, fields, source.tracked)
         keyed = self._keyed(meta.example.layout.form, (), (), itertools.count())
+        if any(getattr(part, "size", 0) is adapter.unknown_length for part in parts(meta.item)):
+            return meta.example  # Awkward cannot report on such a type, so all of it is written
         layout, self._report = ak.typetracer.typetracer_with_report(keyed, highlevel=False)
         return ak.Array(layout, behavior=meta.example.behavior, attrs=adapter.attrs_of(meta.example))
 
@@ -50,7 +53,7 @@ class Demand:
 
     def want_all(self) -> None:
         self._all = True
-        if self.symbol.origin is not None:
+        if self.symbol.origin is not None and not self.symbol.meta.is_scalar:
             ak.typetracer.touch_data(self.tracked)
 
     def wanted(self) -> frozenset[Fields] | None:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from distrag.compiler.expr import Expr, walk
+from distrag.compiler.expr import Expr, Unsupported, walk
 from distrag.compiler.lift import compile_program
 from distrag.compiler.program import Program
 from distrag.compiler.values import Check
@@ -23,7 +23,7 @@ from distrag.trace.histogram import histogram_template
 from distrag.trace.recorder import EagerCall, Trace
 from distrag.trace.sinks import Borrowed, Outputs, Template, symbol_template
 from distrag.trace.tracer import History, Symbolic, symbol_of
-from distrag.trace.tree import map_leaves
+from distrag.trace.tree import leaves, map_leaves
 
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, np.generic)
 
@@ -65,6 +65,22 @@ def build_routine(trace: Trace, results: Any) -> Routine:
     return _Planner(trace).plan(results)
 
 
+def _as_arrays(function: Callable[..., Any], types: list[Any], /, *args: Any, **kwargs: Any) -> list[ak.Array]:
+    """The function's results, with each number as an array of one item that has the planned type."""
+
+    def as_array(value: Any, item: Any) -> ak.Array:
+        if isinstance(value, ak.Array):
+            return value
+        number = item.content if isinstance(item, ak.types.OptionType) else item
+        dtype = ak.types.primitive_to_dtype(number.primitive)
+        found = np.zeros(1, dtype) if value is None else np.asarray(value).reshape(-1)
+        if len(found) != 1 or found.dtype != dtype:
+            raise Unsupported(f"an eager operation gave {type(value).__name__}, where {item} was planned for")
+        return ak.Array(found) if number is item and value is not None else ak.mask(found, [value is not None])
+
+    return [as_array(*pair) for pair in zip(leaves(function(*args, **kwargs)), types, strict=True)]
+
+
 class _Planner:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -90,7 +106,9 @@ class _Planner:
             self.read(needed)
             types = {source.number: source.tracked.layout.form.type for source in call.sources}
             operands[tuple(types)] = list(needed)
-            steps[call.sources[0].number] = EagerStep(call.function, arguments, types)
+            steps[call.sources[0].number] = EagerStep(
+                partial(_as_arrays, call.function, list(types.values())), arguments, types
+            )
         used = {*self.columns, *self.levels, *(borrowed.source for borrowed in self.borrowed)}
         self.touch(used)
         sources = {number: self.trace.sources[number] for number in sorted(used)}

@@ -15,12 +15,14 @@ import numpy as np
 from distrag.compiler import lists
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported, session
-from distrag.compiler.values import RUNTIME_SIZE, Lst, Scope, Value, Void
+from distrag.compiler.values import RUNTIME_SIZE, Lst, Opt, Scope, Value, Void
 from distrag.errors import Fallback
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.binding import Path, signature
 from distrag.trace.demand import Demand
+from distrag.trace.inference import run_on_types
 from distrag.trace.patches import while_tracing
+from distrag.trace.single import RecordTracer
 from distrag.trace.source import Source, as_array, typetracer_of
 from distrag.trace.table import Operation, find_entry
 from distrag.trace.tracer import History, Symbol, Symbolic, symbol_of, wrap
@@ -119,6 +121,11 @@ class Trace:
                 clean = typetracer_of(example)
                 self._metas[key] = Meta(clean, clean.layout.form.type)
             return self._metas[key]
+        if isinstance(example, ak.Record):
+            whole = self.meta_of(
+                ak.Array(example.layout.array, behavior=example.behavior, attrs=adapter.attrs_of(example))
+            )
+            return self._metas.setdefault(whole, Meta(whole.example[0], whole.item))
         may_be_none = isinstance(example, adapter.MaybeNone)
         number = example.content if may_be_none else example
         if number is adapter.unknown_length or type(number) is int:
@@ -142,7 +149,7 @@ class Trace:
             _type_key((args, kwargs), isinstance(function, np.ufunc) or getattr(function, "is_elementwise", False)),
         )
         if key not in self._types:
-            result = _run_on_types(function, (args, kwargs), lambda tracer: symbol_of(tracer).meta.example)
+            result = run_on_types(function, (args, kwargs), lambda tracer: symbol_of(tracer).meta.example, Symbolic)
             # The arguments are kept alive, because the key may hold their ids.
             self._types[key] = map_leaves(self.meta_of, result), args, kwargs
         return self._types[key][0]
@@ -160,6 +167,7 @@ class Trace:
                 raise Unsupported("it has no fused form")
             metas = self.infer(function, args, kwargs)
             operation = Operation(self)
+            operation.result = metas
             return self._results(operation, entry.lower(operation, *args, **kwargs), metas)
         except Unsupported as reason:
             return self.eagerly(function, args, kwargs, str(reason))
@@ -176,25 +184,26 @@ class Trace:
         return self.tracer(values, metas, operation.history)
 
     def tracer(self, value: Value, meta: Meta, history: History) -> Any:
-        return wrap(Symbol(self, meta, conform_array(value, meta), history))
+        if meta.is_scalar and isinstance(value, Opt) and not meta.is_record:
+            meta = self.meta_of(adapter.MaybeNone(meta.example))
+        symbol = Symbol(self, meta, conform_array(value, meta), history)
+        return RecordTracer(symbol) if meta.is_record else wrap(symbol)
 
     def eagerly(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
         """Record a call for eager Awkward, and give tracers of its results."""
         arguments = map_leaves(lambda x: Demand(symbol_of(x)) if isinstance(x, Symbolic) else x, (args, kwargs))
         demands = [x for x in leaves(arguments) if isinstance(x, Demand)]
         try:
-            result = _run_on_types(function, arguments, lambda demand: demand.tracked, Demand)
-        except Unsupported:
-            raise
-        except Exception as error:
-            if any(isinstance(error, kind) for kind in (TypeError, NotImplementedError)):
-                raise Unsupported(f"{name_of(function)}: {reason}, and its type cannot be found: {error}") from error
-            raise
+            result = run_on_types(function, arguments, lambda demand: demand.tracked, Demand)
+        except Unsupported as further:
+            raise _whole_fallback(function, reason, further) from None
         call = EagerCall(function, arguments, [], Fallback(name_of(function), reason))
         history = History([demand.symbol.history for demand in demands], call=call)
 
         def tracer(example: Any) -> Any:
             meta = self.meta_of(example)
+            if meta.is_record:
+                raise Unsupported("its result is a single record")
             if meta.is_scalar:
                 for demand in demands:
                     demand.want_all()
@@ -203,39 +212,18 @@ class Trace:
             call.sources.append(self.sources[-1])
             if meta.is_scalar:
                 assert isinstance(symbol.value, Lst)
-                return wrap(Symbol(self, meta, lists.at(Scope(), symbol.value, s.ZERO), history))
+                origin = (self.sources[-1], (0,)) if meta.obstacle else None
+                return wrap(Symbol(self, meta, lists.at(Scope(), symbol.value, s.ZERO), history, origin))
             return wrap(Symbol(self, meta, symbol.value, history, symbol.origin))
 
         try:
             return map_leaves(tracer, result)
         except Unsupported as further:
-            raise Unsupported(f"{name_of(function)}: {reason}, and {further}") from None
+            raise _whole_fallback(function, reason, further) from None
 
 
-def _run_on_types(function: Any, arguments: Any, example_of: Callable[[Any], Any], kind: type = Symbolic) -> Any:
-    """Call the function on typetracers. Where they fail, arrays without rows tell the type or the real error."""
-    args, kwargs = map_leaves(lambda x: example_of(x) if isinstance(x, kind) else _on_host(x), arguments)
-    with np.errstate(all="ignore"):
-        try:
-            return function(*args, **kwargs)
-        except (TypeError, NotImplementedError, AssertionError, AttributeError):
-            pass  # the typetracer's own gaps look like these; a real error comes again below
-
-        def without_rows(x: Any) -> Any:
-            return ak.typetracer.length_zero_if_typetracer(x) if isinstance(x, ak.Array) else x
-
-        args, kwargs = map_leaves(without_rows, (args, kwargs))
-        result = function(*args, **kwargs)
-    if any(x is None or (isinstance(x, np.ndarray) and x.ndim) for x in leaves(result)):
-        raise Unsupported("its type depends on the data")
-    return map_leaves(lambda x: typetracer_of(x) if isinstance(x, ak.Array) else x, result)
-
-
-def _on_host(x: Any) -> Any:
-    """A constant on the GPU cannot meet a typetracer."""
-    if isinstance(x, ak.Array):
-        return ak.to_backend(x, "cpu") if ak.backend(x) == "cuda" else x
-    return x.get() if hasattr(x, "__cuda_array_interface__") else x
+def _whole_fallback(function: Any, reason: str, further: Unsupported) -> Unsupported:
+    return Unsupported(f"{name_of(function)}: {reason}{'' if str(further) == reason else f', and {further}'}")
 
 
 def _type_key(x: Any, numbers_by_type: bool) -> Any:

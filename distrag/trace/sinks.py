@@ -122,13 +122,22 @@ class ArrayTemplate(Template):
         return ak.Array(layout, behavior=self.behavior, attrs=self.attrs or None)
 
 
+@dataclass
+class RecordTemplate(Template):
+    array: ArrayTemplate
+
+    def assemble(self, results: Results) -> Any:
+        return self.array.assemble(results)[0]
+
+
 def symbol_template(symbol: Symbol, outputs: Outputs, wanted: frozenset[Fields] | None = None) -> Template:
     meta, value = symbol.meta, symbol.value
     if symbol.origin is not None:
         return Borrowed(symbol.origin[0].number, symbol.origin[1])
-    if isinstance(value, Lst):
-        root = write_list(value, meta.item, outputs, wanted)
-        return ArrayTemplate(root, meta.example.behavior, adapter.attrs_of(meta.example))
+    if isinstance(value, (Lst, Rec)):
+        root = write_list(value if isinstance(value, Lst) else lists.single(Scope(), value), meta.item, outputs, wanted)
+        array = ArrayTemplate(root, meta.example.behavior, adapter.attrs_of(meta.example))
+        return array if isinstance(value, Lst) else RecordTemplate(array)
     valid, number = (value.valid, value.value) if isinstance(value, Opt) else (s.TRUE, value)
     assert isinstance(number, Num)
     return ScalarTemplate(outputs.add(valid), outputs.add(number.expr))

@@ -99,8 +99,9 @@ class Source:
             size = None
             if isinstance(form, forms.RegularForm):
                 if form.size is adapter.unknown_length:
-                    raise Unsupported("a regular dimension whose size is not known")
-                size, length = form.size, s.const(form.size)
+                    size, length = RUNTIME_SIZE, s.span(s.ZERO, load("size", "int64", 0, s.ZERO, s.ONE), s.const(2**62))
+                else:
+                    size, length = form.size, s.const(form.size)
                 start = s.mul(at, length)
             else:
                 by_offsets = isinstance(form, forms.ListOffsetForm) and not self.flexible

@@ -61,10 +61,12 @@ class Operation:
 
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
+        # The `Meta` of the result, once it is known.
+        self.result: Any = None
         self.scope = Scope(trace.next_order())
         self.history = History(checks=self.scope.checks)
 
-    def value(self, x: Any) -> Value:
+    def value(self, x: Any, may_be_record: bool = False) -> Value:
         """Any argument as a value: an array, a number, a string or None."""
         if x is None:
             return Opt(s.FALSE, Void())
@@ -75,6 +77,8 @@ class Operation:
         symbol = symbol_of(x if isinstance(x, Symbolic) else self.trace.constant(x))
         if symbol.meta.obstacle:
             raise Unsupported(symbol.meta.obstacle)
+        if symbol.meta.is_record and not may_be_record:
+            raise Unsupported("its argument is a single record")
         self.history.parents.append(symbol.history)
         if not symbol.meta.is_scalar:
             return symbol.value
@@ -93,14 +97,17 @@ class Operation:
 
     def axis(self, x: Any, axis: Any) -> int:
         """The axis counted from the outside."""
+        axis = self.any_axis(x, axis)
+        if axis < 0:
+            raise Unsupported("a negative axis in an array whose fields differ in depth")
+        return int(axis)
+
+    def any_axis(self, x: Any, axis: Any) -> int:
+        """The axis counted from the outside, or still from the leaves if they lie at different depths."""
         if not hasattr(axis, "__index__"):
             raise Unsupported(f"axis={axis!r}")
-        if axis >= 0:
-            return int(axis)
         depths = list_depths(self.meta(x).item)
-        if len(depths) > 1:
-            raise Unsupported("a negative axis in an array whose fields differ in depth")
-        return int(axis) + depths.pop() + 1
+        return int(axis) if axis >= 0 or len(depths) > 1 else int(axis) + depths.pop() + 1
 
 
 def number_constant(x: Any) -> Num:

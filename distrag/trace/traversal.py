@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from distrag.compiler import lists
+from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
 from distrag.compiler.values import (
@@ -28,6 +28,7 @@ from distrag.compiler.values import (
 
 UNEQUAL_LISTS = Failure(ValueError, "cannot broadcast nested list: lengths {0} and {1} differ")
 UNEQUAL_ARRAYS = Failure(ValueError, "cannot broadcast arrays of lengths {0} and {1}")
+_NOT_REPEATED = Failure(ValueError, "cannot broadcast a single item with a regular list of size {0}")
 Step = Callable[[Scope, Value], Value]
 
 
@@ -47,12 +48,23 @@ def each_field(scope: Scope, value: Rec, step: Step) -> Rec:
     return record({key: step(scope, value[key]) for key in value.fields})
 
 
+def leaf_depths(value: Value) -> set[int]:
+    """How many lists lie above each leaf."""
+    if isinstance(value, Opt):
+        return leaf_depths(value.value)
+    if isinstance(value, (Rec, Union)):
+        parts = value.variants if isinstance(value, Union) else [value[key] for key in value.fields]
+        return {depth for part in parts for depth in leaf_depths(part)} or {0}
+    return {depth + 1 for depth in leaf_depths(value.item)} if isinstance(value, Lst) and not value.text else {0}
+
+
 def at_axis(scope: Scope, value: Value, axis: int, function: Callable[[Scope, Lst], Value]) -> Value:
-    """Apply `function` to the lists that `axis` runs along."""
+    """Apply `function` to the lists that `axis` runs along. A negative axis counts from each leaf."""
     if isinstance(value, Lst):
-        if axis == 0:
+        if axis == 0 or (axis < 0 and leaf_depths(value) == {-axis}):
             return function(scope, scope.open(value))
-        return lists.mapped(scope, value, lambda inner, item: at_axis(inner, item, axis - 1, function))
+        below = axis - 1 if axis > 0 else axis
+        return lists.mapped(scope, value, lambda inner, item: at_axis(inner, item, below, function))
     if isinstance(value, Rec):
         return each_field(scope, value, lambda inner, item: at_axis(inner, item, axis, function))
     result = (
@@ -114,14 +126,15 @@ def align(scope: Scope, given: Sequence[Lst], failure: Failure) -> list[Lst]:
     return [first, *(replace(lst, steps=first.steps) for lst in rest)]
 
 
-def _stretch(scope: Scope, given: Sequence[Lst]) -> list[Lst]:
+def _stretch(scope: Scope, given: Sequence[Lst], empty_wins: bool) -> list[Lst]:
     """Regular lists whose sizes are known only at run time: one of size 1 repeats."""
+    fits = s.le if empty_wins else s.eq
     total = lists.length(given[0])
     for lst in given[1:]:
         size = lists.length(lst)
-        scope.require(s.either(s.eq(total, size), s.eq(total, 1), s.eq(size, 1)), UNEQUAL_ARRAYS, total, size)
+        scope.require(s.either(s.eq(total, size), fits(total, 1), fits(size, 1)), UNEQUAL_ARRAYS, total, size)
         if total is not size and not (total.op == "select" and size in total.args[1:]):
-            total = s.select(s.eq(total, 1), size, total)
+            total = s.select(s.either(s.eq(total, 1), s.eq(size, 0)), size, total)
 
     def stretched(lst: Lst) -> Lst:
         size = lists.length(lst)
@@ -140,18 +153,23 @@ class Broadcast:
     """`action(scope, values, depth)` gives the result, or None to go deeper. Python numbers pass as they are.
 
     `right` aligns rectangular arrays on their last axis, as NumPy does. With `keep_options`, a missing number
-    is handed to the action instead of making the result missing.
+    is handed to the action instead of making the result missing. With `empty_wins`, a regular dimension of size 0
+    broadcasts with one of any size, as it does in Awkward but not in NumPy.
     """
 
     action: Callable[[Scope, list[Any], int], Value | None]
     right: bool = True
     keep_options: bool = False
+    empty_wins: bool = True
+    _arrays: tuple[int, ...] | None = None
 
     def __call__(self, scope: Scope, values: list[Any], level: int = 0) -> Value:
+        if self._arrays is None:
+            return replace(self, _arrays=tuple(k for k, x in enumerate(values) if is_list(x)))(scope, values, level)
         arrays = [value for value in values if isinstance(value, Value)]
         if self.right and any(map(is_list, arrays)) and all(map(_is_rectangular, arrays)):
             deepest = max(map(depth, arrays))
-            values = [self._padded(scope, value, deepest) for value in values]
+            values = [self._padded(scope, value, deepest, k in self._arrays) for k, value in enumerate(values)]
         result = self.action(scope, values, level)
         if result is not None:
             return result
@@ -180,8 +198,8 @@ class Broadcast:
         return result
 
     @staticmethod
-    def _padded(scope: Scope, value: Any, deepest: int) -> Any:
-        for _ in range(deepest - depth(value) if depth(value) > 0 else 0):
+    def _padded(scope: Scope, value: Any, deepest: int, is_array: bool) -> Any:
+        for _ in range(deepest - depth(value) if is_array and depth(value) >= 0 else 0):
             value = lists.single(scope, value)
         return value
 
@@ -190,15 +208,24 @@ class Broadcast:
         leading = [k for k in places if values[k].size != 1] or places
         given = [scope.open(values[k]) for k in leading]
         sizes = [lst.size for lst in given]
-        if None not in sizes and RUNTIME_SIZE in sizes and any(lst.steps != given[0].steps for lst in given):
-            aligned = _stretch(scope, given)
+        if None not in sizes and 0 in sizes and self.empty_wins:
+            aligned = [
+                replace(lists.dense(scope, lst), steps=(loops.upto(scope.level, s.ZERO),), size=0, count=None)
+                for lst in given
+            ]
+        elif None not in sizes and RUNTIME_SIZE in sizes and any(lst.steps != given[0].steps for lst in given):
+            aligned = _stretch(scope, given, self.empty_wins)
         else:
             aligned = align(scope, given, UNEQUAL_LISTS)
+        if None not in sizes and not set(places).issuperset(self._arrays or ()):
+            # An item is repeated for a list of any length, but not for a regular one.
+            scope.require(s.eq(lists.length(aligned[0]), 1), _NOT_REPEATED, lists.length(aligned[0]))
         inner = scope.inside(aligned[0].steps)
         items = list(values)
         for k in places:
             items[k] = aligned[leading.index(k)].item if k in leading else lists.at(scope, values[k], s.ZERO)
-        size = None if None in sizes else aligned[0].size
+        # Beside a known size, Awkward's type has that one.
+        size = None if None in sizes else 0 if 0 in sizes else max(sizes, key=lambda size: size or 0)
         return Lst(aligned[0].steps, self(inner, items, level + 1), size, count=aligned[0].count)
 
 
@@ -213,10 +240,10 @@ def elementwise(scope: Scope, values: list[Any], function: Callable[[Scope, list
     )
 
 
-def zipped(scope: Scope, fields: dict[str, Value], right: bool = False) -> Value:
+def zipped(scope: Scope, fields: dict[str, Value], right: bool = False, empty_wins: bool = True) -> Value:
     """Lists of records, as `ak.zip` makes them."""
 
     def action(_: Scope, items: list[Any], level: int) -> Value | None:
         return None if any(map(depth, items)) else record(dict(zip(fields, items, strict=True)))
 
-    return Broadcast(action, right)(scope, list(fields.values()))
+    return Broadcast(action, right, empty_wins=empty_wins)(scope, list(fields.values()))

@@ -26,6 +26,7 @@ class Meta:
     def __init__(self, example: Any, item: Type) -> None:
         self.example, self.item = example, item
         self.is_scalar = not isinstance(example, ak.Array)
+        self.is_record = isinstance(example, ak.Record)
 
     @cached_property
     def obstacle(self) -> str | None:
@@ -123,6 +124,8 @@ def conform(scope: Scope, value: Value, item: Type) -> Value:
         return Num(s.cast(value.expr, item.primitive))
     if isinstance(item, LISTS) and isinstance(value, Lst):
         size = None if isinstance(item, ListType) else RUNTIME_SIZE if item.size is unknown_length else item.size
+        if value.size == RUNTIME_SIZE and size not in (None, RUNTIME_SIZE):
+            raise Unsupported("a regular dimension whose size is not known")
         inner = lists.mapped(scope, value, lambda inside, x: conform(inside, x, item.content))
         return replace(inner, size=size, text=is_text(item))
     if isinstance(item, RecordType) and isinstance(value, Rec) and set(field_names(item)) == set(value.fields):

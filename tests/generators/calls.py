@@ -1,6 +1,7 @@
 """For each entry of the table of operations, a function that writes a random call of it as source text."""
 
 import operator
+import re
 
 import awkward as ak
 import numpy as np
@@ -53,6 +54,10 @@ class Draw:
 
     def numeric(self):
         return f"{self.x}[{self.field()!r}]" if self.array.fields else self.x
+
+    def without_strings(self):
+        """For calls that could fail on both type and data. distrag would name the first, eager Awkward the second."""
+        return f"ak.is_none({self.x})" if re.search("string|bytes|[({]", str(self.array.type)) else self.x
 
     def condition(self):
         axis = self.axis()
@@ -154,12 +159,12 @@ def _ufunc(d):
 
 @writes(np.clip)
 def _clip(d):
-    return f"np.clip({d.x}, {d.one(0, None, 0.5)}, {d.one(2, 1.5)})"
+    return f"np.clip({d.without_strings()}, {d.one(0, None, 0.5)}, {d.one(2, 1.5)})"
 
 
 @writes(np.digitize)
 def _digitize(d):
-    return f"np.digitize({d.x}, {d.one([0, 1, 2.5], [3, 1, -1], [1])}{d.options(right=BOTH)})"
+    return f"np.digitize({d.without_strings()}, {d.one([0, 1, 2.5], [3, 1, -1], [1])}{d.options(right=BOTH)})"
 
 
 @writes(np.astype)
@@ -186,6 +191,12 @@ def _several(d, arrays):
 def _zip(d):
     arrays = _several(d, [d.x, *[d.operand() for _ in range(d.one(1, 1, 2, 0))]])
     return f"ak.zip({arrays}{d.options(depth_limit=(1, 2), optiontype_outside_record=BOTH, right_broadcast=BOTH)})"
+
+
+@writes(ak.Array)
+def _array(d):
+    data = d.one(d.x, f"{{'p': {d.x}, 'q': {d.other()}}}")
+    return f"ak.Array({data}{d.options(with_name=[repr('Thing')])})"
 
 
 @writes(ak.unzip)

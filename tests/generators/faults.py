@@ -7,8 +7,8 @@ import awkward as ak
 import numpy as np
 from awkward import contents, index
 
-# (what goes wrong, test of a `Call`)
-KNOWN = []
+from distrag.trace.tree import leaves
+from tests.generators.known_faults import KNOWN
 
 
 class Call:
@@ -16,23 +16,10 @@ class Call:
 
     def __init__(self, function, args, options, result):
         self.name, self.args, self.options, self.result = function.__name__, args, options, result
-        self.arrays = _arrays([*args, *options.values()])
-        self.types = " ".join(str(array.type) for array in self.arrays)
+        self.arrays = [x for x in leaves((args, options)) if isinstance(x, ak.Array)]
+        self.has_number = any(isinstance(x, (int, float, np.generic)) for x in leaves(args))
+        self.types = "\n".join(str(array.type) for array in self.arrays)
         self.error = f"{type(result).__name__}: {result}" if isinstance(result, Exception) else ""
-
-
-def _arrays(x):
-    if isinstance(x, (list, tuple, dict)):
-        return [array for item in (x.values() if isinstance(x, dict) else x) for array in _arrays(item)]
-    return [x] if isinstance(x, ak.Array) else []
-
-
-def fault(description, names=""):
-    def register(test):
-        KNOWN.append((description, lambda call: (not names or call.name in names.split()) and test(call)))
-        return test
-
-    return register
 
 
 def in_result(result):
@@ -65,7 +52,9 @@ def in_program(program, inputs, agrees):
         return "its answer depends on the layout, and distrag gives the one for the plainest"
     _run(program, inputs, recorded)
     for call in calls:
-        if found := in_result(call.result) or next((text for text, test in KNOWN if test(call)), None):
+        if found := in_result(call.result) or next(
+            (text for text, names, test in KNOWN if call.name in names and test(call)), None
+        ):
             return found
     return None
 

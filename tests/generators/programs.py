@@ -43,6 +43,14 @@ def run_steps(steps, inputs):
     return result
 
 
+def _outcome(step, known):
+    try:
+        with quietly():
+            return run_steps([step], known)
+    except Exception as error:
+        return error
+
+
 def random_program(rng, inputs, first=None):
     """`first` is the entry of the table to begin with."""
     known, steps, wanted = dict(inputs), [], []
@@ -50,12 +58,10 @@ def random_program(rng, inputs, first=None):
     for attempt in range(40):
         draw = Draw(rng, known, subject or rng.choice("xxxyyzzn"))
         step = GENERATORS[first if first and not steps else rng.choice(_DECK)](draw)
-        try:
-            with quietly():
-                value = run_steps([step], known)
-        except Exception as error:
+        value = _outcome(step, known)
+        if isinstance(value, Exception):
             if rng.random() > 1 - _SHARE_OF_ERRORS_KEPT or attempt > 30:
-                return Program((*steps, step), (*wanted, error))
+                return Program((*steps, step), (*wanted, value))
             continue
         name = f"v{len(steps)}"
         known[name] = value
@@ -66,5 +72,9 @@ def random_program(rng, inputs, first=None):
             break
         if len(steps) == length or draw.rounds or not (is_array or isinstance(value, np.generic)):
             break
-        subject = name if is_array else subject
+        if not is_array:
+            # A number goes on by meeting an array.
+            step = f"{subject or 'y'} - {name}"
+            return Program((*steps, step), (*wanted, _outcome(step, known)))
+        subject = name
     return Program(tuple(steps), tuple(wanted))

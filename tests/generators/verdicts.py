@@ -36,7 +36,11 @@ def difference(want, got):
 def _type(result):
     if isinstance(result, (ak.Array, ak.Record)):
         return str(result.type)
-    return np.asarray(result).dtype.name if isinstance(result, (int, float, np.generic)) or getattr(result, 'shape', 0) == () else type(result).__name__
+    return (
+        np.asarray(result).dtype.name
+        if isinstance(result, (int, float, np.generic)) or getattr(result, "shape", 0) == ()
+        else type(result).__name__
+    )
 
 
 def _brief(result):

@@ -1,7 +1,9 @@
 """Awkward's operations, defined on the compiler's lists. Importing a module adds its entries to the table."""
 
 from distrag.trace.ops import (
+    choice,
     combinatorics,
+    constants,
     elementwise,
     missing,
     records,
@@ -9,11 +11,14 @@ from distrag.trace.ops import (
     slicing,
     sorting,
     statistics,
+    strings,
     structure,
 )
 
 __all__ = [
+    "choice",
     "combinatorics",
+    "constants",
     "elementwise",
     "missing",
     "records",
@@ -21,5 +26,6 @@ __all__ = [
     "slicing",
     "sorting",
     "statistics",
+    "strings",
     "structure",
 ]

@@ -44,7 +44,7 @@ def _combinations(
         items = [Num(v) if positions else lists.at(scope.inside(steps), lst, v) for v in loops.variables(steps)]
         return Lst(steps, record(dict(zip(fields or map(str, range(n)), items, strict=True))), count=count)
 
-    return at_axis(op.scope, op.value(array), op.axis(array, axis), combine)
+    return at_axis(op.scope, op.value(array), op.any_axis(array, axis), combine)
 
 
 lowers(

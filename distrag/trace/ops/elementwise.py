@@ -9,15 +9,15 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from distrag.compiler import lists, loops, ufuncs
+from distrag.compiler import lists, ufuncs
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Unsupported
-from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional
+from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.numbers import Number, as_expr
 from distrag.trace.overrides import behavior_of, call_override
 from distrag.trace.table import FINDERS, Entry, Operation, is_number, lowers, text_constant
-from distrag.trace.traversal import Broadcast, at_leaves, depth, elementwise, number
+from distrag.trace.traversal import Broadcast, at_leaves, elementwise, number
 from distrag.trace.types import leaf_type, parts
 
 GROUP = "Number by number"
@@ -81,32 +81,6 @@ def _overridden(op: Operation, scope: Scope, ufunc: Any, items: list[Any], metas
 FINDERS.append(lambda f: Entry(partial(lower_ufunc, f), GROUP, (), "") if ufuncs.is_known(f) else None)
 
 
-@lowers(
-    ak.where,
-    GROUP,
-    "ak.where(e.x > 0, e.x, e.n)",
-    "ak.where(e.n > 1, e.x, e.y)",
-    "ak.where(ak.drop_none(e.some, axis=0) > 0, 1, 0.5)",
-    "np.where(e.n > 1, e.n, e.x)",
-    limit="one argument; lists that may be missing, where the condition has lists",
-)
-def _where(op: Operation, condition: Any, *choices: Any, **options: Any) -> Value:
-    if len(choices) != 2:
-        raise Unsupported("ak.where with one argument")
-
-    def action(scope: Scope, items: list[Any], level: int) -> Value | None:
-        test, a, b = items
-        if isinstance(test, Num):
-            return lists.choose(ufuncs.truth(test.expr), a, b)
-        if isinstance(test, Opt) and isinstance(test.value, Num) and not depth(a) and not depth(b):
-            return optional(test.valid, lists.choose(ufuncs.truth(test.value.expr), a, b))
-        if isinstance(test, Opt) or any(isinstance(x, Opt) and depth(x) for x in items):
-            raise Unsupported("lists that may be missing")
-        return None
-
-    return Broadcast(action, keep_options=True)(op.scope, [op.value(x) for x in (condition, *choices)])
-
-
 def _numbers(op: Operation, array: Any, function: Callable[[Any], Any]) -> Value:
     return at_leaves(
         op.scope,
@@ -137,11 +111,25 @@ def _isclose(
 
 @lowers(ak.round, GROUP, "ak.round(e.x * 1.3)", "np.round(e.jets, 1)", "ak.round(e.y * 7, -1)")
 def _round(op: Operation, array: Any, decimals: int = 0, out: None = None, **_: Any) -> Value:
+    if any(getattr(part, "primitive", None) == "bool" for part in parts(op.meta(array).item)):
+        raise Unsupported("NumPy rounds Booleans to float16")
     return _numbers(op, array, partial(np.round, decimals=decimals))
 
 
-@lowers(np.clip, GROUP, "np.clip(e.n, 1, 3)", "np.clip(e.grid, None, 0.5)")
+def _require_rectangular(op: Operation, *arrays: Any) -> None:
+    """Awkward hands these functions to NumPy, so lists of any length must turn out regular."""
+    if any(
+        isinstance(part, ak.types.ListType)
+        for x in arrays
+        if isinstance(x, ak.Array)
+        for part in parts(op.meta(x).item)
+    ):
+        raise Unsupported("lists of any length")
+
+
+@lowers(np.clip, GROUP, "np.clip(e.n, 1, 3)", "np.clip(e.grid, None, 0.5)", limit="lists of any length")
 def _clip(op: Operation, array: Any, *bounds: Any, **named: Any) -> Value:
+    _require_rectangular(op, array, *bounds, *named.values())
     given = {
         key: x for key, x in {**dict(zip(("a_min", "a_max"), bounds, strict=False)), **named}.items() if x is not None
     }
@@ -153,9 +141,10 @@ def _clip(op: Operation, array: Any, *bounds: Any, **named: Any) -> Value:
     GROUP,
     "np.digitize(e.n, [1, 2, 4])",
     "np.digitize(e.grid, [2, 0.5, -1], right=True)",
-    limit="computed bins",
+    limit="computed bins; lists of any length",
 )
 def _digitize(op: Operation, x: Any, bins: Any, right: bool = False) -> Value:
+    _require_rectangular(op, x)
     edges = np.asarray(bins, np.float64)
     descending = len(edges) > 1 and edges[0] > edges[-1]
     table = s.data(np.sort(-edges) if right else np.sort(edges))
@@ -178,16 +167,24 @@ def _astype(op: Operation, array: Any, *_: Any, **__: Any) -> Value:
 lowers(np.astype, GROUP, "ak.sum(e.y).astype('float32')")(_astype)
 
 
-def _like(op: Operation, array: Any, fill_value: Any, **_: Any) -> Value:
-    if not is_number(fill_value) or any(part.parameter("__array__") for part in parts(op.meta(array).item)):
-        raise Unsupported("strings")
-    fill = op.value(fill_value)
-    return at_leaves(op.scope, op.value(array), lambda scope, x: fill if isinstance(x, Num) else x)
+def _like(op: Operation, array: Any, fill_value: Any, *, text: str | None = None, dtype: Any = None, **_: Any) -> Value:
+    if not is_number(fill_value):
+        raise Unsupported("a fill value that is not a number")
+
+    def filled(scope: Scope, x: Value) -> Value:
+        if not isinstance(x, Lst):
+            return op.value(fill_value)
+        if dtype is not None:
+            raise Unsupported("strings with a dtype")
+        return text_constant(str(fill_value) if text is None else text)
+
+    return at_leaves(op.scope, op.value(array), filled)
 
 
-lowers(ak.full_like, GROUP, "ak.full_like(e.jets, 2.5)", limit="strings")(_like)
-lowers(ak.zeros_like, GROUP, "ak.zeros_like(e.some)", limit="strings")(partial(_like, fill_value=0))
-lowers(ak.ones_like, GROUP, "ak.ones_like(e.x, dtype='uint8')", limit="strings")(partial(_like, fill_value=1))
+_LIKE_LIMIT = "strings with a dtype"
+lowers(ak.full_like, GROUP, "ak.full_like(e.jets, 2.5)", "ak.full_like(e.words, 7)", limit=_LIKE_LIMIT)(_like)
+lowers(ak.zeros_like, GROUP, "ak.zeros_like(e.some)", limit=_LIKE_LIMIT)(partial(_like, fill_value=0, text=""))
+lowers(ak.ones_like, GROUP, "ak.ones_like(e.x, dtype='uint8')", limit=_LIKE_LIMIT)(partial(_like, fill_value=1))
 
 
 @lowers(
@@ -209,40 +206,3 @@ def _broadcast_arrays(
 
     values = [op.value(x) for x in arrays]
     return [Broadcast(partial(action, k), right_broadcast)(op.scope, values) for k in range(len(values))]
-
-
-def _strings(op: Operation, array: Any, function: Callable[[Scope, Lst], Value]) -> Value:
-    return at_leaves(
-        op.scope, op.value(array), lambda scope, x: function(scope, scope.open(x)) if isinstance(x, Lst) else x
-    )
-
-
-@lowers(ak.str.is_in, "Strings", "ak.str.is_in(e.words, ['mu', '', 'π'])", limit="a computed set, or one with None")
-def _is_in(op: Operation, array: Any, value_set: Any, **_: Any) -> Value:
-    labels = list(value_set)
-    if not all(isinstance(label, (str, bytes)) for label in labels) or op.meta(array).has_options:
-        raise Unsupported("missing values")
-    if len(labels) == 1:
-        return _strings(op, array, lambda scope, text: Num(lists.same_text(scope, text, text_constant(labels[0]))))
-    table = op.array(ak.Array(labels))
-
-    def contains(scope: Scope, text: Lst) -> Value:
-        matches = lists.mapped(
-            scope, table, lambda inner, x: Num(lists.same_text(inner, text, x)) if isinstance(x, Lst) else Num(s.FALSE)
-        )
-        return Num(loops.fold("logical_or", matches.steps, number(matches.item)))
-
-    return _strings(op, array, contains)
-
-
-@lowers(ak.str.length, "Strings", "ak.str.length(e.words)")
-def _text_length(op: Operation, array: Any, **_: Any) -> Value:
-    kinds = {part.parameter("__array__") for part in parts(op.meta(array).item)}
-    if {"string", "bytestring"} <= kinds:
-        raise Unsupported("strings beside bytestrings")
-
-    def characters(scope: Scope, text: Lst) -> Value:
-        starts_one = s.ne(s.apply("bitwise_and", number(text.item), s.const(0xC0, "uint8")), 0x80)
-        return Num(lists.length(text) if "bytestring" in kinds else loops.count(loops.guarded(text.steps, starts_one)))
-
-    return _strings(op, array, characters)

@@ -98,7 +98,7 @@ def reduce_along(op: Operation, like: Any, value: Value, axis: Any, keepdims: bo
             result = _reduce(scope, lst, reducer)
             return lists.single(scope, result) if keepdims else result
 
-        return at_axis(op.scope, value, op.axis(like, axis), along)
+        return at_axis(op.scope, value, op.any_axis(like, axis), along)
     if not isinstance(value, Lst):
         raise Unsupported("its argument is not an array")
     dimensions = 1
@@ -189,7 +189,7 @@ for _name in (*_FOLDS, *_POSITIONS):
         f"ak.{_name}({arguments})"
         for arguments in ("e.odd, axis=1", "e.some, axis=0", "e.deep, axis=1, keepdims=True", "e.y")
     ]
-    lowers(getattr(ak, _name), GROUP, *_examples, limit="unions; records without a behaviour for it")(
+    lowers(getattr(ak, _name), GROUP, *_examples, limit="strings; records without a behaviour for it")(
         partial(_lower, _name, False)
     )
     if hasattr(ak, f"nan{_name}"):

@@ -33,6 +33,14 @@ from distrag.trace.traversal import align, at_axis, depth, number, through, zipp
 from distrag.trace.types import list_depths
 
 _MISFIT = Failure(IndexError, "cannot fit jagged slice with length {1} into a list of length {0}")
+_EXAMPLES = """
+e['jets', 'pt']; e.jets[['q', 'pt']]; e[['x', 'n']]; e.n[2]; e.x[-3]; e.x[3:-2]; e.jets[::-3]; e.x[:, 1:]
+e.x[:, -2::-1]; e.x[:, :4:2]; e.x[e.n > 0][:, -1]; e.deep[..., :1]; e.x[:, np.newaxis]; e.x[e.x > 0]; e.jets[e.n > 2]
+e.some[e.some > 0]; e.x[e.pick]; e.deep[e.deep > 0]; e.deep[ak.num(e.deep, axis=2) > 0]; e.x[[2, 0, 0, -4]]
+e.x[e.n > 1][:, [1, 0]]; e.grid[[0, 3], [2, 1]]; e.grid[np.array([[1], [4]]), np.array([0, 2])]; e.grid[e.grid > 0]
+e.x[e.n]; ak.Array([0.5, 2, 4, 8, 1, 3, 9])[e.n]; e[2]; e[2].jets[-1].pt; e.n[[1, None, 3]]; e.x[e.n > 0, 0]
+e.x[:, 9]; e.x[e.pick + 3]
+"""
 
 
 @dataclass(frozen=True)
@@ -52,14 +60,8 @@ class Advanced:
 @lowers(
     operator.getitem,
     "Slicing",
-    *"""e['jets', 'pt']; e.jets[['q', 'pt']]; e[['x', 'n']]; e.n[2]; e.x[-3]; e.x[3:-2]; e.jets[::-3]
-    e.x[:, 1:]
-    e.x[:, -2::-1]; e.x[:, :4:2]; e.x[e.n > 0][:, -1]; e.deep[..., :1]; e.x[:, np.newaxis]; e.x[e.x > 0]; e.jets[e.n > 2]
-    e.some[e.some > 0]; e.x[e.pick]
-    e.deep[e.deep > 0]; e.deep[ak.num(e.deep, axis=2) > 0]; e.x[[2, 0, 0, -4]]
-    e.x[e.n > 1][:, [1, 0]]; e.grid[[0, 3], [2, 1]]; e.grid[np.array([[1], [4]]), np.array([0, 2])]; e.grid[e.grid > 0]
-    e.x[e.n]; e.n[[1, None, 3]]; e.x[e.n > 0, 0]; e.x[:, 9]; e.x[e.pick + 3]""".replace("\n    ", "; ").split("; "),
-    limit="a single record or a list that may be missing, as the result; slice bounds that are computed",
+    *_EXAMPLES.strip().replace("\n", "; ").split("; "),
+    limit="a string, or a list or record that may be missing, as the result; slice bounds that are computed",
 )
 def _getitem(op: Operation, array: Any, where: Any) -> Value | Symbol:
     items = list(where) if isinstance(where, tuple) else [where]
@@ -70,9 +72,11 @@ def _getitem(op: Operation, array: Any, where: Any) -> Value | Symbol:
         if symbol.origin is not None:
             origin = symbol.origin[0], (*symbol.origin[1], *([tuple(fields)] if len(fields) > 1 else fields))
             return replace(symbol, value=_projected_source(op, symbol, fields), origin=origin)
-    value = project(op.scope, op.value(array), fields)
+    value = project(op.scope, op.value(array, may_be_record=True), fields)
     if any(item is Ellipsis for item in rest):
         example = op.meta(array).example
+        if isinstance(value, Rec):
+            raise Unsupported("an ellipsis in a single record")
         depths = list_depths((example[tuple(fields)] if fields else example).layout.form.type)
         if len(depths) > 1:
             raise Unsupported("an ellipsis in an array whose fields differ in depth")
@@ -126,7 +130,7 @@ def _classify(op: Operation, items: list[Any]) -> list[Any]:
     axes: list[Value] = []
     for k in range(first, last + 1):
         axes += _positions(op.scope, arrays[k]) if k in arrays else [Num(result[k])]
-    together = zipped(op.scope, {str(k): axis for k, axis in enumerate(axes)}, right=True)
+    together = zipped(op.scope, {str(k): axis for k, axis in enumerate(axes)}, right=True, empty_wins=False)
     assert isinstance(together, Lst)
     return [*result[:first], Advanced(together), *result[last + 1 :]]
 
@@ -193,7 +197,7 @@ def _range(scope: Scope, lst: Lst, bounds: slice) -> Lst:
 
 def _advanced(scope: Scope, lst: Lst, index: Value, rest: Sequence[Any]) -> Value:
     if isinstance(index, Lst):
-        return lists.mapped(scope, index, lambda inner, item: _advanced(inner, lst, item, rest))
+        return replace(lists.mapped(scope, index, lambda inner, item: _advanced(inner, lst, item, rest)), size=None)
     assert isinstance(index, Rec)
     return _slice(scope, lst, [*(s.cast(number(index[key]), s.INDEX) for key in index.fields), *rest])
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +12,8 @@ import awkward as ak
 from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Lst, Num, Rec, Scope, Value, unwrap
+from distrag.compiler.values import Lst, Num, Rec, Scope, Value, record, unwrap
+from distrag.trace.ops.structure import present, with_places
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import at_axis, depth, number
 from distrag.trace.types import conform
@@ -48,18 +51,72 @@ def _order(scope: Scope, lst: Lst, ascending: bool) -> Lst:
     return Lst(lst.steps, conform(scope.inside(lst.steps), both.item, _POSITION))
 
 
+def _sorted(scope: Scope, lst: Lst, key: Callable[[Value], Value], ascending: bool = True) -> Lst:
+    lst = lists.dense(scope, lst)
+    order = _order(scope, replace(lst, item=key(lst.item)), ascending)
+    return lists.mapped(scope, order, lambda inner, k: lists.at(inner, lst, number(k)))
+
+
+def _across_lists(scope: Scope, lst: Lst, ascending: bool, positions: bool) -> Value:
+    """Sort each column of a list of lists. All items are sorted at once, by column and then by value."""
+    levels = depth(lst.item)
+    flat = lists.dense(scope, lst)
+    columns: list[Expr] = []
+    for _ in range(levels):
+        if not isinstance(flat.item, Lst):
+            raise Unsupported("missing lists, records or unions along an axis that is not the last")
+        inside = scope.inside(flat.steps)
+        columns.append(inside.next)
+        row = lists.dense(inside, flat.item)
+        flat = Lst(flat.steps + row.steps, row.item)
+    if not isinstance(unwrap(flat.item)[1], Num):
+        raise Unsupported("records or strings along an axis that is not the last")
+    fields = {"value": flat.item, "row": Num(scope.next), **{str(k): Num(x) for k, x in enumerate(columns)}}
+    items = lists.dense(scope, replace(flat, item=record(fields)))
+    assert isinstance(items.item, Rec)
+    items = replace(items, item=record({"place": Num(scope.next), **{key: items.item[key] for key in fields}}))
+
+    def by(key: str) -> Callable[[Any], Value]:
+        return lambda item: item[key]
+
+    by_value, by_row = _sorted(scope, items, by("value"), ascending), items
+    for k in range(levels):
+        by_value, by_row = (_sorted(scope, each, by(str(k))) for each in (by_value, by_row))
+    # The k-th item of a column by value goes where its k-th item by row came from.
+    ranks = _order(scope, replace(by_row, item=by("place")(by_row.item)), True)
+
+    def item(inside: Scope, place: Expr, _: Value) -> Value:
+        return by("row" if positions else "value")(lists.at(inside, by_value, number(lists.at(inside, ranks, place))))
+
+    return with_places(scope, lst, levels, item)
+
+
 def _sort(positions: bool, op: Operation, array: Any, axis: Any = -1, *, ascending: bool = True, **_: Any) -> Value:
     def sort(scope: Scope, lst: Lst) -> Value:
-        if depth(lst.item) or isinstance(unwrap(lst.item)[1], Rec):
-            raise Unsupported("sorting along an axis that is not the last, or of records")
-        lst = lists.dense(scope, lst)
-        order = _order(scope, lst, ascending)
-        return order if positions else lists.mapped(scope, order, lambda inner, k: lists.at(inner, lst, number(k)))
+        item = lst.item
+        if isinstance(item, Rec):  # Awkward sorts each field by itself
+            lst = lists.dense(scope, lst)
+            assert isinstance(lst.item, Rec)
+            columns: dict[str, Any] = {key: sort(scope, replace(lst, item=lst.item[key])) for key in item.fields}
+            return lists.tabulated(
+                scope,
+                lists.length(lst),
+                lambda inner, k: record({key: lists.at(inner, x, k) for key, x in columns.items()}),
+            )
+        if depth(item):
+            return _across_lists(scope, lst, ascending, positions)
+        if isinstance(unwrap(item)[1], Rec):
+            raise Unsupported("records that may be missing")
+        return (
+            _order(scope, lists.dense(scope, lst), ascending)
+            if positions
+            else _sorted(scope, lst, lambda x: x, ascending)
+        )
 
-    return at_axis(op.scope, op.value(array), op.axis(array, axis), sort)
+    return at_axis(op.scope, op.value(array), op.any_axis(array, axis), sort)
 
 
-_LIMIT = "an axis that is not the last; records; a flat array of strings"
+_LIMIT = "a flat array of strings; missing lists, records or strings along an axis that is not the last"
 lowers(
     ak.sort,
     GROUP,
@@ -67,6 +124,8 @@ lowers(
     "ak.sort(e.some, ascending=False)",
     "ak.sort(e.words)",
     "ak.sort(e.n)",
+    "ak.sort(e.x, axis=0)",
+    "ak.sort(e.deep, axis=1, ascending=False)",
     limit=_LIMIT,
 )(partial(_sort, False))
 lowers(
@@ -74,6 +133,7 @@ lowers(
     GROUP,
     "e.jets[ak.argsort(e.jets.pt, ascending=False)]",
     "ak.argsort(e.some)",
+    "ak.argsort(e.grid, axis=0)",
     "ak.argsort(e.deep[e.deep > -2])",
     limit=_LIMIT,
 )(partial(_sort, True))
@@ -85,14 +145,11 @@ lowers(
     "ak.run_lengths(e.x > 0)",
     "ak.run_lengths(e.n)",
     "ak.run_lengths(e.words)",
-    limit="missing values",
+    "ak.run_lengths(e.x[[2, None, 8]])",
 )
 def _run_lengths(op: Operation, array: Any, **_: Any) -> Value:
-    if op.meta(array).has_options:
-        raise Unsupported("missing values")
-
     def runs(scope: Scope, lst: Lst) -> Value:
-        lst = lists.dense(scope, lst)
+        lst = lists.dense(scope, present(scope, lst))
         inside, k = scope.inside(lst.steps), scope.next
         a, b = lst.item, lists.at(inside, lst, s.sub(k, 1))
         same = (
@@ -105,4 +162,7 @@ def _run_lengths(op: Operation, array: Any, **_: Any) -> Value:
         )
         return Lst(starts.steps, Num(s.sub(stop, number(starts.item))))
 
-    return at_axis(op.scope, op.value(array), op.axis(array, -1), runs)
+    value = op.array(array)
+    # Awkward drops missing lists here, as it does missing items.
+    value = present(op.scope, value) if depth(value) == 2 else value
+    return at_axis(op.scope, value, op.any_axis(array, -1), runs)

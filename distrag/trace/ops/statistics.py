@@ -9,16 +9,19 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from distrag.compiler import lists
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr
-from distrag.compiler.values import Num, Opt, Rec, Value, record, unwrap
+from distrag.compiler.expr import Expr, Unsupported
+from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Value, record, unwrap
 from distrag.trace.ops.missing import without_nan
+from distrag.trace.ops.records import project
 from distrag.trace.ops.reducers import Group, extremum, reduce_along
 from distrag.trace.table import Operation, lowers
-from distrag.trace.traversal import number, zipped
+from distrag.trace.traversal import depth, number, zipped
 
 GROUP = "Statistics"
 REAL = "float64"
+_PAIR_LIMIT = "x and y that differ in depth, or in which lists are missing"
 
 
 class Sample:
@@ -68,6 +71,15 @@ class Sample:
         }
 
 
+def _missing_lists(scope: Scope, value: Value) -> list[Expr]:
+    """For each level of lists, where they are present."""
+    valid, lst = unwrap(value)
+    if not isinstance(lst, Lst):
+        return []
+    lst = scope.open(lst)
+    return [valid, *_missing_lists(scope.inside(lst.steps), lst.item)]
+
+
 def _statistic(
     op: Operation,
     arrays: dict[str, Any],
@@ -80,6 +92,9 @@ def _statistic(
     **_: Any,
 ) -> Value:
     values = {key: op.value(array) for key, array in arrays.items() if array is not None}
+    if "y" in values and _missing_lists(op.scope, values["x"]) != _missing_lists(op.scope, values["y"]):
+        # Awkward takes the sums of each alone over that one's own lists.
+        raise Unsupported(_PAIR_LIMIT)
     if skip_nan:
         values = {key: without_nan(op.scope, value) for key, value in values.items()}
 
@@ -93,7 +108,8 @@ def _statistic(
         result = formula(sample)
         return record({key: finish(x) for key, x in result.items()}) if isinstance(result, dict) else finish(result)
 
-    return reduce_along(op, arrays["x"], zipped(op.scope, values, right=True), axis, keepdims, reducer)
+    deepest = arrays[max(values, key=lambda key: depth(values[key]))]
+    return reduce_along(op, deepest, zipped(op.scope, values, right=True), axis, keepdims, reducer)
 
 
 def _mean(op: Operation, x: Any, weight: Any = None, axis: Any = None, **options: Any) -> Value:
@@ -116,7 +132,7 @@ for _name, _lower in _SPREADS.items():
     ]
     lowers(getattr(ak, _name), GROUP, *_examples)(_lower)
     lowers(getattr(ak, f"nan{_name}"), GROUP, f"ak.nan{_name}(e.odd, axis=-1, mask_identity=True)")(
-        partial(_lower, skip_nan=True)
+        partial(_lower, skip_nan=True, mask_identity=True)
     )
 
 
@@ -128,14 +144,14 @@ def _moment(op: Operation, x: Any, n: Any, weight: Any = None, axis: Any = None,
     return _statistic(op, {"x": x, "w": weight}, axis, moment, **options)
 
 
-@lowers(ak.covar, GROUP, "ak.covar(e.jets.pt, e.jets.eta, axis=1)")
+@lowers(ak.covar, GROUP, "ak.covar(e.jets.pt, e.jets.eta, axis=1)", limit=_PAIR_LIMIT)
 def _covar(op: Operation, x: Any, y: Any, weight: Any = None, axis: Any = None, **options: Any) -> Value:
     return _statistic(
         op, {"x": x, "y": y, "w": weight}, axis, lambda t: s.div(t.scatter("x", "y"), t.weight()), **options
     )
 
 
-@lowers(ak.corr, GROUP, "ak.corr(e.jets.pt, e.jets.eta, weight=e.n)")
+@lowers(ak.corr, GROUP, "ak.corr(e.jets.pt, e.jets.eta, weight=e.n)", limit=_PAIR_LIMIT)
 def _corr(op: Operation, x: Any, y: Any, weight: Any = None, axis: Any = None, **options: Any) -> Value:
     def correlation(t: Sample) -> Expr:
         return s.div(t.scatter("x", "y"), s.apply("sqrt", s.mul(t.scatter("x", "x"), t.scatter("y", "y"))))
@@ -144,10 +160,19 @@ def _corr(op: Operation, x: Any, y: Any, weight: Any = None, axis: Any = None, *
 
 
 @lowers(
-    ak.linear_fit, GROUP, "ak.linear_fit(e.jets.pt, e.jets.eta, axis=1)", limit="axis=None, whose result is one record"
+    ak.linear_fit,
+    GROUP,
+    "ak.linear_fit(e.jets.pt, e.jets.eta, axis=1)",
+    "ak.linear_fit(e.jets.pt, e.jets.eta)",
+    limit=_PAIR_LIMIT,
 )
 def _linear_fit(op: Operation, x: Any, y: Any, weight: Any = None, axis: Any = None, **options: Any) -> Value:
-    return _statistic(op, {"x": x, "y": y, "w": weight}, axis, Sample.fit, **options)
+    fits = _statistic(op, {"x": x, "y": y, "w": weight}, axis, Sample.fit, **options)
+    if not isinstance(fits, Lst):
+        return fits
+    # The record lies outside the lists that remain.
+    keys = op.result.item.fields
+    return lists.mapped(op.scope, fits, lambda scope, row: record({key: project(scope, row, [key]) for key in keys}))
 
 
 @lowers(ak.ptp, GROUP, "ak.ptp(e.y, axis=1)", "ak.ptp(e.x, axis=0, mask_identity=False)")

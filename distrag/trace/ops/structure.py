@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -11,9 +12,23 @@ import awkward as ak
 from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Failure, Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, unwrap
+from distrag.compiler.loops import Loop
+from distrag.compiler.values import (
+    RUNTIME_SIZE,
+    Failure,
+    Lst,
+    Num,
+    Opt,
+    Rec,
+    Scope,
+    Union,
+    Value,
+    is_list,
+    optional,
+    unwrap,
+)
 from distrag.trace.table import Operation, is_number, lowers
-from distrag.trace.traversal import Broadcast, at_axis, number
+from distrag.trace.traversal import Broadcast, at_axis, each_field, number, through
 
 GROUP = "Structure"
 _NOT_REGULAR = Failure(
@@ -32,7 +47,7 @@ _NEGATIVE_COUNT = Failure(ValueError, "'counts' holds the negative count {0}")
     "ak.num(e.words, axis=2)",
 )
 def _num(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
-    return at_axis(op.scope, op.value(array), op.axis(array, axis), lambda scope, lst: Num(lists.length(lst)))
+    return at_axis(op.scope, op.value(array), op.any_axis(array, axis), lambda scope, lst: Num(lists.length(lst)))
 
 
 @lowers(
@@ -46,7 +61,7 @@ def _local_index(op: Operation, array: Any, axis: Any = -1, **_: Any) -> Value:
     def positions(scope: Scope, lst: Lst) -> Value:
         return lists.tabulated(scope, lists.length(lst), lambda _, k: Num(k))
 
-    return at_axis(op.scope, op.value(array), op.axis(array, axis), positions)
+    return at_axis(op.scope, op.value(array), op.any_axis(array, axis), positions)
 
 
 def present(scope: Scope, lst: Lst) -> Lst:
@@ -72,15 +87,20 @@ def leaves_of(scope: Scope, lst: Lst, keep_missing: bool) -> list[Lst]:
             for part in leaves_of(scope, lists.filtered(lst, valid, item[key]), keep_missing)
         ]
     if isinstance(item, Union):
-        raise Unsupported("flattening a union completely")
+        inside = scope.inside(lst.steps)
+        if not any(isinstance(unwrap(v)[1], Rec) or is_list(unwrap(v)[1]) for v in item.variants):
+            return [lst if keep_missing else present(scope, lst)]
+        # Awkward goes through a union item by item.
+        flat = tuple(_raveled(inside, lists.single(inside, v), keep_missing) for v in item.variants)
+        return [lists.joined(scope, lists.filtered(lst, valid, Union(item.tag, flat)))]
     return [lst if keep_missing else present(scope, lst)]
 
 
-def _raveled(op: Operation, array: Any, keep_missing: bool) -> Value:
-    parts = leaves_of(op.scope, op.array(array), keep_missing)
+def _raveled(scope: Scope, lst: Lst, keep_missing: bool) -> Lst:
+    parts = leaves_of(scope, lst, keep_missing)
     if not parts:
         raise Unsupported("records without fields")
-    return reduce(lambda a, b: lists.concatenated(op.scope, a, b), parts)
+    return reduce(lambda a, b: lists.concatenated(scope, a, b), parts)
 
 
 @lowers(
@@ -90,18 +110,17 @@ def _raveled(op: Operation, array: Any, keep_missing: bool) -> Value:
     "ak.flatten(e.deep, axis=2)",
     "ak.flatten(e.some, axis=0)",
     "ak.flatten(e.some, axis=None)",
-    limit="unions",
 )
 def _flatten(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
     if axis is None:
-        return _raveled(op, array, keep_missing=False)
-    axis = op.axis(array, axis)
-    return at_axis(op.scope, op.value(array), max(axis - 1, 0), lists.joined if axis else present)
+        return _raveled(op.scope, op.array(array), keep_missing=False)
+    axis = op.any_axis(array, axis)
+    return at_axis(op.scope, op.value(array), axis - 1 if axis else 0, lists.joined if axis else present)
 
 
-@lowers(ak.ravel, GROUP, "ak.ravel(e.some)", "ak.ravel(e.jets)", limit="unions")
+@lowers(ak.ravel, GROUP, "ak.ravel(e.some)", "ak.ravel(e.jets)")
 def _ravel(op: Operation, array: Any, **_: Any) -> Value:
-    return _raveled(op, array, keep_missing=True)
+    return _raveled(op.scope, op.array(array), keep_missing=True)
 
 
 @lowers(
@@ -126,28 +145,68 @@ def _concatenate(op: Operation, arrays: Any, axis: Any = 0, **_: Any) -> Value:
         return lists.single(scope, inner)
 
     def action(scope: Scope, items: list[Any], level: int) -> Value | None:
-        if level < axis:
+        if level < axis or any(isinstance(item, (Rec, Union)) for item in items):
             return None
         return reduce(lambda a, b: lists.concatenated(scope, a, b), [as_list(scope, item) for item in items])
 
     return Broadcast(action, right=False)(op.scope, [op.value(array) for array in arrays])
 
 
-@lowers(
-    ak.to_regular, GROUP, "ak.to_regular(ak.from_regular(e.grid))", limit="lists whose common length only the data tell"
-)
+@lowers(ak.to_regular, GROUP, "ak.to_regular(ak.from_regular(e.grid))", "ak.to_regular(e.x[e.n == 2], axis=None)")
 def _to_regular(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
-    if axis is None:
-        raise Unsupported("axis=None")
-
     def regular(scope: Scope, lst: Lst) -> Value:
         if lst.size is not None:
             return lst
         size = s.greatest(loops.fold("maximum", scope.steps, lists.length(lst)), 0)
         scope.require(s.eq(lists.length(lst), size), _NOT_REGULAR, lists.length(lst), size)
-        return lists.tabulated(scope, size, lambda inner, k: lists.at(inner, lst, k))
+        return lists.tabulated(scope, size, lambda inner, k: lists.at(inner, lst, k), RUNTIME_SIZE)
 
-    return at_axis(op.scope, op.value(array), op.axis(array, axis), regular)
+    def everywhere(scope: Scope, value: Value) -> Value:
+        if isinstance(value, Lst):
+            return regular(scope, lists.mapped(scope, value, everywhere))
+        return (
+            each_field(scope, value, everywhere)
+            if isinstance(value, Rec)
+            else through(scope, value, everywhere) or value
+        )
+
+    value = op.value(array)
+    return everywhere(op.scope, value) if axis is None else at_axis(op.scope, value, op.any_axis(array, axis), regular)
+
+
+def with_places(scope: Scope, lst: Lst, levels: int, function: Callable[[Scope, Expr, Any], Value]) -> Value:
+    """Map the items `levels` lists further down, each with its place in the list flattened that often."""
+
+    def visit(inside: Scope, place: Expr, item: Value, flat: Lst, remaining: int) -> Value:
+        if not remaining:
+            return function(inside, place, item)
+        flat = lists.dense(scope, flat)
+        if not isinstance(item, Lst) or not isinstance(flat.item, Lst):
+            raise Unsupported("records, unions or missing lists above the axis")
+        start = (
+            s.lookup(loops.origins(flat.steps, lists.length(flat.item))[0], place)
+            if scope.is_top
+            else _before(inside, flat, place)
+        )
+        item = lists.dense(inside, item)
+        below = visit(
+            inside.inside(item.steps), s.add(start, inside.next), item.item, lists.joined(scope, flat), remaining - 1
+        )
+        return replace(item, item=below)
+
+    lst = lists.dense(scope, lst)
+    return replace(lst, item=visit(scope.inside(lst.steps), scope.next, lst.item, lst, levels))
+
+
+def _before(scope: Scope, lst: Lst, place: Expr) -> Expr:
+    """How many items the first `place` lists of a dense list hold."""
+    lst = scope.open(lst)
+    assert isinstance(lst.item, Lst)
+    return loops.fold(
+        "add",
+        (Loop(scope.level, s.ZERO, s.least(place, lists.length(lst)), lists.length(lst)),),
+        lists.length(lst.item),
+    )
 
 
 def _part(scope: Scope, lst: Lst, start: Expr, length: Expr) -> Lst:
@@ -161,12 +220,11 @@ def _part(scope: Scope, lst: Lst, start: Expr, length: Expr) -> Lst:
     "ak.unflatten(ak.flatten(e.x), e.n[::-1])",
     "ak.unflatten(e.n, 3)",
     "ak.unflatten(e.x, ak.flatten(ak.run_lengths(e.x > 0)), axis=1)",
-    limit="axes below the second",
+    "ak.unflatten(e.deep, ak.ravel(ak.run_lengths(e.deep > 0)), axis=2)",
+    limit="at an inner axis: one number as the counts; records, unions or missing lists above it",
 )
 def _unflatten(op: Operation, array: Any, counts: Any, axis: Any = 0, **_: Any) -> Value:
     scope, axis, flat = op.scope, op.axis(array, axis), op.array(array)
-    if axis > 1:
-        raise Unsupported("axes below the second")
     if isinstance(counts, int) and counts > 0 and axis == 0:
         scope.require(s.le(counts, lists.length(flat)), _COUNTS_MISFIT, s.const(counts), lists.length(flat))
         return lists.tabulated(
@@ -203,18 +261,23 @@ def _unflatten(op: Operation, array: Any, counts: Any, axis: Any = 0, **_: Any) 
         scope.require(s.eq(total, lists.length(flat)), _COUNTS_MISFIT, total, lists.length(flat))
         return lists.tabulated(scope, lists.length(groups), lambda inner, k: group(inner, k, flat, s.ZERO))
 
-    rows = lists.dense(scope, flat)
-    row, inside = rows.item, scope.inside(rows.steps)
+    # The lists at the axis, numbered through the whole array, take their groups in turn.
+    rows = flat
+    for _level in range(axis - 1):
+        rows = lists.joined(scope, rows)
+    rows = lists.dense(scope, rows)
+    row = rows.item
     if not isinstance(row, Lst):
         raise Unsupported("lists that may be missing")
     borders, items = loops.origins(rows.steps, lists.length(row))
     scope.require(s.eq(total, items), _COUNTS_MISFIT, total, items)
-    begin, end = s.lookup(borders, scope.next), s.lookup(borders, s.add(scope.next, 1))
-    # An empty group on a border belongs to the row before it.
-    first, last = (s.sub(s.search(starts, s.ZERO, s.size(starts), border), 1) for border in (begin, end))
-    first = s.select(s.eq(scope.next, 0), 0, first)
-    inside.require(s.eq(s.lookup(starts, last), end), _COUNTS_MISFIT, s.lookup(starts, last), end)
-    return replace(
-        rows,
-        item=lists.tabulated(inside, s.sub(last, first), lambda inner, k: group(inner, s.add(first, k), row, begin)),
-    )
+
+    def split(inside: Scope, place: Expr, lst: Lst) -> Value:
+        begin, end = s.lookup(borders, place), s.lookup(borders, s.add(place, 1))
+        # An empty group on a border belongs to the row before it.
+        first, last = (s.sub(s.search(starts, s.ZERO, s.size(starts), border), 1) for border in (begin, end))
+        first = s.select(s.eq(place, 0), 0, first)
+        inside.require(s.eq(s.lookup(starts, last), end), _COUNTS_MISFIT, s.lookup(starts, last), end)
+        return lists.tabulated(inside, s.sub(last, first), lambda inner, k: group(inner, s.add(first, k), lst, begin))
+
+    return with_places(scope, flat, axis - 1, split)

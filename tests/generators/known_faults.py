@@ -1,0 +1,61 @@
+"""Each fault of eager Awkward on valid input that random programs have met, and the calls in which it shows."""
+
+import re
+
+import awkward as ak
+import numpy as np
+
+# (what goes wrong, names of the functions, test of a `faults.Call`)
+KNOWN = []
+
+
+def fault(description, names, test):
+    KNOWN.append((description, names.split(), test))
+
+
+def has(pattern):
+    """Whether the type of some array among the arguments matches."""
+    return lambda call: re.search(pattern, call.types)
+
+
+def raises(text):
+    return lambda call: text in call.error
+
+
+MISSING_LIST = r"option\[(\[|var|\d)"
+
+REDUCERS = """sum prod count count_nonzero any all min max argmin argmax ptp mean var std moment covar corr linear_fit
+softmax nansum nanprod nanmin nanmax nanargmin nanargmax nanmean nanvar nanstd"""
+
+
+def _index_items(call):
+    return call.args[1] if isinstance(call.args[1], tuple) else call.args[1:]
+
+
+def _boolean_beside_another_array(call):
+    arrays = [ak.Array(x) for x in _index_items(call) if isinstance(x, (list, np.ndarray, ak.Array))]
+    return len(arrays) > 1 and any("bool" in str(x.type) for x in arrays)
+
+
+fault("sorting moves the missing lists within lists", "sort argsort", has(r"\* .*\* " + MISSING_LIST))
+fault("reducers take strings for lists of bytes, and read past their ends", REDUCERS, has("string|bytes"))
+fault(
+    "a number does not broadcast into a regular list",
+    "zip broadcast_arrays isclose",
+    lambda call: "cannot broadcast" in call.error and call.has_number and has(r"\* .*\d \* ")(call),
+)
+fault("Boolean indices are broadcast before they become positions", "getitem", _boolean_beside_another_array)
+fault(
+    "beneath a record, the rest of a slice is applied to the same axis again",
+    "getitem",
+    lambda call: (
+        len(_index_items(call)) > 1 and re.search(r"[({\[].*\* ", re.sub(r"option\[", "", str(call.args[0].type)))
+    ),
+)
+fault(
+    "where reads the values and lists beneath missing ones",
+    "where",
+    lambda call: has(MISSING_LIST)(call) or (has(r"^\d+ [^,]*\?bool")(call) and len({x.ndim for x in call.arrays}) > 1),
+)
+fault("digitize reads the values beneath missing ones", "digitize", has(r"\?|option"))
+fault("run_lengths drops missing items without moving the offsets", "run_lengths", has(r"\* .*\* (\?|option)"))
