@@ -85,6 +85,10 @@ def session() -> Iterator[None]:
                 sys.setrecursionlimit(limit)
 
 
+def in_session() -> bool:
+    return _session.nodes is not None
+
+
 def memo(name: str) -> dict[Any, Any]:
     """A cache that lives as long as the session."""
     return _session.memos.setdefault(name, {})

@@ -6,6 +6,7 @@ import functools
 import operator
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import awkward as ak
@@ -109,7 +110,7 @@ class Fused:
 
     def _routine(self, arguments: Any, arrays: list[ak.Array]) -> tuple[Routine, list[Any]]:
         """Also the histograms to fill in place, where the function can reach some that outlive it."""
-        try:
+        with suppress(Unrepeatable):
             # Arrays alone, as most calls have them, need no walk through the arguments.
             simple = (
                 not arguments[1] and len(arguments[0]) == len(arrays) and all(map(operator.is_, arguments[0], arrays))
@@ -126,9 +127,8 @@ class Fused:
                 found = _Traced(routine, lengths, _user_behaviours(arrays) if trace.has_named_records() else None)
                 with _traces_lock:
                     _traces[key] = found
-        except Unrepeatable:
-            return self._trace(arguments, arrays, in_place=True)[1:]
-        return found.routine, []
+            return found.routine, []
+        return self._trace(arguments, arrays, in_place=True)[1:]
 
     @staticmethod
     def _still_holds(found: _Traced, arrays: list[ak.Array]) -> bool:

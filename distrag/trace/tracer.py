@@ -72,6 +72,8 @@ class Symbolic:
         return symbol_of(self).trace.call(ufunc, inputs, kwargs)
 
     def __awkward_function__(self, function: Any, array_likes: Any, args: Any, kwargs: Any) -> Any:
+        if function is ak.to_layout and isinstance(self, Tracer):
+            return self.layout
         return symbol_of(self).trace.call(function, tuple(args), dict(kwargs))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -132,6 +134,11 @@ class _LayoutView:
 
     def __init__(self, layout: Any) -> None:
         self._example = layout
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> NoReturn:
+        """`isinstance` comes here, and must not quietly say no."""
+        raise Unsupported("it looks at the class of the array's layout")
 
     def __getattr__(self, name: str) -> Any:
         if name in self._KNOWN:
@@ -232,4 +239,6 @@ def _traced_class(cls: type) -> type:
     namespace = {**dict(_members(cls)), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
     for adapt in CLASS_ADAPTERS:
         namespace.update(adapt(cls))
-    return type(cls.__name__, (Tracer,) if cls is ak.Array else (cls, Tracer), namespace)
+    traced: Any = type(cls.__name__, (Tracer,) if cls is ak.Array else (cls, Tracer), namespace)
+    traced.__abstractmethods__ = frozenset()  # Awkward, too, gives arrays classes that have abstract methods
+    return traced

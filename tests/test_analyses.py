@@ -1,0 +1,32 @@
+"""Whole analyses, unchanged, against their eager results."""
+
+import dask_awkward as dak
+import pytest
+
+import distrag
+from distrag.demo import adl
+from tests.analyses import ANALYSES, systematics
+from tests.compare import assert_same
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_analysis(name, data):
+    if name.startswith("coffea"):
+        pytest.importorskip("coffea")
+    with distrag.enable(fallback="raise"):
+        lazy = ANALYSES[name](data, lazy=True)
+        kernels = distrag.explain(lazy).kernels
+        (got,) = distrag.compute(lazy)
+    assert_same(ANALYSES[name](data, lazy=False), got)
+    datasets = 2 if name == "coffea_dimuon" else 1
+    assert len(kernels) <= datasets * {"ttbar": 1, "systematics": 1, "nested_records": 5}.get(name, 2)
+
+
+def test_variations_become_one_loop():
+    events = adl.events(2000)
+    few, many = (systematics(None, True, count, dak.from_awkward(events, 4)) for count in (16, 50))
+    plans = [distrag.explain(lazy) for lazy in (few, many)]
+    assert [len(plan.kernels) for plan in plans] == [1, 1]
+    assert len(plans[1].kernels[0].source) < 1.1 * len(plans[0].kernels[0].source)
+    assert plans[1].tasks <= 3 * 4
+    assert_same(systematics(None, False, 50, events), distrag.compute(many, fallback="raise")[0])
