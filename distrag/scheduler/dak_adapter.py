@@ -11,12 +11,28 @@ import dask_histogram.boost
 import dask_histogram.core as histogram_core
 from dask.highlevelgraph import Layer
 from dask_awkward.layers import AwkwardMaterializedLayer
-from dask_awkward.lib import core, reducers, structure
+from dask_awkward.lib import core, operations, reducers, structure
 from dask_awkward.lib.io.io import FromAwkwardFn
 from tlz import first, second
 
+from distrag.scheduler.layers import Applied
+
 prepare_whole_reduction = core._prepare_axis_none_chunk
 add_histograms = histogram_core.hist_safe_sum
+
+
+def meta_of(collection: Any) -> Any:
+    return collection._meta
+
+
+def set_divisions(array: core.Array, divisions: tuple[Any, ...]) -> None:
+    array._divisions = divisions
+
+
+def become(array: core.Array, other: core.Array) -> None:
+    """In-place assignment."""
+    array._dask, array._name, array._meta, array._divisions = other.dask, other.name, other._meta, other.divisions
+    vars(array).pop("keys_array", None)
 
 
 def declared_type(layer: str) -> ak.Array | None:
@@ -30,8 +46,11 @@ def array_in_memory(reader: Any) -> ak.Array | None:
 
 
 def unwrapped(function: Any) -> Any:
-    while isinstance(function, (core.ArgsKwargsPackedFunction, functools.partial)):
-        function = function.func if isinstance(function, functools.partial) else function.fn
+    while isinstance(function, (core.ArgsKwargsPackedFunction, functools.partial, Applied)):
+        if isinstance(function, Applied):
+            function = function.function
+        else:
+            function = function.func if isinstance(function, functools.partial) else function.fn
     return function
 
 
@@ -43,7 +62,7 @@ def only_moves_data(function: Any) -> bool:
     """Readers, writers and conversions compute nothing, so there is nothing in them to fuse."""
     module = getattr(function, "__module__", None) or ""
     return module.startswith(("dask_awkward.lib.io", "uproot")) or any(
-        function is f for f in (first, second, ak.to_numpy)
+        function is f for f in (first, second, ak.to_numpy, operations._enforce_concatenated_form)
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
@@ -105,8 +105,12 @@ def layer_of(name: str, call: Call, *, numbered: bool = False) -> Blockwise:
     return layer
 
 
+def task(key: Any, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+    return Task(key, function, *map(TaskRef, inputs))
+
+
 def single_task(name: str, function: Callable[..., Any], source: str) -> MaterializedLayer:
-    return MaterializedLayer({(name, 0): Task((name, 0), function, TaskRef((source, 0)))})
+    return MaterializedLayer({(name, 0): task((name, 0), function, [(source, 0)])})
 
 
 def run_first_task(layer: Mapping[Any, Any], name: str, inputs: Mapping[str, Any]) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,9 +13,10 @@ from dask.base import unpack_collections
 
 from distrag import settings as configuration
 from distrag.errors import report_fallbacks
-from distrag.scheduler import dak_adapter, dask_adapter
+from distrag.scheduler import dask_adapter
+from distrag.scheduler.building.protocols import corrections
 from distrag.scheduler.plan import Plan
-from distrag.scheduler.rewrite import rewrite
+from distrag.scheduler.rewrite import Rewritten, rewrite
 
 # With one function under all three keys, Dask hands over arrays, scalars and histograms together.
 _HOOKS = ("awkward_array_optimize", "awkward_scalar_optimize", "histogram_optimize")
@@ -24,11 +25,15 @@ _DASK_OPTIONS = frozenset(
     workers allow_other_workers resources retries priority""".split()
 )
 _ABSENT = object()
+# Each is told of every graph that is optimised.
+listeners: list[Callable[[Rewritten], None]] = []
 
 
 def optimize(graph: Any, keys: Any, **_: Any) -> Any:
     settings = configuration.current()
     result = rewrite(graph, keys, settings)
+    for listener in listeners:
+        listener(result)
     report_fallbacks(result.fallbacks, settings.fallback)
     return result.graph
 
@@ -49,7 +54,7 @@ class Enabled:
             chosen = start._replace(**configuration.validated(settings))
             self._undo = ExitStack()
             self._undo.enter_context(dask.config.set({**dict.fromkeys(_HOOKS, optimize), "distrag": chosen._asdict()}))
-            for owner, name, replacement in () if self._active else dak_adapter.corrections():
+            for owner, name, replacement in () if self._active else list(corrections()):
                 original = vars(owner).get(name, _ABSENT)
                 self._undo.callback(
                     *((delattr, owner, name) if original is _ABSENT else (setattr, owner, name, original))

@@ -11,10 +11,10 @@ import awkward as ak
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardTreeReductionLayer
-from tlz import identity
 
 from distrag.scheduler import dak_adapter
 from distrag.scheduler.dask_adapter import call_of, layer_of
+from distrag.scheduler.layers import Merge, Tree
 from distrag.trace.types import leaf_type
 
 _MERGING_UFUNCS = {
@@ -26,18 +26,13 @@ _MERGING_UFUNCS = {
 }
 
 
-class Merge(NamedTuple):
-    """`combine` takes a list of contributions and gives one; `finish` makes the result of the last."""
-
-    combine: Callable[[Sequence[Any]], Any]
-    finish: Callable[[Any], Any] = identity
-
-    @classmethod
-    def of(cls, tree: AwkwardTreeReductionLayer) -> Merge:
-        if tree.concat_func is dak_adapter.add_histograms:
-            return cls(add_histograms)
-        steps = tree.concat_func, tree.tree_node_func, tree.finalize_func or tree.tree_node_func
-        return cls(functools.partial(_combine, *steps[:2]), functools.partial(_finish, steps[0], steps[2]))
+def merge_of(tree: AwkwardTreeReductionLayer) -> Merge:
+    if isinstance(tree, Tree):
+        return tree.merge
+    if tree.concat_func is dak_adapter.add_histograms:
+        return Merge(add_histograms)
+    steps = tree.concat_func, tree.tree_node_func, tree.finalize_func or tree.tree_node_func
+    return Merge(functools.partial(_combine, *steps[:2]), functools.partial(_finish, steps[0], steps[2]))
 
 
 def _combine(join: Callable[..., Any], reduce: Callable[..., Any], parts: Sequence[Any]) -> Any:
@@ -54,12 +49,6 @@ def add_histograms(parts: Sequence[Any]) -> Any:
     for part in parts[1:]:
         total += part
     return total
-
-
-def tree_layer(name: str, source: str, partitions: int, merge: Merge, fan_in: int) -> AwkwardTreeReductionLayer:
-    return AwkwardTreeReductionLayer(
-        name, source, partitions, merge.combine, identity, merge.finish, fan_in, tree_node_name=f"node-{name}"
-    )
 
 
 def combine_each(merges: Sequence[Merge], bundles: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
@@ -133,9 +122,12 @@ def with_own_reductions(graph: HighLevelGraph, fan_in: int) -> HighLevelGraph:
     for name, layer in graph.layers.items():
         if dak_adapter.sums_lengths(layer, name):
             (lengths,) = dependencies[name]
-            layers[name] = tree_layer(name, lengths, len(layers[lengths]), Merge(_sum), fan_in)
+            layers[name] = Tree(name, lengths, len(layers[lengths]), Merge(_sum), fan_in)
         if not isinstance(layer, AwkwardTreeReductionLayer) or layer.name_input not in graph.layers:
             continue
+        if isinstance(layer, Tree) or layer.concat_func is dak_adapter.add_histograms:
+            declared = layer.declared if isinstance(layer, Tree) else None
+            layers[name] = Tree(name, layer.name_input, layer.npartitions_input, merge_of(layer), fan_in, declared)
         call = call_of(graph.layers[layer.name_input], graph)
         found = call and dak_adapter.reduction_of(call.function)
         if call is None or not found:
@@ -144,13 +136,13 @@ def with_own_reductions(graph: HighLevelGraph, fan_in: int) -> HighLevelGraph:
         before = call_of(graph.layers[source], graph)
         whole = before is not None and before.function is dak_adapter.prepare_whole_reduction
         keepdims = layer.finalize_func.keywords["keepdims"]
-        reducer = Reducer(**found, whole=whole, keepdims=keepdims, partition=call.function, arrays=Merge.of(layer))
+        reducer = Reducer(**found, whole=whole, keepdims=keepdims, partition=call.function, arrays=merge_of(layer))
         chunks = f"subtotal-{name}"
         own = (before if whole and before else call)._replace(function=reducer)
         layers[chunks], dependencies[chunks] = (
             AwkwardBlockwiseLayer.from_blockwise(layer_of(chunks, own)),
             set(own.inputs),
         )
-        layers[name] = tree_layer(name, chunks, own.partitions, Merge(reducer.combine, reducer.finish), fan_in)
+        layers[name] = Tree(name, chunks, own.partitions, Merge(reducer.combine, reducer.finish), fan_in)
         dependencies[name] = {chunks}
     return HighLevelGraph(layers, dependencies)

@@ -22,7 +22,7 @@ from distrag.errors import Fallback
 from distrag.runtime import devices
 from distrag.scheduler import reductions
 from distrag.scheduler.dask_adapter import Call, Partition, layer_of, single_task
-from distrag.scheduler.reductions import Merge
+from distrag.scheduler.layers import Merge, Tree
 from distrag.scheduler.survey import UNKNOWN, Survey
 from distrag.scheduler.task import FusedTask, Prepared, Recipe, Work
 from distrag.settings import Settings
@@ -35,12 +35,16 @@ from distrag.trace.tracer import Tracer, symbol_of
 
 @dataclass
 class Rewritten:
-    """`deferred` counts the tasks' kinds that only the workers can trace, because an input's type is not declared."""
+    """`fused` counts the layers whose work is now a kernel's, or none at all.
+
+    `deferred` counts the tasks' kinds that only the workers can trace, because an input's type is not declared.
+    """
 
     graph: HighLevelGraph
     kernels: list[Kernel] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
     columns: frozenset[str] = frozenset()
+    fused: int = 0
     deferred: int = 0
 
 
@@ -96,7 +100,9 @@ class _Rewriter:
     def __init__(self, survey: Survey, settings: Settings) -> None:
         self.survey, self.nodes, self.settings = survey, survey.nodes, settings
         self.layers, self.dependencies = dict(survey.graph.layers), dict(survey.graph.dependencies)
-        self.result = Rewritten(survey.graph, fallbacks=survey.fallbacks)
+        self.result = Rewritten(
+            survey.graph, fallbacks=survey.fallbacks, fused=sum(x.fused for x in self.nodes.values())
+        )
         self.may_run_eagerly = False
 
     def run(self, wanted: list[str]) -> Rewritten:
@@ -172,11 +178,9 @@ class _Rewriter:
         for k, part in enumerate([contributions, *region.arrays] if len(outputs) > 1 and region.arrays else []):
             self._add(part, Call(operator.itemgetter(k), (Partition(task),), {}, {task: region.partitions}))
         if region.trees:
-            merges = [Merge.of(self.layers[tree]) for tree in region.trees]
+            merges = [reductions.merge_of(self.layers[tree]) for tree in region.trees]
             merged, together = f"merge-{task}", Merge(functools.partial(reductions.combine_each, merges))
-            self.layers[merged] = reductions.tree_layer(
-                merged, contributions, region.partitions, together, self.settings.fan_in
-            )
+            self.layers[merged] = Tree(merged, contributions, region.partitions, together, self.settings.fan_in)
             self.dependencies[merged] = {contributions}
             for k, tree in enumerate(region.trees):
                 self.layers[tree] = single_task(tree, functools.partial(reductions.finish_one, k, merges[k]), merged)
@@ -207,10 +211,12 @@ class _Rewriter:
                 sources = [symbol_of(node.value).origin[0].number for node in inputs if isinstance(node.value, Tracer)]  # type: ignore[index]
         except Unsupported as reason:
             self.may_run_eagerly = True
+            self.result.fused = max(self.result.fused - len(recipe.steps), 0)
             self.result.fallbacks.append(Fallback("the whole partition", str(reason)))
             return None, self.result.fallbacks[-1:]
         self.result.kernels[:0] = routine.program.kernels
         self.result.fallbacks += routine.fallbacks
+        self.result.fused -= min(len(routine.fallbacks), len(recipe.steps))
         if len(counts) < len(inputs):
             return None, routine.fallbacks  # it was traced with a stand-in for a number that is still to be computed
         signatures = [Signature(signature(node.example.layout).layout, tuple(node.aliases.items())) for node in inputs]

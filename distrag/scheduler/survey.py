@@ -9,6 +9,7 @@ from typing import Any
 
 import awkward as ak
 import numpy as np
+from awkward.typetracer import unknown_length
 from dask.highlevelgraph import HighLevelGraph, Layer
 from dask_awkward.layers import (
     AwkwardBlockwiseLayer,
@@ -21,6 +22,7 @@ from distrag.compiler.expr import Unsupported
 from distrag.errors import Fallback
 from distrag.scheduler import dak_adapter, dask_adapter
 from distrag.scheduler.dask_adapter import Call
+from distrag.scheduler.layers import Across, Applied, Declared, Tree, is_typetracer, touch_all
 from distrag.scheduler.task import describe
 from distrag.trace.binding import signature
 from distrag.trace.demand import Demand
@@ -28,6 +30,7 @@ from distrag.trace.recorder import Trace
 from distrag.trace.source import typetracer_of
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.tree import leaves, map_leaves
+from distrag.trace.types import parts
 
 _PURE_PACKAGES = {
     "awkward",
@@ -103,7 +106,9 @@ class Survey:
                 self.fallbacks.append(Fallback(describe(function), pure if is_pure(function) else NOT_PURE))
         if isinstance(layer, AwkwardTreeReductionLayer) and not layer.split_out and inputs[layer.name_input].fused:
             self.merged[name] = layer.name_input
-        return Node(stage + 1, call, example=self._example(name, layer, call, inputs))
+        if isinstance(layer, Across) and layer.fallback:
+            self.fallbacks.append(layer.fallback)
+        return Node(stage + bool(inputs), call, example=self._example(name, layer, call, inputs))
 
     def _reader(self, name: str, layer: AwkwardInputLayer) -> Node:
         reader = layer.io_func
@@ -121,7 +126,7 @@ class Survey:
     def _traced(self, call: Call) -> Any:
         if any(self.tracer(name) is UNKNOWN for name in call.inputs):
             for name in call.inputs:  # the workers trace it, so any column may be needed
-                _touch_all(self.example(name) if not self.nodes[name].fused else UNKNOWN)
+                touch_all(self.example(name) if not self.nodes[name].fused else UNKNOWN)
                 if self.nodes[name].fused:
                     self.want_ancestors(name)
             return UNKNOWN
@@ -135,7 +140,7 @@ class Survey:
         while stack:
             node = self.nodes[stack.pop()]
             if not node.fused:
-                _touch_all(node.example)
+                touch_all(node.example)
             elif node.call is not None:
                 stack += node.call.inputs.keys() - seen
                 seen.update(node.call.inputs)
@@ -159,17 +164,28 @@ class Survey:
         return node.example
 
     def _example_of(self, leaf: Any) -> Any:
-        return leaf.tracked if isinstance(leaf, Demand) else UNKNOWN if id(leaf) in self.trace.histograms else leaf
+        if not isinstance(leaf, Demand):
+            return UNKNOWN if id(leaf) in self.trace.histograms else leaf
+        meta = leaf.symbol.meta
+        if leaf.symbol.origin is None and any(getattr(part, "size", 0) is unknown_length for part in parts(meta.item)):
+            leaf.want_all()  # Awkward cannot track the use of a regular dimension whose size only the data tell
+            return meta.example
+        return leaf.tracked
 
     def want_all(self, names: Iterable[str]) -> None:
         for name in names:
-            _touch_all(self.example(name))
+            touch_all(self.example(name))
             for demand in leaves(self.nodes[name].demanded):
                 if isinstance(demand, Demand):
                     demand.want_all()
 
     def _example(self, name: str, layer: Layer, call: Call | None, inputs: dict[str, Node]) -> Any:
         examples = {key: self.example(key) for key in inputs}
+        if isinstance(layer, Tree) and layer.declared is not None:
+            self.want_all(inputs)
+            return _or_unknown(layer.declared())
+        if isinstance(layer, Across):
+            return self._sketched(layer, examples)
         found = dask_adapter.literal(layer)
         if found and not inputs:
             return typetracer_of(found[0]) if isinstance(found[0], ak.Array) else UNKNOWN
@@ -200,8 +216,21 @@ class Survey:
                 self.want_all(inputs)
                 return result
         self.want_all(inputs)
+        if call is not None and isinstance(call.function, Applied):
+            return _or_unknown(call.function.declared())
         declared = dak_adapter.declared_type(name)
         return UNKNOWN if declared is None or declared.layout.is_unknown else typetracer_of(declared)
+
+    def _sketched(self, layer: Across, examples: dict[str, Any]) -> Any:
+        given = [examples[name] for name in layer.previous_layer_names]
+        if isinstance(layer.sketch, Declared) or any(x is UNKNOWN for x in given):
+            self.want_all(examples)
+            return _or_unknown(layer.sketch()) if isinstance(layer.sketch, Declared) else UNKNOWN
+        result = layer.sketch(*given)
+        if is_typetracer(result) and isinstance(result, ak.Array):
+            return result
+        self.want_all(examples)
+        return typetracer_of(result) if isinstance(result, ak.Array) else UNKNOWN
 
     @staticmethod
     def _run_on_examples(name: str, layer: Any, call: Call | None, examples: dict[str, Any]) -> Any:
@@ -212,7 +241,5 @@ class Survey:
         return dask_adapter.run_first_task(layer, name, examples)
 
 
-def _touch_all(example: Any) -> None:
-    for leaf in leaves(example):
-        if isinstance(leaf, ak.Array):
-            ak.typetracer.touch_data(leaf)
+def _or_unknown(example: Any) -> Any:
+    return example if isinstance(example, (ak.Array, np.generic)) else UNKNOWN
