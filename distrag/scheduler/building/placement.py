@@ -66,7 +66,7 @@ def redivided(array: Any, divisions: Sequence[int]) -> dak.Array:
     """A lazy array or one in memory, cut at these rows."""
     spans = list(itertools.pairwise(divisions))
     if not isinstance(array, dak.Array):
-        parts = [(functools.partial(identity, ak.to_packed(array[start:stop])), []) for start, stop in spans]
+        parts: list[Any] = [(functools.partial(identity, ak.to_packed(array[start:stop])), []) for start, stop in spans]
         return graphs.across("constant", parts, [], Declared.of(array), tuple(divisions), moves_rows=False)
     (old,) = measure(array)
     if old == tuple(divisions):

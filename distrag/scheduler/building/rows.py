@@ -48,6 +48,7 @@ def _numbers_after(declared: Declared, k: int, divisions: Sequence[int]) -> ak.A
 
 def local_index(call: Call) -> Any:
     array, declared = call.array, call.declared
+    tasks: list[Any]
     if array.known_divisions:
         inputs = []
         tasks = [(functools.partial(_numbers, declared, *span), []) for span in itertools.pairwise(array.divisions)]

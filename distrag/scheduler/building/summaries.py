@@ -23,7 +23,7 @@ def sums(axis: Any, x: Any, y: Any, weight: Any, powers: tuple[tuple[Any, int], 
     """The weighted sum of `x**a * y**b` for each pair of powers, and the sum of the weights."""
     x, y = _real(x), None if y is None else _real(y)
     count = ak.count(x if weight is None else x * 0 + weight, axis=axis)
-    summary = {"count": count, "weight": count if weight is None else ak.sum(x * 0 + weight, axis=axis)}
+    summary: dict[Any, Any] = {"count": count, "weight": count if weight is None else ak.sum(x * 0 + weight, axis=axis)}
     for a, b in powers:
         term = (y if not a else x * y) if b else x if a == 1 else x**a
         summary[a, b] = ak.sum(term if weight is None else term * weight, axis=axis)
@@ -42,7 +42,7 @@ def scatters(axis: Any, x: Any, y: Any, weight: Any, pairs: tuple[str, ...]) -> 
     values = {"x": _real(x), "y": None if y is None else _real(y)}
     signs = {1: None} if weight is None else {1: np.maximum(weight * 1.0, 0), -1: np.minimum(weight * 1.0, 0)}
     present = values["x"] if y is None else values["x"] + values["y"]
-    summary = {"count": ak.count(present if weight is None else present + weight, axis=axis)}
+    summary: dict[Any, Any] = {"count": ak.count(present if weight is None else present + weight, axis=axis)}
     for pair in pairs:
         a, b = (values[key] for key in pair)
         a, b = (a, b) if a is b else (a + ak.zeros_like(b), b + ak.zeros_like(a))
@@ -69,7 +69,7 @@ def chan(weight: np.ndarray, a: np.ndarray, b: np.ndarray, spread: np.ndarray) -
 
 
 def merge_scatters(table: Table) -> Table:
-    result = {"count": table["count"].sum(axis=0)}
+    result: dict[Any, Any] = {"count": table["count"].sum(axis=0)}
     for group in {key[:2] for key in table if key != "count"}:
         keys = [(*group, moment) for moment in _MOMENTS]
         result.update(zip(keys, chan(*[table[key] for key in keys]), strict=True))
