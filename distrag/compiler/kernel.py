@@ -48,5 +48,7 @@ def build_kernel(statements: list[Expr]) -> Kernel:
             f"template <class Team>\nFN void run_row(const State& s, const i64 row, Team& team) {{\n{team.text()}\n}}\n"
         )
     source = "\n\n".join([interface.declaration(), *functions]) + "\n"
+    if "op::random" in source:  # other kernels need not compile the generator
+        source = header("random.h") + source
     needs = row.uses_scratch, bool(interface.accumulators), row.deepest_loop
     return Kernel(source, team_source, tuple(interface.arguments), tuple(interface.externs), *needs)

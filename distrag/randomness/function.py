@@ -1,0 +1,84 @@
+"""`random`: checks the arguments, and chooses the way for their kind of array."""
+
+from __future__ import annotations
+
+import inspect
+import numbers
+from typing import Any
+
+import awkward as ak
+import dask_awkward as dak
+import numpy as np
+
+from distrag.randomness.distributions import DISTRIBUTIONS
+from distrag.randomness.drawing import draw
+from distrag.randomness.graphs import draw_lazily
+from distrag.randomness.lowering import Request, result_type
+from distrag.trace.table import is_number
+from distrag.trace.tracer import ScalarTracer, Symbolic
+
+
+def random(like: Any, distribution: str, *, seed: int, **parameters: Any) -> Any:
+    """One random number for each number, string or record of `like`, in its lists and with its missing values.
+
+    The distributions are NumPy's "uniform" (low, high), "normal" (loc, scale), "exponential" (scale) and
+    "poisson" (lam). A parameter is a number, or an array that broadcasts to `like`. A number depends only on the
+    seed, its row's place in the source before any mask, and its place in the row; so give each use its own seed.
+    """
+    if not isinstance(distribution, str) or distribution not in DISTRIBUTIONS:
+        raise ValueError(f"the distribution must be one of {', '.join(map(repr, DISTRIBUTIONS))}, not {distribution!r}")
+    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral):
+        raise TypeError(f"the seed must be an integer, not {type(seed).__name__}")
+    if not 0 <= int(seed) < 2**64:
+        raise ValueError(f"the seed must be from 0 to 2**64 - 1, not {seed}")
+    request, values = Request(distribution, int(seed)), _checked(distribution, parameters, like)
+    if isinstance(like, dak.Array):
+        return draw_lazily(request, like, values)
+    if not isinstance(like, (ak.Array, np.ndarray)) or not like.ndim:
+        raise TypeError(f"`like` must be an Awkward, dask-awkward or NumPy array, not {type(like).__name__}")
+    if _is_in_a_partition():
+        raise RuntimeError(
+            "distrag.random would give every partition the same numbers inside map_partitions; "
+            "call it on the collection, and pass its result to the function"
+        )
+    if isinstance(like, np.ndarray):
+        result = draw(request, ak.Array(like), None, values)
+        return result if isinstance(result, Symbolic) else ak.to_numpy(result)
+    if not isinstance(like, Symbolic) and ak.backend(like) == "typetracer":
+        return result_type(distribution, like, *[x for x in values if isinstance(x, ak.Array)])
+    return draw(request, like, None, values)
+
+
+def _checked(distribution: str, given: dict[str, Any], like: Any) -> list[Any]:
+    """All the parameters, in order. Numbers are checked now, and arrays by the kernel."""
+    known = DISTRIBUTIONS[distribution]
+    for name in given.keys() - known.defaults.keys():
+        raise TypeError(f"{distribution!r} has no parameter {name!r}; it takes {' and '.join(known.defaults)}")
+    is_lazy = isinstance(like, dak.Array)
+    kinds = (dak.Array, dak.Scalar) if is_lazy else (ak.Array, np.ndarray, ScalarTracer)
+    values = []
+    for name, x in {**known.defaults, **given}.items():
+        if isinstance(x, (numbers.Real, np.bool_)) or (isinstance(x, np.ndarray) and is_number(x)):
+            x = np.float64(x)
+        elif not isinstance(x, kinds):
+            wanted = "a dask-awkward" if is_lazy else "an Awkward or NumPy"
+            raise TypeError(f"{name} must be a real number or, as `like` is, {wanted} array, not {type(x).__name__}")
+        values.append(x)
+    with np.errstate(all="ignore"):
+        for rule in known.rules if all(isinstance(x, np.float64) for x in values) else ():
+            if rule.is_broken(*values):
+                raise rule.failure.error(rule.failure.message)
+    return values
+
+
+def _is_in_a_partition() -> bool:
+    """Nothing but the stack tells a partition from a whole array: its task has a key of (name, number)."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        module = frame.f_globals.get("__name__") or ""
+        if module.startswith("distrag.scheduler."):
+            return True
+        if module.startswith("dask.") and isinstance(getattr(frame.f_locals.get("self"), "key", None), tuple):
+            return True
+        frame = frame.f_back
+    return False
