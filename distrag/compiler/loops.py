@@ -310,7 +310,8 @@ def origins(steps: Steps, amount: Expr) -> tuple[Expr, Expr]:
     assert isinstance(rows, Loop)
     each = fold("add", tuple(step for step in steps[1:] if not isinstance(step, Cursor)), amount)
     starts = scan(scatter("set", s.INDEX, rows.stop, [yields(steps[:1], s.var(rows.level), each)]))
-    return starts, s.lookup(starts, rows.stop)
+    # The last of `starts` is the total too, but a sum reaches the host with the launch's status, a wait sooner.
+    return starts, fold("add", steps[:1], each)
 
 
 def numbered(steps: Steps, level: int) -> tuple[Steps, Expr, Expr]:

@@ -136,7 +136,7 @@ class _LayoutView:
         self._example = layout
 
     @property  # type: ignore[misc]
-    def __class__(self) -> NoReturn:
+    def __class__(self) -> Any:
         """`isinstance` comes here, and must not quietly say no."""
         raise Unsupported("it looks at the class of the array's layout")
 
