@@ -309,7 +309,8 @@ def origins(steps: Steps, amount: Expr) -> tuple[Expr, Expr]:
     rows = steps[0]
     assert isinstance(rows, Loop)
     each = fold("add", tuple(step for step in steps[1:] if not isinstance(step, Cursor)), amount)
-    starts = scan(scatter("set", s.INDEX, rows.stop, [yields(steps[:1], s.var(rows.level), each)]))
+    # The first loop of a combination stops below zero where there are too few items.
+    starts = scan(scatter("set", s.INDEX, s.greatest(rows.stop, 0), [yields(steps[:1], s.var(rows.level), each)]))
     # The last of `starts` is the total too, but a sum reaches the host with the launch's status, a wait sooner.
     return starts, fold("add", steps[:1], each)
 

@@ -71,7 +71,8 @@ class Borrowed(Template):
         array = results.source(self.source)
         for field in self.fields:
             array = array[field]
-        return array if ak.backend(array) == results.backend else ak.to_backend(array, results.backend)
+        stays = not isinstance(array, ak.Array) or ak.backend(array) == results.backend
+        return array if stays else ak.to_backend(array, results.backend)
 
 
 @dataclass

@@ -68,7 +68,7 @@ class Source:
             checker = Scope(-1, [], scope.steps, scope.level)
             checker.require(condition, Failure(ValueError, f"invalid layout in {where}: {problem}"), a, b)
             column = Column(self.aliases.get(path, path) if role == "offsets" else path, role)
-            self._checks.setdefault(column, []).extend(checker.checks[:1] if column not in self._checks else [])
+            self._checks.setdefault(column, checker.checks)
 
         def below(inner: Scope, content: Any, index: Expr, step: Any = CONTENT) -> Value:
             return self._read(inner, content, (*path, step), index, *content_level(step))

@@ -12,10 +12,11 @@ from tests.generators.known_faults import KNOWN
 
 
 class Call:
-    """One eager call of a program, with its result or error."""
+    """One eager call of a program, with its result or error, and why distrag did not fuse the program."""
 
-    def __init__(self, function, args, options, result):
+    def __init__(self, function, args, options, result, fallback):
         self.name, self.args, self.options, self.result = function.__name__, args, options, result
+        self.fallback = fallback or ""
         self.arrays = [x for x in leaves((args, options)) if isinstance(x, ak.Array)]
         self.has_number = any(isinstance(x, (int, float, np.generic)) for x in leaves(args))
         self.types = "\n".join(str(array.type) for array in self.arrays)
@@ -32,7 +33,7 @@ def in_result(result):
     return None
 
 
-def in_program(program, inputs, agrees):
+def in_program(program, inputs, fallback, agrees):
     """`agrees` tells whether distrag gave a certain result."""
     calls = []
 
@@ -40,9 +41,9 @@ def in_program(program, inputs, agrees):
         try:
             result = function(*args, **options)
         except Exception as error:
-            calls.append(Call(function, args, options, error))
+            calls.append(Call(function, args, options, error, fallback))
             raise
-        calls.append(Call(function, args, options, result))
+        calls.append(Call(function, args, options, result, fallback))
         return result
 
     def on_plain_layouts(function, /, *args, **options):

@@ -18,10 +18,6 @@ def has(pattern):
     return lambda call: re.search(pattern, call.types)
 
 
-def raises(text):
-    return lambda call: text in call.error
-
-
 MISSING_LIST = r"option\[(\[|var|\d)"
 
 REDUCERS = """sum prod count count_nonzero any all min max argmin argmax ptp mean var std moment covar corr linear_fit
@@ -43,6 +39,16 @@ fault(
     "a number does not broadcast into a regular list",
     "zip broadcast_arrays isclose",
     lambda call: "cannot broadcast" in call.error and call.has_number and has(r"\* .*\d \* ")(call),
+)
+fault(
+    "the type of a flattened union depends on which alternatives occur",
+    "flatten ravel",
+    lambda call: has("union")(call) and (call.name == "ravel" or call.options["axis"] is None),
+)
+fault(
+    "a negative axis pads or numbers a record's field as if it were a list",
+    "pad_none local_index combinations argcombinations",
+    lambda call: call.options["axis"] < 0 and "the axis is deeper" in call.fallback,
 )
 fault("Boolean indices are broadcast before they become positions", "getitem", _boolean_beside_another_array)
 fault(

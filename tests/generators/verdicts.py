@@ -23,10 +23,11 @@ class Verdict(NamedTuple):
 
 def difference(want, got):
     """None if these results or errors are the same."""
+    for name, result in (("the answer", got), ("eager Awkward's answer", want)):
+        if isinstance(result, ak.Array) and ak.validity_error(result):
+            return f"{name} has an invalid layout: {ak.validity_error(result)}"
     if isinstance(want, Exception) or isinstance(got, Exception):
         return None if type(want) is type(got) else f"{_brief(got)}, not {_brief(want)}"
-    if isinstance(got, ak.Array) and ak.validity_error(got):
-        return f"an invalid layout: {ak.validity_error(got)}"
     if _type(want) != _type(got):
         return f"type {_type(got)}, not {_type(want)}"
     tolerance = 1e-3 if "float32" in _type(want) else 1e-5
@@ -78,7 +79,8 @@ def _traces_wholly(program, inputs):
 def judge(programs, inputs):
     """A verdict for each program. Those that should fuse and succeed share one call, and so their kernels."""
     with quietly():
-        plain = [p for p in programs if not isinstance(p.wanted[-1], Exception) and _traces_wholly(p, inputs)]
+        sound = [p for p in programs if not isinstance(p.wanted[-1], Exception) and not faults.in_result(p.wanted[-1])]
+        plain = [p for p in sound if _traces_wholly(p, inputs)]
         results = _fused(plain, inputs, "raise") if plain else []
         differences = {id(p): difference(p.wanted[-1], got) for p, got in zip(plain, results, strict=True)}
         verdicts = [Verdict() if differences.get(id(p), "") is None else _alone(p, inputs) for p in programs]
@@ -101,7 +103,7 @@ def _alone(program, inputs):
         return Verdict(fallback, fault=fault)
     if not difference(program.wanted[-1], got):
         return Verdict(fallback)
-    if fault := faults.in_program(program, inputs, lambda want: not difference(want, got)):
+    if fault := faults.in_program(program, inputs, fallback, lambda want: not difference(want, got)):
         return Verdict(fallback, fault=fault)
     for length in range(1, len(program.steps)):
         earlier = _attempt(program.prefix(length), inputs)[0]

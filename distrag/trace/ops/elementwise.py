@@ -109,7 +109,7 @@ def _isclose(
     return formula(op, partial(np.isclose, rtol=rtol, atol=atol, equal_nan=equal_nan), typed)
 
 
-@lowers(ak.round, GROUP, "ak.round(e.x * 1.3)", "np.round(e.jets, 1)", "ak.round(e.y * 7, -1)")
+@lowers(ak.round, GROUP, "ak.round(e.x * 1.3)", "np.round(e.jets, 1)", "ak.round(e.y * 7, -1)", limit="Booleans")
 def _round(op: Operation, array: Any, decimals: int = 0, out: None = None, **_: Any) -> Value:
     if any(getattr(part, "primitive", None) == "bool" for part in parts(op.meta(array).item)):
         raise Unsupported("NumPy rounds Booleans to float16")
@@ -192,7 +192,7 @@ lowers(ak.ones_like, GROUP, "ak.ones_like(e.x, dtype='uint8')", limit=_LIKE_LIMI
     GROUP,
     "ak.broadcast_arrays(e.n, e.x, 2)",
     "ak.broadcast_arrays(e.jets, e.n)",
-    limit="changed rules",
+    limit="`left_broadcast=False`",
 )
 def _broadcast_arrays(
     op: Operation, *arrays: Any, depth_limit: int | None = None, right_broadcast: bool = True, **options: Any

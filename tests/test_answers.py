@@ -1,0 +1,100 @@
+"""The right answer for each fault that random programs found, in distrag or in eager Awkward."""
+
+import math
+
+import awkward as ak
+import numpy as np
+import pytest
+from awkward import contents, index
+
+import distrag
+from tests.generators.verdicts import difference
+from tests.samples import eagerly
+
+INPUTS = {
+    "x": ak.Array([[3.0, 1.0, 2.0], [], [5.0, math.nan], [0.5]]),
+    "n": ak.Array([2, 0, 1, 3]),
+    "some": ak.Array([[1, None, 3], None, [None], [4, 4]]),
+    "deep": ak.Array([[[2, 1], None], [None, [4, 3], [6, 5]], [], [[7]]]),
+    "grid": ak.Array(np.arange(8).reshape(4, 2)),
+    "words": ak.Array([["mu", None], [], ["e"], ["tau", "mu"]]),
+    "mixed": ak.Array([1, [2, 3], [], 4]),
+    "rec": ak.Array([{"a": [1, None], "b": [[2], []]}, {"a": [], "b": [[None, 3]]}] * 2),
+    "masked": ak.Array(contents.ByteMaskedArray(index.Index8([1, 0, 1, 1]), ak.to_layout([7, 8, 7, 9]), True)),
+}
+
+
+def run(source, fallback="raise"):
+    function = eval(f"lambda {', '.join(INPUTS)}: {source}", {"ak": ak, "np": np})
+    return function if fallback is None else distrag.fuse(function, fallback=fallback)(**INPUTS)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "[f(x, axis=1) for f in (ak.nanmean, ak.nanvar, ak.nanstd)]",
+        "[ak.nanmean(x[n > 5]), ak.moment(x, 3, mask_identity=True), ak.covar(x, x, mask_identity=True)]",
+        "[ak.nanmean(n, weight=abs(x), axis=-1)]",
+        "[ak.linear_fit(n, n * n), ak.linear_fit(x, x * 2, axis=1, keepdims=True)]",
+        "[ak.combinations(n[n > 5], 2, axis=0), ak.combinations(grid[:, :0], 2), ak.combinations(n[:1], 3, axis=0)]",
+        "[grid[:, :0] + n, n[n > 5] + n]",
+        "[np.clip(some[n > 2][:, 0], None, 2)]",
+        "[ak.is_none(rec), ak.singletons(rec), ak.is_none(rec[n > 0])]",
+        "[f(rec, axis=-1) for f in (ak.num, ak.is_none, ak.local_index)]",
+        "[ak.pad_none(rec, 2, axis=-1), ak.fill_none(rec, 0), ak.pad_none(x, 6, axis=0)]",
+        "[ak.ravel(mixed), ak.flatten(ak.concatenate([x, ak.drop_none(words)]))]",
+        "[ak.str.is_in(words, ['mu']), ak.zeros_like(words), ak.ones_like(words)]",
+        "[ak.sort(x, axis=0), ak.argsort(grid * -1, axis=0), ak.sort(ak.zip({'a': x, 'b': -x}))]",
+        "[rec[1], rec[n > 0][-1].b, rec[0]['a', 1]]",
+        "[ak.Array({'n': n, 'x': x}), ak.Array(['a', 'b', 'c', 'd'])[n]]",
+        "[ak.to_regular(x[n == 1]) * 2, n[np.newaxis] + 1]",
+    ],
+)
+def test_as_eager_awkward_answers(source):
+    wanted = eagerly(lambda: run(source, None)(**INPUTS))
+    assert [difference(*pair) for pair in zip(wanted, run(source), strict=True)] == [None] * len(wanted)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "ak.round(n > 1)",
+        "ak.ones_like(words, dtype='int8')",
+        "ak.broadcast_arrays(grid[:, :1], n)[0]",
+        "ak.linear_fit(ak.mask(x, n > 1), x, axis=0)",
+        "ak.pad_none(n, 6, axis=0)",
+        "ak.max(ak.values_astype(n, 'timedelta64[s]'))",
+    ],
+)
+def test_as_eager_awkward_answers_by_a_fallback(source):
+    assert difference(eagerly(lambda: run(source, None)(**INPUTS)), run(source, "ignore")) is None
+
+
+@pytest.mark.parametrize(
+    "source", ["np.clip(x, 0, 1)", "ak.zip([grid, n])", "ak.Array({'a': n, 'b': n[:1]})", "grid[n[n > 5], [0, 1]]"]
+)
+def test_as_eager_awkward_refuses(source):
+    with pytest.raises(ValueError):
+        run(source, None)(**INPUTS)
+    with pytest.raises(ValueError):
+        run(source, "ignore")
+
+
+@pytest.mark.parametrize(
+    ("source", "right"),
+    [
+        ("ak.argsort(deep)", [[[1, 0], None], [None, [1, 0], [1, 0]], [], [[0]]]),
+        ("ak.sort(deep)", [[[1, 2], None], [None, [3, 4], [5, 6]], [], [[7]]]),
+        ("ak.where(ak.mask(x, n > 1) > 1, 1, x * 0 > 1)", [[1, 0, 1], [], [None, None], [0]]),
+        ("ak.run_lengths(masked)", [2, 1]),
+        ("ak.zip([grid[:1], 9])", [[(0, 9), (1, 9)]]),
+    ],
+)
+def test_where_eager_awkward_is_at_fault(source, right):
+    assert run(source).tolist() == right
+
+
+def test_sorting_along_the_first_axis_is_not_quadratic():
+    counts = np.random.default_rng(0).integers(0, 4, 100_000)
+    x = ak.unflatten(np.random.default_rng(1).random(counts.sum()), counts)
+    assert ak.array_equal(distrag.fuse(lambda x: ak.sort(x, axis=0), fallback="raise")(x), ak.sort(x, axis=0))
