@@ -13,7 +13,7 @@ from dask.highlevelgraph import Layer
 from dask_awkward.layers import AwkwardMaterializedLayer
 from dask_awkward.lib import core, operations, reducers, structure
 from dask_awkward.lib.io.io import FromAwkwardFn
-from tlz import first, second
+from dask_awkward.utils import first, second
 
 from distrag.scheduler.layers import Applied
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
+from dask.blockwise import Blockwise
 from dask.highlevelgraph import MaterializedLayer
-from dask_awkward.layers import AwkwardMaterializedLayer, AwkwardTreeReductionLayer
+from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardMaterializedLayer, AwkwardTreeReductionLayer
 from tlz import identity
 
 from distrag.errors import Fallback
@@ -96,6 +97,22 @@ class Applied:
                 raise
             return self.declared(*inputs)  # a gap in the typetracer; a real error comes again with the data
         return result if self.pick is None else result[self.pick]
+
+
+class Broadcasting(Blockwise):
+    """One function for each partition, with an input of one partition that goes to all.
+
+    Outside distrag, dask-awkward would chain its own kind of layer with the next, lose track of that input, and hang.
+    """
+
+    @classmethod
+    def of(cls, layer: Blockwise) -> Broadcasting:
+        result = object.__new__(cls)
+        vars(result).update(vars(layer))
+        return result
+
+    def mock(self) -> Any:
+        return AwkwardBlockwiseLayer.from_blockwise(self).mock()
 
 
 class Across(AwkwardMaterializedLayer):

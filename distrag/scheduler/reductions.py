@@ -66,6 +66,7 @@ class Subtotal(NamedTuple):
     value: Any
     narrow: str | None
     dimensions: int
+    primitive: str
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Reducer:
             value = self.partition(dak_adapter.prepare_whole_reduction(wide) if self.whole else wide)
         else:
             value = getattr(ak, self.name)(wide, axis=None, mask_identity=self.mask_identity, **self.options)
-        return Subtotal(value, narrow, array.ndim)
+        return Subtotal(value, narrow, array.ndim, getattr(leaf, "primitive", "float64"))
 
     def combine(self, parts: Sequence[Subtotal]) -> Subtotal:
         values = [part.value for part in parts if part.value is not None]
@@ -100,7 +101,7 @@ class Reducer:
             return parts[0]._replace(value=functools.reduce(_MERGING_UFUNCS.get(self.name, np.add), values))
 
     def finish(self, total: Subtotal) -> Any:
-        value, narrow, dimensions = total
+        value, narrow, dimensions, primitive = total
         if isinstance(value, ak.Array):
             result = self.arrays.finish(value)
             return ak.values_astype(result, narrow) if narrow else result
@@ -108,7 +109,8 @@ class Reducer:
             value = value.astype(narrow) if narrow and value is not None else value
         if not self.keepdims:
             return value
-        result = ak.from_numpy(np.full((1,) * dimensions, 0 if value is None else value), regulararray=True)
+        number = getattr(ak, self.name)(np.zeros(1, primitive)) if value is None else value
+        result = ak.from_numpy(np.full((1,) * dimensions, number), regulararray=True)
         return ak.mask(result, np.full((1,) * dimensions, value is not None)) if self.mask_identity else result
 
 

@@ -22,7 +22,7 @@ from distrag.compiler.expr import Unsupported
 from distrag.errors import Fallback
 from distrag.scheduler import dak_adapter, dask_adapter
 from distrag.scheduler.dask_adapter import Call
-from distrag.scheduler.layers import Across, Applied, Declared, Tree, is_typetracer, touch_all
+from distrag.scheduler.layers import Across, Applied, Broadcasting, Declared, Tree, is_typetracer, touch_all
 from distrag.scheduler.task import describe
 from distrag.trace.binding import signature
 from distrag.trace.demand import Demand
@@ -46,6 +46,7 @@ _PURE_PACKAGES = {
 }
 NOT_PURE = "it is not known to be pure; if it is made of Awkward calls, mark it with distrag.fuse"
 UNKNOWN: Any = object()
+_PARTITIONWISE = (AwkwardBlockwiseLayer, Broadcasting)
 
 
 def is_pure(function: Any) -> bool:
@@ -89,7 +90,7 @@ class Survey:
         stage = max((node.stage for node in inputs.values()), default=0)
         if isinstance(layer, AwkwardInputLayer):
             return self._reader(name, layer)
-        call = dask_adapter.call_of(layer, self.graph) if isinstance(layer, AwkwardBlockwiseLayer) else None
+        call = dask_adapter.call_of(layer, self.graph) if isinstance(layer, _PARTITIONWISE) else None
         if call is not None and not layer.annotations and is_pure(call.function):
             try:
                 return Node(stage, call, fused=True, value=self._traced(call))
@@ -99,7 +100,7 @@ class Survey:
                 self.fallbacks.append(
                     Fallback(describe(call.function), f"tracing it raised {type(error).__name__}: {error}")
                 )
-        elif isinstance(layer, AwkwardBlockwiseLayer) and not (layer.annotations or {}).get("ak_output"):
+        elif isinstance(layer, _PARTITIONWISE) and not (layer.annotations or {}).get("ak_output"):
             function = layer.task.func
             if not dak_adapter.only_moves_data(dak_adapter.unwrapped(function)):
                 pure = "it has Dask annotations, or takes a delayed value"
@@ -189,7 +190,7 @@ class Survey:
         found = dask_adapter.literal(layer)
         if found and not inputs:
             return typetracer_of(found[0]) if isinstance(found[0], ak.Array) else UNKNOWN
-        awkward_layers = (AwkwardBlockwiseLayer, AwkwardMaterializedLayer, AwkwardTreeReductionLayer)
+        awkward_layers = (*_PARTITIONWISE, AwkwardMaterializedLayer, AwkwardTreeReductionLayer)
         runnable = isinstance(layer, awkward_layers) and not (layer.annotations or {}).get("ak_output")
         if (
             runnable
@@ -201,7 +202,7 @@ class Survey:
         if (
             runnable
             and not any(x is UNKNOWN for x in leaves(examples))
-            and (call is not None or not isinstance(layer, AwkwardBlockwiseLayer))
+            and (call is not None or not isinstance(layer, _PARTITIONWISE))
         ):
             try:
                 with np.errstate(all="ignore"):

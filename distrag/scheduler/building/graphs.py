@@ -18,7 +18,17 @@ from dask_awkward.lib.core import new_array_object, partitionwise_layer
 from distrag import settings
 from distrag.errors import Fallback
 from distrag.scheduler import dak_adapter, dask_adapter
-from distrag.scheduler.layers import Across, Applied, Declared, Merge, Slot, Tree, is_typetracer, map_arguments
+from distrag.scheduler.layers import (
+    Across,
+    Applied,
+    Broadcasting,
+    Declared,
+    Merge,
+    Slot,
+    Tree,
+    is_typetracer,
+    map_arguments,
+)
 from distrag.trace.tree import leaves
 
 Divisions = tuple[Any, ...]
@@ -71,14 +81,24 @@ def collection(name: str, layer: Any, inputs: Sequence[Any], declared: Declared,
 
 
 def _applied(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any], declared: Declared, pick: Any
+    kind: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    declared: Declared,
+    pick: Any,
 ) -> tuple[str, Applied, list[Any]]:
     inputs = {x.name: x for x in lazy_among((args, kwargs))}
     slots = {name: Slot(k) for k, name in enumerate(inputs)}
     args, kwargs = map_arguments(lambda x: slots[x.name] if isinstance(x, LAZY) else x, (args, dict(kwargs)))
     label = funcname(function).strip("_").replace("_", "-")
-    name = f"{label}-{tokenize(function, args, kwargs, pick, list(inputs))}"
+    name = f"{label}-{tokenize(kind, function, args, kwargs, pick, list(inputs))}"
     return name, Applied(function, args, dict(kwargs), declared, pick), list(inputs.values())
+
+
+def _partitionwise(applied: Applied, name: str, inputs: Sequence[Any]) -> Any:
+    layer = partitionwise_layer(applied, name, *inputs)
+    return Broadcasting.of(layer) if len({x.npartitions for x in inputs}) > 1 else layer
 
 
 def mapped(
@@ -90,8 +110,8 @@ def mapped(
     pick: Any = None,
 ) -> Any:
     """The call for each partition. A lazy argument of one partition goes to all."""
-    name, applied, inputs = _applied(function, args, kwargs, declared, pick)
-    return collection(name, partitionwise_layer(applied, name, *inputs), inputs, declared, divisions)
+    name, applied, inputs = _applied("each", function, args, kwargs, declared, pick)
+    return collection(name, _partitionwise(applied, name, inputs), inputs, declared, divisions)
 
 
 def once(
@@ -105,8 +125,7 @@ def once(
     moves_rows: bool = True,
 ) -> Any:
     """The call as one task, outside the kernels. Its lazy arguments have one partition."""
-    name, applied, inputs = _applied(function, args, kwargs, declared, pick)
-    name = f"once-{name}"
+    name, applied, inputs = _applied("once", function, args, kwargs, declared, pick)
     tasks = {(name, 0): dask_adapter.task((name, 0), applied, [(x.name, 0) for x in inputs])}
     sketch = declared if declared.form is None else applied
     layer = Across(name, tasks, [x.name for x in inputs], sketch, moves_rows, fallback)
@@ -145,8 +164,8 @@ def summarised(
 ) -> Any:
     """`function` gives each partition's contribution: numbers and arrays, alone or in dicts, lists and tuples."""
     partitions = max(x.npartitions for x in lazy_among(args))
-    name, applied, inputs = _applied(function, args, {}, Declared(), None)
-    layer = partitionwise_layer(applied, name, *inputs)
+    name, applied, inputs = _applied("summary", function, args, {}, Declared(), None)
+    layer = _partitionwise(applied, name, inputs)
     source = collection(name, layer, inputs, Declared(ak.forms.EmptyForm()), unknown(partitions))
     return merged(label, source, merge, declared, divisions)
 

@@ -13,7 +13,7 @@ import awkward as ak
 import dask
 import dask_awkward as dak
 from dask_awkward.utils import IncompatiblePartitions
-from tlz import identity
+from tlz import groupby, identity
 
 from distrag.errors import Fallback
 from distrag.scheduler import dak_adapter
@@ -49,8 +49,9 @@ def borders(counts: Sequence[Any]) -> tuple[int, ...]:
 def measure(*arrays: dak.Array) -> list[tuple[int, ...]]:
     """The divisions. As in dask-awkward's own slicing, unknown ones are computed now, and the array keeps them."""
     missing = [array for array in arrays if not array.known_divisions]
-    for array, counts in zip(missing, dask.compute(*[totals(ak.num, x, axis=0) for x in missing]), strict=True):
-        dak_adapter.set_divisions(array, borders(counts))
+    for group in groupby(operator.attrgetter("npartitions"), missing).values():  # only these can share a pass
+        for array, counts in zip(group, dask.compute(*[totals(ak.num, x, axis=0) for x in group]), strict=True):
+            dak_adapter.set_divisions(array, borders(counts))
     return [tuple(map(int, array.divisions)) for array in arrays]
 
 
@@ -114,7 +115,7 @@ def aligned(
     measure(*lazy)
     lengths = {len(x) for x in arrays} - {1}
     if len(lengths) > 1:
-        error = misfit(operation, *lazy)
+        error = misfit(operation.removeprefix("ak."), *lazy)
         error.add_note(f"cannot broadcast arrays of the lengths {sorted(lengths)}")
         raise error
     length = lengths.pop() if lengths else 1

@@ -15,13 +15,14 @@ from dask.base import is_dask_collection
 from dask_awkward.lib.core import AwkwardMask
 
 from distrag.scheduler import dak_adapter
-from distrag.scheduler.building import calls, graphs, indexing, placement
+from distrag.scheduler.building import calls, graphs, indexing, placement, results
 from distrag.scheduler.building.functions import BUILDERS, ITEMWISE, QUERIES
 from distrag.trace import awkward_adapter
 from distrag.trace.tree import leaves
 
 _own_function, _own_ufunc = dak.Array.__awkward_function__, dak.Array.__array_ufunc__
-_eager_ufunc = ak.Array.__array_ufunc__
+_own_postcompute = dak.Array.__dask_postcompute__
+_eager_ufunc, _eager_getitem = ak.Array.__array_ufunc__, ak.Array.__getitem__
 _UNARY = "abs neg pos invert".split()
 _COMPARISONS = "eq ne lt le gt ge".split()
 _BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
@@ -58,6 +59,16 @@ def _eager_or_lazy_ufunc(self: ak.Array, ufunc: Any, method: str, *inputs: Any, 
     if any(isinstance(x, graphs.LAZY) for x in inputs):
         return NotImplemented
     return _eager_ufunc(self, ufunc, method, *inputs, **kwargs)
+
+
+def _eager_or_lazy_getitem(self: ak.Array, where: Any) -> Any:
+    if isinstance(where, graphs.LAZY) or (type(where) is tuple and any(isinstance(x, graphs.LAZY) for x in where)):
+        return placement.redivided(self, (0, len(self)))[where]
+    return _eager_getitem(self, where)
+
+
+def _postcompute(self: dak.Array) -> tuple[Any, ...]:
+    return results.finalize, (_own_postcompute(self)[0], self.form)
 
 
 def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -128,6 +139,8 @@ def corrections() -> Iterator[tuple[Any, str, Any]]:
         yield owner, "__array_ufunc__", _array_ufunc
         yield owner, "__array_function__", _array_function
     yield ak.Array, "__array_ufunc__", _eager_or_lazy_ufunc
+    yield ak.Array, "__getitem__", _eager_or_lazy_getitem
+    yield dak.Array, "__dask_postcompute__", _postcompute
     yield dak.Array, "__getitem__", indexing.getitem
     yield dak.Array, "__setitem__", _setitem
     yield AwkwardMask, "__getitem__", _masked

@@ -16,6 +16,7 @@ from dask_awkward.lib.core import new_known_scalar
 
 from distrag.scheduler.building import calls, graphs, indexing, placement
 from distrag.scheduler.building.calls import Call
+from distrag.scheduler.building.tracking import standing_for
 from distrag.scheduler.layers import Declared, Merge
 from distrag.trace.types import children, is_text, leaf_type, parts
 
@@ -112,7 +113,7 @@ def _mended(k: int, runs: ak.Array, seams: Sequence[Sequence[int]]) -> ak.Array:
 def run_lengths(call: Call) -> Any:
     array = call.array
     if array.ndim > 1:
-        return call.by_rows()
+        return call.by_rows(keeps_rows=not array.layout.is_option)
     if array.npartitions == 1 or _has(array, ak.types.OptionType) or _has(array, ak.types.UnionType):
         return call.on_whole()
     runs = call.by_rows(keeps_rows=False)
@@ -138,7 +139,7 @@ def concatenate(call: Call) -> Any:
     known = all(array.known_divisions for array in arrays)
     lengths = [n for array in arrays for n in np.diff(array.divisions)] if known else []
     divisions = placement.borders(lengths) if known else graphs.unknown(len(tasks))
-    return graphs.across("concatenate", tasks, arrays, declared, divisions)
+    return graphs.across("concatenate", tasks, arrays, declared, divisions, functools.partial(standing_for, declared))
 
 
 def _leaves(array: dak.Array) -> Iterator[dak.Array]:
