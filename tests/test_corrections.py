@@ -7,6 +7,7 @@ import sys
 
 import awkward as ak
 import dask_awkward as dak
+import hist
 import numpy as np
 import pytest
 
@@ -240,6 +241,28 @@ def test_the_source_does_not_grow_with_the_bins():
 
     for content in (lambda k: formula("[0]+[1]*log(x)", k, k / 3), lambda k: formula(f"{k}.5+{k}.25*log(x)")):
         assert source(5, content) == source(2000, content)
+
+
+def test_variations_with_tables_of_their_own_become_one_loop():
+    def filled(count):
+        rows = [
+            [binning([0.0, 1.0 + k, 99.0 + j], "clamp", [k + 0.5, j + 0.25], "y") for j in range(7)]
+            for k in range(count)
+        ]
+        corrections = [made(binning([x + k / 64 for x in EDGES], -1.0, row)) for k, row in enumerate(rows)]
+
+        def fill(e):
+            histogram = hist.Hist.new.IntCat(range(20)).Reg(50, -2, 23).Double()
+            for k, correction in enumerate(corrections):
+                histogram.fill(k, correction.evaluate(e.x, e.y, 0, ""))
+            return histogram
+
+        return fill
+
+    events = grid(np.linspace(-2, 3, 40), np.linspace(-1, 30, 20))
+    assert_fuses(filled(20), events)
+    few, many = (len(kernels_of(filled(count), events)[0].source) for count in (8, 20))
+    assert many < 1.1 * few
 
 
 def test_a_node_that_is_not_lowered_falls_back_with_its_name():

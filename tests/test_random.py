@@ -174,13 +174,14 @@ def test_a_long_masked_list():
     assert ak.array_equal(got, random(x[x > 0], "uniform", seed=1))
 
 
+@pytest.mark.filterwarnings("ignore:Missing cross-reference")
 def test_coffeas_events(data):
     nanoevents = pytest.importorskip("coffea.nanoevents")
 
     def read(**options):
         return nanoevents.NanoEventsFactory.from_root({str(data / "nano_dy.root"): "Events"}, **options).events()
 
-    lazy, e = read(mode="dask", steps_per_file=3), read(mode="eager")
+    lazy, e = read(mode="dask", steps_per_file=2), read(mode="virtual")
     jets = lazy[lazy.MET.pt > 30].Jet
     want = random(e.Jet[e.Jet.pt > 25].pt, "normal", seed=1)[e.MET.pt > 30]
     assert want.tolist() == both_ways(random(jets[jets.pt > 25], "normal", seed=1)).tolist()

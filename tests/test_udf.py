@@ -112,6 +112,7 @@ def test_it_runs_only_on_items_that_exist():
         return doublings(ak.mask(x, x > 0)), ak.firsts(doublings(good)), pairs["0"] + pairs["1"], doublings(ak.sum(x))
 
     assert_fuses(counts, ak.Array([[0.0, 3.0, 5.0, 0.0], [], [0.0], [1.0]]))
+    assert ratio(ak.Array([[-1], [4], [-1]])[1:2], 2).tolist() == [[2]]
 
 
 def test_an_exception_is_never_a_number():
@@ -122,6 +123,13 @@ def test_an_exception_is_never_a_number():
         assert isinstance(caught.value.__cause__, cause)
         with pytest.raises(RuntimeError, match=r"'ratio' \(.*test_udf.py, line \d+\) raised .*row 1"):
             distrag.fuse(ratio, fallback="raise")(a, b)
+
+
+def test_an_index_outside_a_table():
+    looked_up = distrag.fuse(distrag.udf(lambda k: TABLE[k]), fallback="raise")
+    assert looked_up(ak.Array([2, -3])).tolist() == [4.0, 1.0]
+    with pytest.raises(RuntimeError, match=r"raised an exception.*row 2"):
+        looked_up(ak.Array([2, -3, 3]))
 
 
 def test_changes_are_noticed(monkeypatch):

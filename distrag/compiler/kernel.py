@@ -7,6 +7,7 @@ from importlib.resources import files
 
 from distrag.compiler import loops
 from distrag.compiler.expr import Expr
+from distrag.compiler.pool import pool
 from distrag.compiler.program import Kernel
 from distrag.compiler.render import Interface, Renderer
 from distrag.compiler.reroll import reroll
@@ -27,7 +28,7 @@ def prelude() -> str:
 def build_kernel(statements: list[Expr]) -> Kernel:
     """All statements start with the same loop over rows."""
     rows = statements[0].args[2] if len({statement.args[2] for statement in statements}) == 1 else statements[0].args[1]
-    body = tabulate(loops.merge(reroll([statement.args[-1] for statement in statements])), rows)
+    body = tabulate(loops.merge(reroll(pool([statement.args[-1] for statement in statements]))), rows)
     interface = Interface()
 
     row = Renderer(interface, rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 import threading
 from collections.abc import Callable
@@ -90,7 +91,10 @@ def attempt_on_gpu(function: Any, signature: Any, error_model: str) -> Any:
     def callee(context: Any, builder: Any) -> Any:
         flags = ConfigStack().top().copy()
         flags.error_model = error_model
-        return context.compile_subroutine(builder, function, signature, flags=flags, caching=False)
+        # The CUDA context turns bounds checks off for good, because its callers cannot see exceptions. This one can.
+        checked = copy.copy(context)
+        checked.__class__ = type("Checked", (type(context),), {"enable_boundscheck": True})
+        return checked.compile_subroutine(builder, function, signature, flags=flags, caching=False)
 
     return _attempt(intrinsic, callee, signature)
 
