@@ -59,7 +59,7 @@ def literal(layer: Layer) -> list[Any]:
     if type(layer) is not MaterializedLayer or not len(layer):
         return []
     key = next(iter(layer))
-    node = convert_legacy_graph({key: layer[key]})[key]
+    node = convert_legacy_graph({key: layer[key]}).get(key)  # a future is its own alias, and is dropped
     return [node.value] if isinstance(node, DataNode) else []
 
 
