@@ -160,7 +160,7 @@ def test_corner_case(name):
             assert_same(eagerly(case.query, case.data()), lazy.compute())
 
 
-@pytest.mark.parametrize("how", [3, "unknown"])
+@pytest.mark.parametrize("how", ["uneven", "unknown"])
 @pytest.mark.parametrize("group", FUSED)
 def test_without_gathering(group, how):
     assert_as_eager(re.split(r"; |\n +", FUSED[group].strip()), how, "raise")
@@ -174,7 +174,7 @@ def _raises(text):
     return False
 
 
-@pytest.mark.parametrize("how", ["uneven", "unknown", 1])
+@pytest.mark.parametrize("how", ["unknown", 1])
 @pytest.mark.parametrize("group", sorted({entry.group for entry in OPERATIONS.values()}))
 def test_table_of_operations(group, how):
     texts = [text for entry in OPERATIONS.values() if entry.group == group for text in entry.examples]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import awkward as ak
@@ -59,9 +60,16 @@ class Declared:
         if isinstance(example, (ak.Array, ak.Record)):
             record = isinstance(example, ak.Record)
             form = (example.layout.array if record else example.layout).form
-            return cls(form, example.behavior and dict(example.behavior), dict(example.attrs) or None, record)
+            behavior = example.behavior  # shared where it can be pickled, because it is large
+            behavior = dict(behavior) if isinstance(behavior, MappingProxyType) else behavior
+            return cls(form, behavior, dict(example.attrs) or None, record)
         dtype = example.dtype if hasattr(example, "dtype") else np.asarray(example).dtype
         return cls(number=np.ones((), dtype)[()] if dtype.kind in "biufcmM" else None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """As in Awkward, attrs that start with @ stay in their process."""
+        attrs = {key: value for key, value in (self.attrs or {}).items() if not key.startswith("@")}
+        return {**vars(self), "attrs": attrs or None}
 
     def __call__(self, *inputs: Any) -> Any:
         touch_all(inputs)
