@@ -45,6 +45,7 @@ def run(source, fallback="raise"):
         "[ak.ravel(mixed), ak.flatten(ak.concatenate([x, ak.drop_none(words)]))]",
         "[ak.str.is_in(words, ['mu']), ak.zeros_like(words), ak.ones_like(words)]",
         "[ak.sort(x, axis=0), ak.argsort(grid * -1, axis=0), ak.sort(ak.zip({'a': x, 'b': -x}))]",
+        "[ak.isclose(n > 1, True), ak.max(n > 5, initial=3), ak.max(x > 9, axis=1, initial=3)]",
         "[rec[1], rec[n > 0][-1].b, rec[0]['a', 1]]",
         "[ak.Array({'n': n, 'x': x}), ak.Array(['a', 'b', 'c', 'd'])[n]]",
         "[ak.to_regular(x[n == 1]) * 2, n[np.newaxis] + 1]",
@@ -58,11 +59,12 @@ def test_as_eager_awkward_answers(source):
 @pytest.mark.parametrize(
     "source",
     [
-        "ak.round(n > 1)",
+        "ak.round(n > 1) - ak.round(n > 2)",
         "ak.ones_like(words, dtype='int8')",
         "ak.broadcast_arrays(grid[:, :1], n)[0]",
         "ak.linear_fit(ak.mask(x, n > 1), x, axis=0)",
         "ak.pad_none(n, 6, axis=0)",
+        "ak.without_field(ak.zip([n, mixed], depth_limit=1), '1')",
         "ak.max(ak.values_astype(n, 'timedelta64[s]'))",
     ],
 )
@@ -92,6 +94,12 @@ def test_as_eager_awkward_refuses(source):
 )
 def test_where_eager_awkward_is_at_fault(source, right):
     assert run(source).tolist() == right
+
+
+def test_a_bit_masked_field_that_is_longer_than_its_record():
+    field = contents.BitMaskedArray(index.IndexU8([0b0101]), contents.NumpyArray(np.arange(4)), True, 4, True)
+    events = ak.Array(contents.RecordArray([field], ["a"], 3))
+    assert distrag.fuse(lambda e: e.a + 1, fallback="raise")(events).tolist() == [1, None, 3]
 
 
 def test_sorting_along_the_first_axis_is_not_quadratic():

@@ -115,6 +115,9 @@ class Binding:
                 parent = contents.NumpyArray(adapter.loaded(adapter.raw(parent))).to_RegularArray()
             if step is CONTENT:
                 found = parent.content
+            elif parent.is_record:
+                # `content` would trim a longer field, and that can change its layout.
+                found = parent.contents[parent.field_to_index(step)]
             else:
                 found = adapter.field_of(parent, str(step)) if parent.is_indexed else parent.content(step)
             found = nodes[path] = self._standard(found)

@@ -25,6 +25,8 @@ def run_on_types(function: Any, arguments: Any, example_of: Callable[[Any], Any]
     """
     args, kwargs = map_leaves(lambda x: example_of(x) if isinstance(x, kind) else _on_host(x), arguments)
     traced = _attempt(function, args, kwargs)
+    if function is ak.round and isinstance(traced, ak.Array) and "bool" in str(traced.type):
+        traced = AssertionError("the typetracer does not know that NumPy rounds Booleans to float16")
     if not isinstance(traced, Exception):
         return traced
     empty, full = (_attempt(function, *_specimens((args, kwargs), rows)) for rows in (0, 1))
@@ -41,7 +43,9 @@ def run_on_types(function: Any, arguments: Any, example_of: Callable[[Any], Any]
 
 def _is_accident(error: Exception) -> bool:
     """Whether Awkward tripped over the stand-in, instead of refusing the call."""
-    return isinstance(error, AssertionError) or str(error).startswith(("tuple index out", "list index out"))
+    return isinstance(error, AssertionError) or str(error).startswith(
+        ("tuple index out", "list index out", "pop from empty")
+    )
 
 
 def _attempt(function: Any, args: Any, kwargs: Any) -> Any:

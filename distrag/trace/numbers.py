@@ -65,7 +65,7 @@ def _nan_to_num(x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, n
 
 
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    if isinstance(b, Number) and b.dtype.kind != "f":
+    if isinstance(b, (Number, np.generic)) and b.dtype.kind != "f":
         b = b.astype(np.float64)
     close = (abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return close | np.isnan(a) & np.isnan(b) if equal_nan else close

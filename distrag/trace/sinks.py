@@ -182,7 +182,9 @@ class _Writer:
 
     def write(self, place: _Place, value: Value, item: Type, fields: Fields) -> Node:
         parameters, add = adapter.parameters_of(item), self.outputs.add
-        if self.wanted is not None and fields and fields not in self.wanted:
+        unread = self.wanted is not None and fields and fields not in self.wanted
+        # Awkward reads a union's tags as soon as it builds one.
+        if unread and not any(isinstance(part, UnionType) for part in parts(item)):
             return Node("unread", None, (add(place.length),), detail=ak.forms.from_type(item))
         if isinstance(item, UnknownType):
             return Node("empty", None)

@@ -39,7 +39,7 @@ class Draw:
         return self.one(-1, depth - 1, self.rng.randrange(depth), self.rng.randrange(-depth, 0), *others)
 
     def number(self):
-        return self.one("1", "0", "2", "-1", "0.5", "-1.25", "True", "np.float32(1.5)", "np.int8(3)")
+        return self.one("1", "0", "2", "-1", "0.5", "-1.25", "True", "np.float32(1.5)", "np.int8(3)", "300", "np.nan")
 
     def other(self):
         """An array that is likely to broadcast with `x`."""
@@ -105,7 +105,7 @@ def _reducing(d, **choices):
 
 
 _simple("sum prod count count_nonzero any all argmin argmax ptp nansum nanprod nanargmin nanargmax", _reducing)
-_simple("min max nanmin nanmax", lambda d: _reducing(d, initial=(0, 1, 3, None)))
+_simple("min max nanmin nanmax", lambda d: _reducing(d, initial=(0, 1, 3, 1.5, -2, None)))
 _statistic("mean nanmean")
 _statistic("var std nanvar nanstd", ddof=(0, 1))
 _statistic("moment", lambda d: f", {d.one(0, 1, 2, 3)}")
@@ -113,7 +113,7 @@ _statistic("covar corr linear_fit", lambda d: f", {d.other()}")
 _simple("num local_index is_none firsts singletons", lambda d: f", axis={d.axis()}")
 _simple("flatten drop_none from_regular to_regular", lambda d: f", axis={d.axis(None)}")
 _simple("ravel nan_to_none run_lengths to_packed copy without_parameters str.length", lambda d: "")
-_simple("sort argsort", lambda d: f", axis={d.axis(-1)}{d.options(ascending=BOTH)}")
+_simple("sort argsort", lambda d: f", axis={d.axis(-1)}{d.options(ascending=BOTH, stable=[True])}")
 _simple("pad_none", lambda d: f", {d.one(2, 0, 1, 3)}, axis={d.axis()}{d.options(clip=BOTH)}")
 _simple("fill_none", lambda d: f", {d.one(d.number(), d.number(), '[]', '[1]', repr('e'))}, axis={d.axis(None)}")
 _simple("mask", lambda d: f", {d.condition()}{d.options(valid_when=BOTH)}")
@@ -207,6 +207,8 @@ def _unzip(d):
 @writes(ak.concatenate)
 def _concatenate(d):
     axis = d.axis()
+    if d.chance(0.05):
+        return f"ak.concatenate({d.x})"
     arrays = [d.x, *[d.number() if axis and d.chance(0.15) else d.other() for _ in range(d.one(1, 1, 2))]]
     return f"ak.concatenate([{', '.join(arrays)}], axis={axis}{d.options(mergebool=BOTH)})"
 

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import re
 
 import awkward as ak
 import numpy as np
@@ -26,6 +27,8 @@ class Call:
 def in_result(result):
     if isinstance(result, ak.Array) and ak.validity_error(result):
         return "it gives an invalid layout"
+    if isinstance(result, ak.Array) and re.search(r"\?(char|byte)\b", str(result.type)):
+        return "it makes letters that may be missing, which it cannot read back"
     if isinstance(result, (AssertionError, UnboundLocalError)) or "has no attribute" in str(
         result if isinstance(result, AttributeError) else ""
     ):

@@ -50,6 +50,16 @@ fault(
     "pad_none local_index combinations argcombinations",
     lambda call: call.options["axis"] < 0 and "the axis is deeper" in call.fallback,
 )
+fault(
+    "it loses track of the lists in records",
+    "drop_none",
+    lambda call: re.search("offsets|pop from empty", call.error) and has("[({]")(call),
+)
+fault(
+    "it refuses a union only if there are items in it",
+    f"sort argsort {REDUCERS}",
+    lambda call: has("union")(call) and not call.error,
+)
 fault("Boolean indices are broadcast before they become positions", "getitem", _boolean_beside_another_array)
 fault(
     "beneath a record, the rest of a slice is applied to the same axis again",

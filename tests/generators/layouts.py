@@ -204,4 +204,9 @@ def random_inputs(rng):
     kinds = {"x": x, "y": sibling(rng, x), "z": z, "n": n}
     values = {name: [random_value(rng, kinds[name]) for _ in range(rows)] for name in "xzn"}
     values["y"] = [random_value(rng, kinds["y"], row) for row in values["x"]]
-    return {name: ak.Array(random_layout(rng, kind, values[name])) for name, kind in kinds.items()}
+    layouts = {name: random_layout(rng, kind, values[name]) for name, kind in kinds.items()}
+    if layouts["z"].is_list and not layouts["z"].parameters and rng.random() > 0.75:
+        # Fields that share their offsets, as the columns of one collection in a file do.
+        twin = layouts["z"].copy(content=contents.NumpyArray(np.arange(len(layouts["z"].content)) % 3))
+        layouts["z"] = contents.RecordArray([layouts["z"], twin], ["p", "q"], rows)
+    return {name: ak.Array(layout) for name, layout in layouts.items()}

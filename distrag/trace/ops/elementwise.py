@@ -111,8 +111,6 @@ def _isclose(
 
 @lowers(ak.round, GROUP, "ak.round(e.x * 1.3)", "np.round(e.jets, 1)", "ak.round(e.y * 7, -1)", limit="Booleans")
 def _round(op: Operation, array: Any, decimals: int = 0, out: None = None, **_: Any) -> Value:
-    if any(getattr(part, "primitive", None) == "bool" for part in parts(op.meta(array).item)):
-        raise Unsupported("NumPy rounds Booleans to float16")
     return _numbers(op, array, partial(np.round, decimals=decimals))
 
 

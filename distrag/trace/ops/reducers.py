@@ -166,7 +166,8 @@ def _lower(
         if name in _POSITIONS:
             return _position(_POSITIONS[name], group, x, masked)
         result = _FOLDS[name](group, x)
-        if initial is not None and x.dtype != "bool":
+        # Only NumPy, which reduces whole arrays, heeds `initial` for Booleans.
+        if initial is not None and (x.dtype != "bool" or (group.scope.is_top and group.columns is None)):
             result = (s.least if name == "min" else s.greatest)(result, s.param(initial, x.dtype))
         return Opt(group.any(), Num(result)) if masked else Num(result)
 

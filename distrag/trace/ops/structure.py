@@ -130,10 +130,13 @@ def _ravel(op: Operation, array: Any, **_: Any) -> Value:
     "ak.concatenate([e.some, e.jets], axis=1)",
     "ak.concatenate([e.x, e.y[e.n > 1]])",
     "ak.concatenate([e.deep, e.deep * 2], axis=-1)",
+    limit="one array as its argument, along an inner axis",
 )
 def _concatenate(op: Operation, arrays: Any, axis: Any = 0, **_: Any) -> Value:
     if not isinstance(arrays, (list, tuple)):
-        raise Unsupported("its argument is one array, not a list of arrays")
+        if op.axis(arrays, axis):
+            raise Unsupported("one array as its argument, along an inner axis")
+        return lists.joined(op.scope, op.array(arrays))
     axis = op.axis(next(x for x in arrays if not is_number(x)), axis)
 
     def as_list(scope: Scope, value: Value) -> Lst:
