@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import version
+from types import SimpleNamespace
 from typing import Any
 
 import cuda.compute as cc
@@ -70,11 +71,20 @@ def launch_rows(kernel: Kernel, state: bytes, threads: int, stream: Any) -> None
     _once(kernel.digest, make)(**_row_iterators(), op=op, num_items=threads, stream=stream)
 
 
+class _Borrowed:
+    """An array's address without its memory: an algorithm keeps the last arguments that it was given."""
+
+    def __init__(self, array: Any) -> None:
+        self.dtype, self.data = array.dtype, SimpleNamespace(ptr=array.data.ptr)
+        layout = {"shape": array.shape, "typestr": array.dtype.str, "strides": None}
+        self.__cuda_array_interface__ = {"version": 3, "data": (self.data.ptr, False), **layout}
+
+
 _scan_bytes: dict[int, int] = {}
 
 
 def inclusive_scan(values: Any, totals: Any, stream: Any) -> None:
-    common = {"d_in": values, "d_out": totals, "op": cc.OpKind.PLUS, "init_value": None}
+    common = {"d_in": _Borrowed(values), "d_out": _Borrowed(totals), "op": cc.OpKind.PLUS, "init_value": None}
     scan = _once(
         "scan", lambda *toolchain: _Algorithm(("int64 scan", *toolchain), lambda: cc.make_inclusive_scan(**common))
     )

@@ -14,6 +14,7 @@ from distrag.compiler.program import Kernel
 LARGEST_STATE = 3072
 BLOCK, GRID = 256, 0
 SHARED_WORDS = 2048
+_MOST_INLINED_LINES = 0
 _SORTED_ROWS = (0, 0, 128, 512)  # by the depth of the loops
 
 
@@ -34,7 +35,8 @@ def _start(kernel: Kernel, **macros: int) -> str:
 
 def rows_source(kernel: Kernel) -> str:
     macros = {"ACCUMULATES": kernel.accumulates, "SHARED_WORDS": SHARED_WORDS, "SORTED_ROWS": sorted_rows(kernel)}
-    return _start(kernel, **macros) + _part("rows.cuh")
+    inlined = kernel.loop_depth < 2 and kernel.source.count("\n") <= _MOST_INLINED_LINES
+    return _start(kernel, INLINED=inlined, **macros) + _part("rows.cuh")
 
 
 def teams_source(kernel: Kernel, team: int) -> str:

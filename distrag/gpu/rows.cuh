@@ -71,14 +71,15 @@ FN void visit_rows(const State& s, i64 thread) {
 }
 #endif
 
-extern "C" __device__ void run(void* state, void* item, void*) {
+// cuda.compute unrolls its call to `run` about tenfold, and linking takes as much longer. So only a small
+// kernel is inlined there.
 #if STATE_IN_MEMORY
-  const State& s = **(const State**)state;
+RARE void run_thread(const State& __restrict__ s, i64 thread) {
+#elif INLINED
+FN void run_thread(const State& s, i64 thread) {
 #else
-  const State& s = *(const State*)state;
+RARE void run_thread(const State s, i64 thread) {
 #endif
-  const i64 thread = *(const i64*)item;
-  if (BLOCK % blockDim.x || (u32(thread) & blockDim.x - 1) != threadIdx.x) __trap();  // cuda.compute tiles otherwise
 #if ACCUMULATES
   each_accumulator(s, Open());
   __syncthreads();
@@ -88,5 +89,15 @@ extern "C" __device__ void run(void* state, void* item, void*) {
   __syncthreads();
   each_accumulator(s, Close());
   __syncthreads();
+#endif
+}
+
+extern "C" __device__ void run(void* state, void* item, void*) {
+  const i64 thread = *(const i64*)item;
+  if (BLOCK % blockDim.x || (u32(thread) & blockDim.x - 1) != threadIdx.x) __trap();  // cuda.compute tiles otherwise
+#if STATE_IN_MEMORY
+  run_thread(**(const State**)state, thread);
+#else
+  run_thread(*(const State*)state, thread);
 #endif
 }

@@ -1,0 +1,132 @@
+"""Histograms against `hist` itself."""
+
+import awkward as ak
+import dask_awkward as dak
+import hist
+import hist.dask
+import numpy as np
+import pytest
+from hist import axis
+
+import distrag
+from tests.compare import assert_same
+from tests.samples import assert_fuses
+
+RNG = np.random.default_rng(0)
+COUNT = 600
+EVENTS = ak.Array(
+    {
+        "x": RNG.normal(3, 3, COUNT),
+        "k": RNG.integers(-3, 9, COUNT),
+        "w": RNG.uniform(0.1, 2, COUNT).astype(np.float32),
+        "label": RNG.choice(["e", "mu", "", "τ", "muon"], COUNT).tolist(),
+    }
+)
+CONTINUOUS = [
+    axis.Regular(100, 0, 200),
+    axis.Regular(7, -0.3, 1.1, underflow=False),
+    axis.Regular(3, 1, 2, overflow=False),
+    axis.Regular(10, 0, 1, flow=False),
+    axis.Regular(5, 3, -2),
+    axis.Regular(50, 1e7, 1e7 + 1),
+    axis.Regular(70_000, 0, 7),
+    axis.Regular(6, -np.pi, np.pi, circular=True),
+    axis.Regular(4, 1, 25, transform=axis.transform.sqrt),
+    axis.Variable([0, 0.1, 0.7, 5]),
+    axis.Variable([-1, 0, 2], flow=False),
+    axis.Variable([0, 1, 4], circular=True),
+]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_values_on_and_beside_every_edge(dtype):
+    def around(edges):
+        edges = edges.astype(dtype)
+        beside = [np.nextafter(edges, limit) for limit in np.array([-np.inf, np.inf], dtype)]
+        return ak.Array(np.concatenate([edges, *beside, np.array([np.nan, np.inf, -np.inf, -0.0, 1e30], dtype)]))
+
+    def function(*columns):
+        return [hist.Hist(each, storage="int64").fill(x) for each, x in zip(CONTINUOUS, columns, strict=True)]
+
+    columns = [around(each.edges) for each in CONTINUOUS]
+    columns = [ak.pad_none(x, 210_008, axis=0, clip=True) for x in columns]
+    assert_fuses(function, *[ak.values_astype(ak.fill_none(x, 0.5), dtype) for x in columns])
+
+
+def kinds(events, make):
+    """Every kind of axis and storage."""
+    x, k, w, label = (events[name] for name in ("x", "k", "w", "label"))
+    several = make(axis.StrCategory([], growth=True, name="cut"), axis.Regular(4, 0, 8, name="x"), storage="weight")
+    several.fill(cut="all", x=x).fill(cut="none", x=x[k > 99]).fill(cut="high", x=x[k > 3], weight=w[k > 3])
+    several.fill(cut="all", x=x * 2, weight=0.5)
+    return {
+        "log": make(axis.Regular(9, 0.1, 20, transform=axis.transform.log)).fill(x),
+        "power": make(axis.Regular(9, 0, 9, transform=axis.transform.Pow(2))).fill(abs(x), weight=w),
+        "integers": make(axis.Integer(0, 5), axis.Integer(-1, 3, flow=False), storage="int64").fill(k, k // 2),
+        "circular": make(axis.Integer(1, 4, circular=True), axis.Boolean()).fill(k, x > 0),
+        "categories": make(axis.IntCategory([7, -2, 3]), axis.StrCategory(["mu", "τ"]), storage="weight").fill(
+            k, label, weight=w
+        ),
+        "constant": make(axis.StrCategory(["a", "b"]), axis.Regular(2, 0, 1), axis.Integer(0, 3)).fill("b", 0.7, k),
+        "grown": make(axis.StrCategory(["first"], growth=True), axis.IntCategory([], growth=True)).fill(label, k),
+        "grown twice": make(axis.StrCategory([], growth=True), axis.Boolean())
+        .fill(label[k > 7], k[k > 7])
+        .fill("x", k),
+        "grown integers": make(axis.Integer(0, 2, growth=True), axis.Boolean()).fill(k, x > 0),
+        "mean": make(axis.Integer(0, 5), storage="mean").fill(k, sample=x + 1e6),
+        "weighted mean": make(axis.StrCategory([], growth=True), storage="weightedmean").fill(
+            label, weight=w, sample=x
+        ),
+        "several": several,
+    }
+
+
+def test_kinds():
+    got = assert_fuses(lambda events: kinds(events, hist.Hist), EVENTS)
+    assert list(got["several"].axes[0]) == ["all", "high"]
+    assert list(got["grown"].axes[0]) == ["first", *dict.fromkeys(EVENTS.label.to_list())]
+    assert got["power"].variances() is None
+
+
+def test_kinds_in_a_graph():
+    with distrag.enable(fallback="raise"):
+        (got,) = distrag.compute(kinds(dak.from_awkward(EVENTS, 3), hist.dask.Hist))
+    assert {type(histogram) for histogram in got.values()} == {hist.Hist}
+    assert_same(kinds(EVENTS, hist.Hist), got)
+
+
+def test_growing_continuous_axes():
+    def function(x):
+        return [
+            hist.Hist(each).fill(x) for each in (axis.Regular(4, 0, 2, growth=True), axis.Variable([0, 1], growth=True))
+        ]
+
+    assert distrag.fuse(function, fallback="raise")(EVENTS.x) == function(EVENTS.x)
+
+
+@pytest.mark.parametrize("bins", [1500, 20_000, 3_000_000])
+def test_sizes_with_different_kinds_of_private_copies(bins):
+    x = ak.Array(RNG.random(300_000))
+    assert_fuses(lambda x: hist.Hist.new.Reg(bins, 0, 1).Weight().fill(x, weight=x), x)
+
+
+def test_earlier_contents_stay():
+    assert_fuses(lambda k: hist.Hist.new.Int(0, 5).Weight().fill([1, 1, 4], weight=3).fill(k), EVENTS.k)
+
+
+@pytest.mark.parametrize(
+    ("fill", "error", "message"),
+    [
+        (lambda h, e: h.fill(e.k, weight=e.w[e.k > 0]), ValueError, "compatible lengths"),
+        (lambda h, e: h.fill(ak.mask(e.k, e.k > 0)), ValueError, "None"),
+        (lambda h, e: h.fill(e.k * 2**40), ValueError, "32-bit"),
+        (lambda h, e: h.fill(e.x), TypeError, "integer"),
+    ],
+)
+def test_wrong_fills_raise_as_in_hist(fill, error, message):
+    def function(events):
+        return fill(hist.Hist.new.Int(0, 5).Double(), events)
+
+    for variant in (function, distrag.fuse(function, fallback="raise")):
+        with pytest.raises(error, match=message):
+            variant(EVENTS)
