@@ -9,6 +9,7 @@ import os
 import random
 import sys
 import time
+import traceback
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 
@@ -19,11 +20,14 @@ BATCH = 20
 def run_batch(seed, size=BATCH):
     from tests.generators.layouts import random_inputs
     from tests.generators.programs import random_program
-    from tests.generators.verdicts import judge
+    from tests.generators.verdicts import Verdict, judge
 
     rng = random.Random(seed)
     inputs = random_inputs(rng)
-    return judge([random_program(rng, inputs) for _ in range(size)], inputs)
+    try:
+        return judge([random_program(rng, inputs) for _ in range(size)], inputs)
+    except Exception:  # one result that cannot be compared should not end a long run
+        return [Verdict(mismatch=traceback.format_exc())]
 
 
 def main():
@@ -43,7 +47,7 @@ def main():
             verdicts += batch
             for verdict in batch:
                 if verdict.mismatch:
-                    print(f"--seed {seed} --programs {len(batch)}: {verdict.mismatch}", flush=True)
+                    print(f"--seed {seed} --programs {BATCH}: {verdict.mismatch}", flush=True)
     faults = Counter(verdict.fault for verdict in verdicts if verdict.fault)
     mismatches = sum(verdict.mismatch is not None for verdict in verdicts)
     print(f"{len(verdicts)} programs on the {options.device} in {time.perf_counter() - started:.0f} s")

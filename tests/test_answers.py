@@ -88,6 +88,7 @@ def test_as_eager_awkward_refuses(source):
         ("ak.argsort(deep)", [[[1, 0], None], [None, [1, 0], [1, 0]], [], [[0]]]),
         ("ak.sort(deep)", [[[1, 2], None], [None, [3, 4], [5, 6]], [], [[7]]]),
         ("ak.where(ak.mask(x, n > 1) > 1, 1, x * 0 > 1)", [[1, 0, 1], [], [None, None], [0]]),
+        ("ak.max(grid, axis=1, initial=2.0)", [2, 3, 5, 7]),
         ("ak.run_lengths(masked)", [2, 1]),
         ("ak.zip([grid[:1], 9])", [[(0, 9), (1, 9)]]),
     ],

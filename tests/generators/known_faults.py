@@ -60,6 +60,11 @@ fault(
     f"sort argsort {REDUCERS}",
     lambda call: has("union")(call) and not call.error,
 )
+fault(
+    "a real `initial` for integers breaks the call of its kernel",
+    "min max nanmin nanmax",
+    lambda call: call.error.startswith("ArgumentError"),
+)
 fault("Boolean indices are broadcast before they become positions", "getitem", _boolean_beside_another_array)
 fault(
     "beneath a record, the rest of a slice is applied to the same axis again",

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import awkward as ak
+import numpy as np
 
 from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
@@ -166,9 +167,11 @@ def _lower(
         if name in _POSITIONS:
             return _position(_POSITIONS[name], group, x, masked)
         result = _FOLDS[name](group, x)
-        # Only NumPy, which reduces whole arrays, heeds `initial` for Booleans.
-        if initial is not None and (x.dtype != "bool" or (group.scope.is_top and group.columns is None)):
-            result = (s.least if name == "min" else s.greatest)(result, s.param(initial, x.dtype))
+        # NumPy reduces whole arrays. Awkward's own kernels ignore `initial` for Booleans, and let it wrap.
+        by_numpy = group.scope.is_top and group.columns is None
+        if initial is not None and (x.dtype != "bool" or by_numpy):
+            start = s.param(initial if by_numpy else np.asarray(initial).astype(x.dtype), x.dtype)
+            result = (s.least if name == "min" else s.greatest)(result, start)
         return Opt(group.any(), Num(result)) if masked else Num(result)
 
     value = op.value(array)
