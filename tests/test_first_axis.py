@@ -22,7 +22,7 @@ UNEVEN = (0, 0, 1, 5, 5, 12, 12)
 
 FUSED = {
     "scalars": """
-        e.x[e.x > ak.mean(e.x)]; ak.sum(e.x) - e.x; e.x / ak.std(e.x); np.sqrt(ak.sum(e.n))
+        e.x[e.x > ak.mean(e.x)]; ak.sum(e.x) - e.x; e.x / ak.std(e.x); np.sqrt(ak.sum(e.n)); np.round(ak.mean(e.x), 1)
         2 ** ak.max(e.n) - ak.min(e.y); np.maximum(ak.max(e.n), e.n); -ak.sum(e.n); np.float32(2) * ak.sum(e.n)
         ak.sum(e.n) > 3; ak.fill_none(e.some, ak.mean(e.x)); ak.where(e.n > 1, ak.sum(e.n), e.n)
         ak.full_like(e.x, ak.max(e.n)); e.x[:, :ak.min(e.n) + 1]
@@ -231,3 +231,10 @@ def test_dask_awkwards_own_names_and_assignment():
     n = EVENTS.n
     want = ak.local_index(n), ak.std(n), ak.argmax(n, keepdims=True), n / ak.sum(n), ak.local_index(n)
     assert_same(as_dict(want), as_dict(got))
+
+
+def test_unflatten_with_counts_from_another_source():
+    counts = ak.Array([10, 0, 1, 2, 4, 6])
+    with distrag.enable(fallback="raise"):
+        got = ak.unflatten(ak.flatten(partitioned(EVENTS, 3).x), partitioned(counts, 3)).compute()
+    assert_same(ak.unflatten(ak.flatten(EVENTS.x), counts), got)

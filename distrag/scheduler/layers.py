@@ -116,7 +116,7 @@ class Broadcasting(Blockwise):
     @classmethod
     def of(cls, layer: Blockwise) -> Broadcasting:
         result = object.__new__(cls)
-        vars(result).update(vars(layer))
+        result.__dict__.update(vars(layer))
         return result
 
     def mock(self) -> Any:

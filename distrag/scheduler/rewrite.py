@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import awkward as ak
@@ -22,7 +22,7 @@ from distrag.errors import Fallback
 from distrag.runtime import devices
 from distrag.scheduler import reductions
 from distrag.scheduler.dask_adapter import Call, Partition, layer_of, single_task
-from distrag.scheduler.layers import Merge, Tree
+from distrag.scheduler.layers import Applied, Declared, Merge, Tree
 from distrag.scheduler.survey import UNKNOWN, Survey
 from distrag.scheduler.task import FusedTask, Prepared, Recipe, Work
 from distrag.settings import Settings
@@ -164,7 +164,7 @@ class _Rewriter:
     def _replace(self, region: _Region) -> None:
         outputs = [*(self.survey.merged[tree] for tree in region.trees), *region.arrays]
         fused = self._ancestry(outputs)[0]
-        steps = {name: node.call for name, node in self.nodes.items() if name in fused and node.call}
+        steps = {name: _lean(node.call) for name, node in self.nodes.items() if name in fused and node.call}
         demands = [self.nodes[name].demanded for name in outputs]
         fields = [demand.wanted() if isinstance(demand, Demand) else None for demand in demands]
         recipe = Recipe(list(region.inputs), steps, list(zip(outputs, fields, strict=True)))
@@ -221,6 +221,13 @@ class _Rewriter:
             return None, routine.fallbacks  # it was traced with a stand-in for a number that is still to be computed
         signatures = [Signature(signature(node.example.layout).layout, tuple(node.aliases.items())) for node in inputs]
         return Prepared(routine, sources, signatures, classes), routine.fallbacks
+
+
+def _lean(call: Call) -> Call:
+    """A task needs no declared types, and those of wide records would be most of its size."""
+    if not isinstance(call.function, Applied):
+        return call
+    return call._replace(function=replace(call.function, declared=Declared()))
 
 
 def _is_plain_field(value: Any) -> bool:

@@ -72,6 +72,8 @@ def _postcompute(self: dak.Array) -> tuple[Any, ...]:
 
 
 def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if not any(isinstance(x, dak.Array) for x in graphs.lazy_among((args, kwargs))) and not _has_foreign(args):
+        return placement.on_whole(function, tuple(args), kwargs)  # of numbers, NumPy's own function gives the answer
     if own := awkward_adapter.numpy_function(function):
         return own(*args, **kwargs)
     if function in ITEMWISE:

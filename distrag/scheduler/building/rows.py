@@ -165,6 +165,10 @@ def ravel(call: Call) -> Any:
     return ak.concatenate([call.function(field, *call.bound.args[1:], **call.bound.kwargs) for field in fields])
 
 
+def _sources(array: dak.Array) -> set[str]:
+    return {name for name, inputs in array.dask.dependencies.items() if not inputs}
+
+
 def unflatten(call: Call) -> Any:
     array, counts = call.array, call["counts"]
     if not isinstance(array, dak.Array) or isinstance(counts, dak.Scalar):
@@ -179,6 +183,7 @@ def unflatten(call: Call) -> Any:
         and counts.npartitions == array.npartitions
         and (inner or array.npartitions == 1 or not array.known_divisions)
         and placement.moves_of(counts) == placement.moves_of(array)
+        and (inner or array.npartitions == 1 or _sources(counts) <= _sources(array))
     )
     if trusted:
         return graphs.mapped(ak.unflatten, (array, counts), options, declared, (array if inner else counts).divisions)
