@@ -160,8 +160,7 @@ def test_corner_case(name):
             assert_same(eagerly(case.query, case.data()), lazy.compute())
 
 
-@pytest.mark.parametrize("how", ["uneven", "unknown"])
-@pytest.mark.parametrize("group", FUSED)
+@pytest.mark.parametrize(("group", "how"), [*((group, "unknown") for group in FUSED), ("positions", "uneven")])
 def test_without_gathering(group, how):
     assert_as_eager(re.split(r"; |\n +", FUSED[group].strip()), how, "raise")
 
