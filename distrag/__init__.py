@@ -5,7 +5,6 @@ from distrag.randomness.function import random
 from distrag.runtime.fused import fuse
 from distrag.scheduler.clusters import cluster
 from distrag.scheduler.plugin import compute, disable, enable, explain
-from distrag.trace import corrections as _corrections  # noqa: F401 (it adds correctionlib to what is traced)
 from distrag.udfs.function import udf
 
 __version__ = "0.1.0"

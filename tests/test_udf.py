@@ -217,19 +217,13 @@ def test_bad_input(function, argument, text):
 def test_it_links_into_the_gpus_kernel():
     pytest.importorskip("numba_cuda")
     nvrtc = pytest.importorskip("distrag.gpu.nvrtc", exc_type=ImportError)
-    from cuda.core import Linker, LinkerOptions, ObjectCode
 
     def everything(x, n):
         return ak.sum(shaped(x, n) + scaled(x) + declared(x, n) + ratio(n, n + 1) + lazily_typed(n))
 
     (kernel,) = kernels_of(everything, X, N)
-    driver = 'extern "C" __global__ void launch(void* state, void* item) { run(state, item, nullptr); }'
-    parts = [nvrtc.compile_source(nvrtc.rows_source(kernel) + driver, "sm_90", "ltoir")]
-    parts += [extern.for_gpu("sm_90") for extern in kernel.externs]
-    linker = Linker(
-        *map(ObjectCode.from_ltoir, parts), options=LinkerOptions(arch="sm_90", link_time_optimization=True)
-    )
-    assert len(parts) == 6 and bytes(linker.link("cubin").code).startswith(b"\x7fELF")
+    assert len(kernel.externs) == 5
+    assert nvrtc.compile_module(nvrtc.rows_source(kernel), "sm_90", kernel.externs).startswith(b"\x7fELF")
 
 
 @pytest.mark.gpu

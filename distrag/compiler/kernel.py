@@ -41,15 +41,16 @@ def build_kernel(statements: list[Expr]) -> Kernel:
     measure.line(f"return {measure.name(longest)};")
     functions.append(f"FN i64 longest_list(const State& s, const i64 row) {{\n{measure.text()}\n}}")
 
-    team_source = None
+    team_source, independent = None, False
     if longest.op != "const" and not interface.externs:
         team = TeamRenderer(interface, rows)
         team.render(body)
+        independent = not team.communicates
         team_source = (
             f"template <class Team>\nFN void run_row(const State& s, const i64 row, Team& team) {{\n{team.text()}\n}}\n"
         )
     source = "\n\n".join([interface.declaration(), *functions]) + "\n"
     if "op::random" in source:  # other kernels need not compile the generator
         source = header("random.h") + source
-    needs = row.uses_scratch, bool(interface.accumulators), row.deepest_loop
+    needs = row.uses_scratch, bool(interface.accumulators), row.deepest_loop, independent
     return Kernel(source, team_source, tuple(interface.arguments), tuple(interface.externs), *needs)

@@ -20,6 +20,19 @@ template <class T> struct Cells { T* data; u64 size; u32 stride, copy_mask; i32 
 template <class T> FN void store(const Cells<T>& cells, i64 index, T value) { if (u64(index) < cells.size) cells.data[index] = value; }
 
 #ifdef __CUDACC__
+#if STATE_IN_MEMORY
+#define STATE_PARAMETER const State* const __restrict__ state
+#define STATE (*state)
+#else
+#define STATE_PARAMETER const __grid_constant__ State state
+#define STATE state
+#endif
+#if BY_ITEMS
+#define UNROLL _Pragma("unroll 1")
+#else
+#define UNROLL _Pragma("unroll 4")
+#endif
+
 FN u64 raise_to(u64* cell, u64 value) { return atomicMax(cell, value); }
 template <class T> FN void update(fold::add, T* cell, T value) {
   if constexpr (is_real<T>) atomicAdd(cell, value); else atomicAdd((u64*)cell, u64(value));

@@ -30,6 +30,9 @@ class Extern(Protocol):
     symbol: str
     declaration: str
 
+    def for_cpu(self) -> int:
+        """The function's address. On the CPU the symbol is a pointer, because the address differs in each process."""
+
     def for_gpu(self, architecture: str) -> bytes:
         """LTO-IR that defines the symbol."""
 
@@ -48,6 +51,7 @@ class Kernel:
     uses_scratch: bool
     accumulates: bool
     loop_depth: int
+    has_independent_items: bool
 
     @cached_property
     def constants(self) -> tuple[bytes, ...]:

@@ -15,6 +15,7 @@ from distrag.compiler.expr import STATEMENTS, Expr, memo
 INLINE = frozenset({"const", "param", "data", "column", "extent", "result", "size"})
 LOOPS = frozenset({"fold", "pick", "table"})
 _HERE = object()
+_MOST_EARLY_LOADS = 32  # each holds a register until it is used
 
 
 class Needs(NamedTuple):
@@ -143,6 +144,10 @@ def schedule(roots: Iterable[Expr], available: Container[Expr]) -> list[list[Exp
         if expr in group_of:
             order.append(group)
 
+    # Loads go first. After a check, each would have to wait for the one before it.
+    loads = [x for x in ranks if x.op == "load" and owners[x] is _HERE and ranks[x] == (0, 0) and not x.costly]
+    for load in loads[:_MOST_EARLY_LOADS]:
+        place(load)
     for root in roots:
         if root.op in STATEMENTS and root in placed:
             order.append([root])  # the same fill twice counts twice

@@ -38,6 +38,7 @@ class TeamRenderer(Renderer):
         super().__init__(interface, rows)
         self.divided = False  # whether each thread is on its own here
         self.advanced: list[str] | None = None  # in a loop that runs twice, the cursors that it moves
+        self.communicates = False  # whether any thread needs what another has found
         self.common: set[str] = set()  # the folds and tables of the whole team
 
     def render(self, body: Expr) -> None:
@@ -59,6 +60,7 @@ class TeamRenderer(Renderer):
         if self.divided:
             super().close_loops(group)
             return
+        self.communicates = True
         names = {expr: self.declare(expr) for expr in group}
         together = [expr for expr in group if expr.op != "pick"]
         self.common.update(names[expr] for expr in together)
@@ -85,7 +87,7 @@ class TeamRenderer(Renderer):
         self.line(f"argsort({keys}, {order}, {length}{'' if self.divided else ', team'});")
 
     def effect(self, text: str) -> None:
-        once = "if (team.rank == 0) " if not self.divided else "if (writing) " if self.advanced is not None else ""
+        once = "if (team.leads()) " if not self.divided else "if (writing) " if self.advanced is not None else ""
         self.line(once + text)
 
     def fold_in(self, kind: str, name: str, value: str) -> None:
@@ -117,13 +119,14 @@ class TeamRenderer(Renderer):
             self._loop_twice(statement, start, stop)
         else:
             variable = self.fresh("k")
-            self.line("#pragma unroll 4")
+            self.line("if (team.loops) UNROLL")
             header = f"for (i64 {variable} = {start} + team.rank; {variable} < {stop}; {variable} += team.size)"
             with self.alone(), self.braces(header):
                 self.body(statement, variable)
 
     def _loop_twice(self, statement: Expr, start: str, stop: str) -> None:
         cursors = self.advanced = []
+        self.communicates = True
         with self.braces(""):
             self.line(f"const Range mine = share(team, {start}, {stop});")
             opening = len(self.lines)

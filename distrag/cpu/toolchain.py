@@ -12,7 +12,6 @@ import tempfile
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Protocol, cast
 
 from distrag import cache as kernel_cache
 from distrag.compiler.kernel import prelude
@@ -30,14 +29,6 @@ extern "C" void run(const State* given) {
 """
 NO_COMPILER = "no C++ compiler was found; install g++ or clang++, or name one in the variable CXX"
 _loaded: dict[str, Callable[[bytes], None]] = {}
-
-
-class _Pointer(Protocol):
-    """An `Extern` on the CPU: its symbol is a function pointer, because the address differs in each process."""
-
-    symbol: str
-
-    def for_cpu(self) -> int: ...
 
 
 def compiler() -> tuple[str, ...] | None:
@@ -88,7 +79,7 @@ def load(kernel: Kernel) -> Callable[[bytes], None]:
         toolchain = f"{command} {program.st_size} {program.st_mtime_ns} {platform.libc_ver()}"
         path, _ = kernel_cache.fetch((source, toolchain, _processor()), ".so", lambda: _build(command, source))
         library = ctypes.CDLL(str(path))
-        for extern in cast("tuple[_Pointer, ...]", kernel.externs):
+        for extern in kernel.externs:
             ctypes.c_void_p.in_dll(library, extern.symbol).value = extern.for_cpu()
         run = library.run
         run.argtypes, run.restype = [ctypes.c_char_p], None

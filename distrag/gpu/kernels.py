@@ -1,4 +1,4 @@
-"""Builds and launches kernels: cuda.compute algorithms for rows and scans, plain CUDA for the rest.
+"""Builds and launches kernels: cuda.compute algorithms, and modules of our own where threads work together.
 
 What is kept here holds no buffer of any caller, and serves all threads.
 """
@@ -6,7 +6,7 @@ What is kept here holds no buffer of any caller, and serves all threads.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.metadata import version
 from types import SimpleNamespace
@@ -19,7 +19,7 @@ from cuda.bindings import nvrtc as nvrtc_api
 from cuda.compute.op import RawOp
 
 from distrag import cache as kernel_cache
-from distrag.compiler.program import Kernel
+from distrag.compiler.program import Extern, Kernel
 from distrag.gpu import nvrtc
 
 _built: dict[object, Any] = {}
@@ -55,7 +55,7 @@ def _row_iterators() -> dict[str, Any]:
     return {"d_in": rows, "d_out": cc.DiscardIterator(rows)}
 
 
-def launch_rows(kernel: Kernel, state: bytes, threads: int, stream: Any) -> None:
+def launch_operator(kernel: Kernel, state: bytes, rows: int, stream: Any) -> None:
     def make(architecture: str, toolchain: str) -> _Algorithm:
         source = nvrtc.rows_source(kernel)
 
@@ -68,7 +68,7 @@ def launch_rows(kernel: Kernel, state: bytes, threads: int, stream: Any) -> None
         return _Algorithm((source, architecture, toolchain), build)
 
     op = RawOp(ltoir=b"", name="run", state=state, state_alignment=8)
-    _once(kernel.digest, make)(**_row_iterators(), op=op, num_items=threads, stream=stream)
+    _once(kernel.digest, make)(**_row_iterators(), op=op, num_items=rows, stream=stream)
 
 
 class _Borrowed:
@@ -95,15 +95,21 @@ def inclusive_scan(values: Any, totals: Any, stream: Any) -> None:
     scan(temp_storage=cp.ndarray(_scan_bytes[bits], np.uint8), num_items=len(values), stream=stream, **common)
 
 
-def _function(module: object, source: Callable[[], str], name: str, cooperative: bool = False) -> Any:
+def _function(
+    module: object, source: Callable[[], str], name: str, cooperative: bool = False, externs: Sequence[Extern] = ()
+) -> Any:
     def make(architecture: str, toolchain: str) -> Any:
         text = source()
         path, _ = kernel_cache.fetch(
-            (text, architecture, toolchain), ".cubin", lambda: nvrtc.compile_source(text, architecture, "cubin")
+            (text, architecture, toolchain), ".cubin", lambda: nvrtc.compile_module(text, architecture, externs)
         )
         return cp.RawModule(path=str(path), enable_cooperative_groups=cooperative).get_function(name)
 
     return _once((module, name), make)
+
+
+def rows_function(kernel: Kernel) -> Any:
+    return _function(kernel.digest, lambda: nvrtc.rows_source(kernel), "run_rows", externs=kernel.externs)
 
 
 def team_function(kernel: Kernel, team: int) -> Any:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
-from cuda.core import Program, ProgramOptions
+from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 
 from distrag.compiler.kernel import prelude
-from distrag.compiler.program import Kernel
+from distrag.compiler.program import Extern, Kernel
 
-# A kernel's parameters may take 4 kB, of which cuda.compute needs some for itself.
+# A kernel's parameters may take 4 kB. A larger state is passed in memory.
 LARGEST_STATE = 3072
 BLOCK, GRID = 256, 0
-SHARED_WORDS = 2048
-_MOST_INLINED_LINES = 0
-_SORTED_ROWS = (0, 0, 128, 512)  # by the depth of the loops
+_SORTED_ROWS = (0, 0, 128, 1024)  # by the depth of the loops
+# cuda.compute copies an operator about tenfold when it links: 700 lines took minutes, against seconds alone.
+_LONGEST_OPERATOR = 150
 
 
 @cache
@@ -25,7 +26,26 @@ def _part(name: str) -> str:
 
 def sorted_rows(kernel: Kernel) -> int:
     """How many rows a warp orders by length before it starts. More even out the work, fewer keep to the cache."""
-    return _SORTED_ROWS[min(kernel.loop_depth, len(_SORTED_ROWS) - 1)]
+    if kernel.has_independent_items and kernel.loop_depth < 2:
+        return 0
+    # Two loops without tables do too little for each item to repay the scattered reads.
+    return _SORTED_ROWS[min(kernel.loop_depth, 3)] if kernel.uses_scratch or kernel.loop_depth > 2 else 0
+
+
+def by_items(kernel: Kernel) -> bool:
+    return kernel.has_independent_items and not sorted_rows(kernel)
+
+
+def is_operator(kernel: Kernel) -> bool:
+    """Whether cuda.compute drives the kernel. It does unless threads gain by working together."""
+    together = kernel.accumulates or sorted_rows(kernel) or by_items(kernel)
+    return not together and kernel.state_bytes <= LARGEST_STATE and kernel.source.count("\n") <= _LONGEST_OPERATOR
+
+
+def _fewest_blocks(kernel: Kernel) -> int:
+    """Asking for more resident blocks leaves each thread fewer registers, which only short kernels can spare."""
+    lines = kernel.source.count("\n")
+    return 1 if kernel.uses_scratch or lines > 400 else 5 if lines > 150 or kernel.loop_depth > 1 else 8
 
 
 def _start(kernel: Kernel, **macros: int) -> str:
@@ -34,9 +54,11 @@ def _start(kernel: Kernel, **macros: int) -> str:
 
 
 def rows_source(kernel: Kernel) -> str:
-    macros = {"ACCUMULATES": kernel.accumulates, "SHARED_WORDS": SHARED_WORDS, "SORTED_ROWS": sorted_rows(kernel)}
-    inlined = kernel.loop_depth < 2 and kernel.source.count("\n") <= _MOST_INLINED_LINES
-    return _start(kernel, INLINED=inlined, **macros) + _part("rows.cuh")
+    if is_operator(kernel):
+        return _start(kernel) + _part("transform.cuh")
+    macros = {"ACCUMULATES": kernel.accumulates, "SORTED_ROWS": sorted_rows(kernel), "BY_ITEMS": by_items(kernel)}
+    items = kernel.team_source if by_items(kernel) else None
+    return _start(kernel, FEWEST_BLOCKS=_fewest_blocks(kernel), **macros) + _part("rows.cuh") + (items or "")
 
 
 def teams_source(kernel: Kernel, team: int) -> str:
@@ -50,7 +72,16 @@ def cells_source() -> str:
 
 
 def compile_source(source: str, architecture: str, target: str) -> bytes:
-    """`target` is "ltoir", for cuda.compute to link, or "cubin"."""
+    """`target` is "ltoir", to be linked, or "cubin"."""
     linked = {"relocatable_device_code": True, "link_time_optimization": True} if target == "ltoir" else {}
     options = ProgramOptions(arch=architecture, std="c++17", disable_warnings=True, **linked)
     return bytes(Program(source, "c++", options=options).compile(target).code)
+
+
+def compile_module(source: str, architecture: str, externs: Sequence[Extern] = ()) -> bytes:
+    """A cubin, with the functions that other compilers built linked in."""
+    if not externs:
+        return compile_source(source, architecture, "cubin")
+    parts = [compile_source(source, architecture, "ltoir"), *[extern.for_gpu(architecture) for extern in externs]]
+    options = LinkerOptions(arch=architecture, link_time_optimization=True)
+    return bytes(Linker(*map(ObjectCode.from_ltoir, parts), options=options).link("cubin").code)

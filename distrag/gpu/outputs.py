@@ -10,16 +10,18 @@ from typing import Any, NamedTuple
 import cupy as cp
 import numpy as np
 
-from distrag.compiler.scalar import identity
+from distrag.compiler.scalar import DTYPES, identity
 from distrag.compiler.state import STATUS_WORDS, Cells, Output
 from distrag.gpu.kernels import cells_function
-from distrag.gpu.nvrtc import SHARED_WORDS
 
+# Outputs may take this much of a block's shared memory. Copies of them stop sooner, as it is taken from the L1 cache.
+_SHARED_WORDS, _SHARED_COPY_WORDS = 3584, 512
 # With one copy of a histogram in global memory, atomic adds are 20 to 34 times slower. All should fit the L2 cache.
 _MOST_COPIES, _FEWEST_COPIES, _COPY_WORDS = 1024, 32, 1 << 20
 _ROWS_FOR_EACH_COPY = 512
 # Larger outputs have one copy, and come back to the host only when asked for.
 _LARGEST_SMALL = _COPY_WORDS // _FEWEST_COPIES
+_DTYPES = {name: np.dtype(name) for name in DTYPES}
 
 
 class _Bank(NamedTuple):
@@ -41,6 +43,7 @@ class _Layout(NamedTuple):
     header: int
     stride: int
     copies: int
+    shared_bytes: int
     banks: list[_Bank]
     places: dict[int, int]
     cells: dict[int, Cells]
@@ -52,7 +55,7 @@ def _layout(small: tuple[tuple[int, Output], ...], kernels: int, shared_words: i
     for k, output in sorted(small, key=lambda pair: pair[1].length):
         if used + output.length <= shared_words:
             shared[k], used = used, used + output.length
-    lanes = min(shared_words // max(used, 1), 256).bit_length() - 1
+    lanes = min(max(_SHARED_COPY_WORDS // max(used, 1), 1), 256).bit_length() - 1
 
     header, places, banks = kernels * STATUS_WORDS, {}, []
     for bank in dict.fromkeys((output.kind, output.dtype, k not in shared) for k, output in small):
@@ -74,6 +77,7 @@ def _layout(small: tuple[tuple[int, Output], ...], kernels: int, shared_words: i
         header,
         stride,
         copies,
+        8 * used << lanes,
         [bank._replace(is_copied=bank.is_copied and copies > 0) for bank in banks],
         places,
         cells,
@@ -99,18 +103,20 @@ class StageMemory:
     def __init__(self, outputs: Sequence[Output], kernels: int, rows: int, share: bool, stream: Any) -> None:
         """If `share`, the kernels can keep small outputs in shared memory."""
         self.outputs, self.kernels, self.stream = outputs, kernels, stream
-        small = tuple([(k, x) for k, x in enumerate(outputs) if x.kind != "set" and x.length <= _LARGEST_SMALL])
         most_copies = min(_MOST_COPIES, 1 << (rows // _ROWS_FOR_EACH_COPY).bit_length())
-        layout = self.layout = _layout(small, kernels, SHARED_WORDS if share else 0, most_copies)
+        small = tuple([(k, x) for k, x in enumerate(outputs) if x.kind != "set" and x.length <= _LARGEST_SMALL])
+        layout = self.layout = _layout(small, kernels, _SHARED_WORDS if share else 0, most_copies)
         self.memory = cp.cuda.alloc(8 * layout.stride * (1 + layout.copies))
         self.address: int = self.memory.ptr
-        self.large = {k: cp.ndarray(x.length, x.dtype) for k, x in enumerate(outputs) if k not in layout.places}
-        self.cells = [
-            Cells(self.large[k].data.ptr, x.length)
-            if k in self.large
-            else layout.cells[k]._replace(address=self.address + layout.cells[k].address)
-            for k, x in enumerate(outputs)
-        ]
+        self.large: dict[int, Any] = {}
+        self.cells: list[Cells] = []
+        for k, (dtype, _, length) in enumerate(outputs):
+            if k in layout.cells:
+                offset, *rest = layout.cells[k]
+                self.cells.append(Cells(self.address + offset, *rest))
+            else:
+                array = self.large[k] = cp.ndarray(length, _DTYPES[dtype])
+                self.cells.append(Cells(array.data.ptr, length))
         self.header = _landing.words[:0]
 
     def clear(self) -> None:

@@ -1,9 +1,7 @@
-// The driver under cuda.compute's unary_transform: a thread for each row.
-//
-// An item is not a row but a thread that strides over the rows, and the items fill whole blocks. So the threads
-// of a block enter together, and can keep small outputs in shared memory until they are done.
+// The driver for rows with short lists, where threads gain by working together: a block keeps small outputs in
+// shared memory, and a warp evens out its rows' work. cuda.compute's unary_transform has no way to do either.
 #if ACCUMULATES
-__shared__ u64 shared_cells[SHARED_WORDS];
+extern __shared__ u64 shared_cells[];
 
 template <class T, class Fold> FN void accumulate_shared(Fold fold, const Cells<T>& cells, i64 index, T value) {
   update_shared(fold, (T*)shared_cells + cells.place + (u32(index) << cells.lanes) + (threadIdx.x & (1u << cells.lanes) - 1), value);
@@ -33,7 +31,44 @@ FN void visit(const State& s, i64 row) {
   if (!defers(s.context, row, longest_list(s, row))) run_row(s, row);
 }
 
-#if SORTED_ROWS
+FN u32 running_total(u32 value) {
+  for (int step = 1; step < 32; step <<= 1) {
+    const u32 other = __shfl_up_sync(~0u, value, step);
+    if (threadIdx.x % 32 >= step) value += other;
+  }
+  return value;
+}
+
+#if BY_ITEMS
+// No loop of the row needs another's results. So each list item gets a thread, and neighbours read neighbours.
+// The row's own thread does what lies outside the loops.
+template <bool is_item> struct Part {
+  u32 rank, size;
+  static constexpr bool loops = is_item;
+  FN bool leads() const { return !is_item; }
+};
+template <class Team> FN void run_row(const State& s, const i64 row, Team& team);
+
+FN void visit_rows(const State& s, i64 thread) {
+  const int lane = threadIdx.x % 32;
+  for (i64 first = s.context.begin + thread - lane; first < s.context.end; first += s.context.threads) {
+    u32 size = 0;
+    if (first + lane < s.context.end) {
+      const i64 longest = longest_list(s, first + lane);
+      Part<false> head{};
+      if (!defers(s.context, first + lane, longest)) size = max(min(longest, 1ll << 20), 1ll), run_row(s, first + lane, head);
+    }
+    const u32 end = running_total(size), total = __shfl_sync(~0u, end, 31);
+    for (u32 item = lane; item - lane < total; item += 32) {
+      int owner = 0;
+      for (int step = 16; step; step >>= 1) owner += __shfl_sync(~0u, end, owner + step - 1) <= item ? step : 0;
+      const u32 count = __shfl_sync(~0u, size, owner), start = __shfl_sync(~0u, end, owner) - count;
+      Part<true> team{item - start, count};
+      if (item < total) run_row(s, first + owner, team);
+    }
+  }
+}
+#elif SORTED_ROWS
 // With nested loops a warp waits for its longest row. So it takes many rows at once, and orders them by length.
 FN void visit_rows(const State& s, i64 thread) {
   __shared__ u16 orders[BLOCK / 32][SORTED_ROWS];
@@ -47,12 +82,7 @@ FN void visit_rows(const State& s, i64 thread) {
     __syncwarp();
     for (int k = lane; k < count; k += 32) atomicAdd(bucket + min(longest_list(s, first + k), 31ll), 1);
     __syncwarp();
-    u32 end = bucket[lane];
-    for (int step = 1; step < 32; step <<= 1) {
-      const u32 other = __shfl_up_sync(~0u, end, step);
-      if (lane >= step) end += other;
-    }
-    bucket[lane] = end;
+    bucket[lane] = running_total(bucket[lane]);
     __syncwarp();
     for (int k = lane; k < count; k += 32) order[atomicSub(bucket + min(longest_list(s, first + k), 31ll), 1) - 1] = k;
     __syncwarp();
@@ -71,33 +101,15 @@ FN void visit_rows(const State& s, i64 thread) {
 }
 #endif
 
-// cuda.compute unrolls its call to `run` about tenfold, and linking takes as much longer. So only a small
-// kernel is inlined there.
-#if STATE_IN_MEMORY
-RARE void run_thread(const State& __restrict__ s, i64 thread) {
-#elif INLINED
-FN void run_thread(const State& s, i64 thread) {
-#else
-RARE void run_thread(const State s, i64 thread) {
-#endif
+extern "C" __global__ __launch_bounds__(BLOCK, FEWEST_BLOCKS) void run_rows(STATE_PARAMETER) {
+  const State& s = STATE;
 #if ACCUMULATES
   each_accumulator(s, Open());
   __syncthreads();
 #endif
-  visit_rows(s, thread);
+  visit_rows(s, i64(blockIdx.x) * BLOCK + threadIdx.x);
 #if ACCUMULATES
   __syncthreads();
   each_accumulator(s, Close());
-  __syncthreads();
-#endif
-}
-
-extern "C" __device__ void run(void* state, void* item, void*) {
-  const i64 thread = *(const i64*)item;
-  if (BLOCK % blockDim.x || (u32(thread) & blockDim.x - 1) != threadIdx.x) __trap();  // cuda.compute tiles otherwise
-#if STATE_IN_MEMORY
-  run_thread(**(const State**)state, thread);
-#else
-  run_thread(*(const State*)state, thread);
 #endif
 }

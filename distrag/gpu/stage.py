@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import cupy as cp
@@ -11,51 +12,53 @@ import numpy as np
 from distrag.compiler.program import Kernel
 from distrag.compiler.state import CONTEXT, DEFERRED, SCRATCH_USED, Output, Work
 from distrag.gpu import kernels
-from distrag.gpu.nvrtc import BLOCK, GRID, LARGEST_STATE, sorted_rows
+from distrag.gpu.nvrtc import BLOCK, GRID, LARGEST_STATE, is_operator, sorted_rows
 from distrag.gpu.outputs import StageMemory
 
 # (mean list length from which it is used, threads for each row, longest list that it takes on). A row with a
 # longer list is deferred to a block, or if that is giant, to the whole grid.
 _GIANT_LIST = 1 << 18
-TEAMS = ((512, BLOCK, _GIANT_LIST), (24, 8, 8192), (0, 1, 1024))
+TEAMS = ((2048, BLOCK, _GIANT_LIST), (24, 8, 8192), (0, 1, 1024))
 _MOST_DEFERRED = 1 << 18
-_BLOCKS_FOR_EACH_MULTIPROCESSOR = 32
+_MOST_BLOCKS = 8192
 _FIRST_SCRATCH, _MOST_GUESSED_SCRATCH = 16 << 20, 1 << 30
 _scratch_for_each_row: dict[str, float] = {}
 
 
 class _Launch:
     def __init__(self, work: Work) -> None:
-        self.work, self.kernel, self.rows = work, work.kernel, work.end - work.begin
-        mean = work.items / self.rows if self.kernel.team_source else 0
+        kernel = self.kernel = work.kernel
+        self.work, self.rows = work, work.end - work.begin
+        self.capacity = self.scratch = mean = 0
+        if kernel.team_source:
+            self.capacity, mean = min(self.rows, _MOST_DEFERRED), work.items // self.rows
         _, self.team, self.long_list = next(team for team in TEAMS if mean >= team[0])
-        self.capacity = min(self.rows, _MOST_DEFERRED) if self.kernel.team_source else 0
-        self.scratch = 0
-        if self.kernel.uses_scratch:
-            likely = int(1.25 * self.rows * _scratch_for_each_row.get(self.kernel.digest, 0))
+        if kernel.uses_scratch:
+            likely = int(1.25 * self.rows * _scratch_for_each_row.get(kernel.digest, 0))
             self.scratch = max(_FIRST_SCRATCH, min(likely, _MOST_GUESSED_SCRATCH))
         self.kept: list[Any] = []
 
     def start(self, status: int, explain: int, memory: StageMemory) -> None:
         kernel, (_, begin, end, arguments, _) = self.kernel, self.work
-        most = _BLOCKS_FOR_EACH_MULTIPROCESSOR * kernels.multiprocessors(cp.cuda.runtime.getDevice())
-        blocks = min(-(-self.rows * self.team // BLOCK), most)
+        blocks = min(-(-self.rows * self.team // BLOCK), _MOST_BLOCKS)
         tile = min(sorted_rows(kernel), -(-self.rows // (blocks * BLOCK)) * 32)
         self.kept.clear()
         lists = 16 * self.capacity
         self.kept.append(cp.cuda.alloc(lists + self.scratch))
         spare = self.kept[0].ptr
         limits = (self.capacity, self.long_list, _GIANT_LIST, blocks * BLOCK, tile)
-        self.state = CONTEXT.pack(status, explain, begin, end, spare + lists, self.scratch, spare, *limits) + arguments(
-            memory.cells
-        )
+        state = CONTEXT.pack(status, explain, begin, end, spare + lists, self.scratch, spare, *limits)
+        state += arguments(memory.cells)
         if kernel.state_bytes > LARGEST_STATE:
-            self.kept.append(cp.asarray(np.frombuffer(self.state, np.uint8)))
-            self.state = self.kept[-1].data.ptr.to_bytes(8, "little")
-        if self.team == 1:
-            kernels.launch_rows(kernel, self.state, blocks * BLOCK, memory.stream)
-        else:
+            self.kept.append(cp.asarray(np.frombuffer(state, np.uint8)))
+            state = self.kept[-1].data.ptr.to_bytes(8, "little")
+        self.state = np.frombuffer(state, _struct_of(len(state)))
+        if self.team > 1:
             self._launch_teams(self.team, blocks, -1)
+        elif is_operator(kernel):
+            kernels.launch_operator(kernel, state, self.rows, memory.stream)
+        else:
+            kernels.rows_function(kernel)((blocks,), (BLOCK,), (self.state,), shared_mem=memory.layout.shared_bytes)
 
     def take_up(self, long_rows: int, giant_rows: int) -> None:
         if long_rows:
@@ -66,8 +69,13 @@ class _Launch:
             self._launch_teams(GRID, blocks, min(giant_rows, self.capacity), self.kept[-1].ptr)
 
     def _launch_teams(self, team: int, blocks: int, count: int, board: int = 0) -> None:
-        state = np.frombuffer(self.state, f"V{len(self.state)}")  # CuPy passes an array of one item by value
-        kernels.team_function(self.kernel, team)((blocks,), (BLOCK,), (state, count, board))
+        kernels.team_function(self.kernel, team)((blocks,), (BLOCK,), (self.state, count, board))
+
+
+@cache
+def _struct_of(size: int) -> np.dtype[Any]:
+    """CuPy passes an array of one such item by value."""
+    return np.dtype(f"V{size}")
 
 
 def _resident_blocks(kernel: Kernel) -> int:

@@ -19,6 +19,8 @@ template <int width> struct Lanes {
   const int rank = threadIdx.x % width;
   const u32 mask = ~0u >> (32 - width) << (threadIdx.x % 32 - rank);
 
+  static constexpr bool loops = true;
+  FN bool leads() const { return rank == 0; }
   FN void sync() { __syncwarp(mask); }
 
   template <class T, class Fold> FN T reduce(Fold fold, T value) {
@@ -46,6 +48,9 @@ template <bool whole_grid> struct Team {
   u64 arrivals = 0;
 
   FN Team(u64* shared, u64* board, u64* barrier) : shared(shared), board(board), barrier(barrier) {}
+
+  static constexpr bool loops = true;
+  FN bool leads() const { return rank == 0; }
 
   FN void sync() {
     __syncthreads();
@@ -130,14 +135,6 @@ template <class Team> FN void argsort(const u64* keys, i64* order, i64 n, Team& 
 }
 
 template <class Team> FN void run_row(const State& s, const i64 row, Team& team);
-
-#if STATE_IN_MEMORY
-#define STATE_PARAMETER const State* const __restrict__ state
-#define STATE (*state)
-#else
-#define STATE_PARAMETER const __grid_constant__ State state
-#define STATE state
-#endif
 
 // The teams take every row if `count` is negative, else that many deferred ones. TEAM is their number of threads;
 // zero is the whole grid, which is launched cooperatively, so that all blocks run at once and can wait.

@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import awkward as ak
-from cachetools import LRUCache
 
 from distrag import settings as configuration
 from distrag.compiler.expr import Unsupported
@@ -39,13 +38,15 @@ class _Traced(NamedTuple):
 
 
 # Shared, so that `fuse(function)(array)` is quick even if `fuse` is called anew each time.
-_traces: LRUCache[Any, _Traced] = LRUCache(_KEPT_TRACES)
+_traces: dict[Any, _Traced] = {}
 _traces_lock = threading.Lock()
 
 
 def length_classes(arrays: Sequence[ak.Array]) -> tuple[int, ...]:
     """For each array, the first one of the same length."""
-    lengths = [len(array) for array in arrays] if len(arrays) > 1 else [0] * len(arrays)
+    if len(arrays) == 1:
+        return (0,)
+    lengths = [len(array) for array in arrays]
     return tuple(map(lengths.index, lengths))
 
 
@@ -117,16 +118,17 @@ class Fused:
             )
             plain = None if simple else map_leaves(lambda x: Ellipsis if isinstance(x, ak.Array) else x, arguments)
             attrs = list(map(adapter.attrs_of, arrays))
-            types = [(signature(x.layout), Same(x.behavior)) for x in arrays]
+            types = [(signature(x.layout), None if x.behavior is None else Same(x.behavior)) for x in arrays]
             key = (snapshot(self.function, plain, attrs if any(attrs) else None), length_classes(arrays), *types)
-            with _traces_lock:
-                found = _traces.get(key)
+            found = _traces.get(key)
             if found is None or not self._still_holds(found, arrays):
                 trace, routine, _ = self._trace(arguments, arrays, in_place=False)
                 lengths = [len(array) for array in arrays] if trace.used_lengths else None
                 found = _Traced(routine, lengths, _user_behaviours(arrays) if trace.has_named_records() else None)
                 with _traces_lock:
                     _traces[key] = found
+                    if len(_traces) > _KEPT_TRACES:
+                        del _traces[next(iter(_traces))]
             return found.routine, []
         return self._trace(arguments, arrays, in_place=True)[1:]
 

@@ -21,7 +21,8 @@ import numpy as np
 _PLAIN = (type(None), bool, int, str, bytes, range, type(Ellipsis))
 _UNCHANGING = (types.BuiltinFunctionType, np.ufunc, np.dtype, enum.Enum, PurePath, bh.axis.Axis, bh.storage.Storage)
 _UNCHANGING_PACKAGES = {"correctionlib", "numba", "logging"}
-_IMPURE_MODULES = {"random", "time", "datetime", "secrets", "uuid", "os", "numpy.random"}
+# `distrag.random` is pure, but it checks where it is called from.
+_IMPURE_MODULES = {"random", "time", "datetime", "secrets", "uuid", "os", "numpy.random", "distrag.randomness.function"}
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _LIBRARIES = {
     "distrag",
@@ -107,7 +108,7 @@ class _Walker:
 
     def _module(self, module: types.ModuleType, names: tuple[str, ...]) -> None:
         name = module.__name__
-        if name in _IMPURE_MODULES or (name == "numpy" and "random" in names):
+        if name in _IMPURE_MODULES or (name in ("numpy", "distrag") and "random" in names):
             raise Unrepeatable
         self.facts.append(name)
         if not is_library(name) and (name, names) not in self.seen:

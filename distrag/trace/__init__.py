@@ -1,5 +1,6 @@
 """Awkward, NumPy, vector and hist calls on symbolic arrays become programs. Knows no Dask and no device."""
 
-from distrag.trace import coffea_adapter as coffea_adapter
-from distrag.trace import ops as ops  # fills the table of operations
-from distrag.trace import vector_adapter as vector_adapter
+# Importing these fills the table of operations, and registers what other libraries need while tracing.
+from distrag.trace import coffea_adapter, corrections, ops, vector_adapter
+
+__all__ = ["coffea_adapter", "corrections", "ops", "vector_adapter"]

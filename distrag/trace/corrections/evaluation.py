@@ -12,7 +12,6 @@ import numpy as np
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, Unsupported
 from distrag.compiler.values import Lst, Num, Scope, Value
-from distrag.trace.corrections import coffea_adapter
 from distrag.trace.corrections import correctionlib_adapter as adapter
 from distrag.trace.corrections.formulas import REAL
 from distrag.trace.corrections.nodes import Input, Lowering, failure
@@ -100,5 +99,5 @@ def _traced(correction: Any, args: tuple[Any, ...]) -> Any:
     return trace.call(Evaluation(correction), args, {})
 
 
-PATCHERS.extend([partial(adapter.patches, _traced), coffea_adapter.patches])
+PATCHERS.append(partial(adapter.patches, _traced))
 FINDERS.append(lambda f: Entry(f.lower, "Corrections", (), "") if isinstance(f, Evaluation) else None)
