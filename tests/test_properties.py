@@ -16,7 +16,8 @@ from tests.generators.verdicts import judge
 quick = settings(
     derandomize=True, database=None, deadline=None, phases=[Phase.generate], suppress_health_check=list(HealthCheck)
 )
-seeded = st.integers(0, 2**32).map(random.Random)
+# Hypothesis mixes the project's own constants into a wider range, so any edit could change the sample.
+seeded = st.integers(0, 9).map(random.Random)
 
 
 def mismatches(programs, inputs):

@@ -36,6 +36,17 @@ def in_result(result):
     return None
 
 
+def is_overtaken(program, error):
+    """Whether the types refuse the last step, which eager Awkward left early for an error in the data."""
+    parts = [x for x in ast.walk(ast.parse(program.steps[-1])) if isinstance(x, (ast.Call, ast.Subscript))]
+    return (
+        len(parts) > 1
+        and isinstance(program.wanted[-1], Exception)
+        and isinstance(error, Exception)
+        and "##" in "".join([str(error), *getattr(error, "__notes__", ())])
+    )
+
+
 def in_program(program, inputs, fallback, agrees):
     """`agrees` tells whether distrag gave a certain result."""
     calls = []
@@ -57,7 +68,7 @@ def in_program(program, inputs, fallback, agrees):
     _run(program, inputs, recorded)
     for call in calls:
         if found := in_result(call.result) or next(
-            (text for text, names, test in KNOWN if call.name in names and test(call)), None
+            (text for text, names, test in KNOWN if call.name in (names or [call.name]) and test(call)), None
         ):
             return found
     return None

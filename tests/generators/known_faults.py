@@ -5,7 +5,7 @@ import re
 import awkward as ak
 import numpy as np
 
-# (what goes wrong, names of the functions, test of a `faults.Call`)
+# (what goes wrong, names of the functions or none for all, test of a `faults.Call`)
 KNOWN = []
 
 
@@ -33,6 +33,40 @@ def _boolean_beside_another_array(call):
     return len(arrays) > 1 and any("bool" in str(x.type) for x in arrays)
 
 
+def _two_levels_above_the_leaves(call):
+    depth = call.arrays[0].layout.minmax_depth[1]
+    return call.options["axis"] % depth < depth - 2
+
+
+fault(
+    "argsort far above the leaves does not count the lists that lack an item", "argsort", _two_levels_above_the_leaves
+)
+fault(
+    "an empty regular dimension takes the size of another, or the array's length, with it",
+    "",
+    lambda call: isinstance(call.result, ak.Array) and re.match(r"0 \* (.*[ \[])?0 \* ", str(call.result.type)),
+)
+fault(
+    "an integer beside an empty index is not checked",
+    "getitem",
+    lambda call: (
+        not call.error
+        and call.has_number
+        and any(isinstance(x, (list, np.ndarray)) and not len(x) for x in _index_items(call))
+    ),
+)
+fault(
+    "the maximum of no Booleans is true",
+    "max nanmax",
+    lambda call: has("bool")(call) and not call.error and not ak.any(call.args[0]) and ak.any([call.result]),
+)
+fault("which parameters it keeps depends on the layout", "linear_fit", has("parameters"))
+fault("run_lengths shortens a union's alternatives without moving its index", "run_lengths", has("union"))
+fault(
+    "padding to no items makes an option of some layouts only",
+    "pad_none",
+    lambda call: call.args[1] == 0 and not call.options.get("clip"),
+)
 fault("sorting moves the missing lists within lists", "sort argsort", has(r"\* .*\* " + MISSING_LIST))
 fault("reducers take strings for lists of bytes, and read past their ends", REDUCERS, has("string|bytes"))
 fault(
@@ -43,12 +77,12 @@ fault(
 fault(
     "the type of a flattened union depends on which alternatives occur",
     "flatten ravel",
-    lambda call: has("union")(call) and (call.name == "ravel" or call.options["axis"] is None),
+    lambda call: has("union")(call) and (call.name == "ravel" or call.options.get("axis", 1) is None),
 )
 fault(
     "a negative axis pads or numbers a record's field as if it were a list",
     "pad_none local_index combinations argcombinations",
-    lambda call: call.options["axis"] < 0 and "the axis is deeper" in call.fallback,
+    lambda call: call.options.get("axis", -1) < 0 and "the axis is deeper" in call.fallback,
 )
 fault(
     "it loses track of the lists in records",

@@ -103,6 +103,8 @@ def _alone(program, inputs):
         return Verdict(fallback, fault=fault)
     if not difference(program.wanted[-1], got):
         return Verdict(fallback)
+    if faults.is_overtaken(program, got):
+        return Verdict(fallback, fault="(by design) both raise, but distrag names the error of types first")
     if fault := faults.in_program(program, inputs, fallback, lambda want: not difference(want, got)):
         return Verdict(fallback, fault=fault)
     for length in range(1, len(program.steps)):

@@ -171,7 +171,9 @@ def _like(op: Operation, array: Any, fill_value: Any, *, text: str | None = None
 
     def filled(scope: Scope, x: Value) -> Value:
         if not isinstance(x, Lst):
-            return op.value(fill_value)
+            fill = number(op.value(fill_value))
+            # In a union, the dtype tells which alternative this is.
+            return Num(s.cast(fill, x.expr.dtype) if dtype is None and isinstance(x, Num) else fill)
         if dtype is not None:
             raise Unsupported("strings with a dtype")
         return text_constant(str(fill_value) if text is None else text)

@@ -92,7 +92,8 @@ def _fill_none(op: Operation, array: Any, value: Any, axis: Any = -1, **_: Any) 
 def _drop_none(op: Operation, array: Any, axis: Any = None, **_: Any) -> Value:
     def everywhere(scope: Scope, item: Value) -> Value:
         if isinstance(item, Lst) and not item.text:
-            return lists.mapped(scope, present(scope, item), everywhere)
+            # Awkward leaves the missing items of a union.
+            return lists.mapped(scope, item if isinstance(item.item, Union) else present(scope, item), everywhere)
         return (
             item.map(lambda x: everywhere(scope, x))
             if isinstance(item, Rec)
