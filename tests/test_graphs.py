@@ -376,3 +376,12 @@ def test_the_pytest_plugin_tells_the_share(tmp_path, options):
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout
     assert "graphs fused with no fallback: 1 of 2 (50.0%)" in run.stdout
+
+
+def test_json_files_of_one_type_stay_apart(tmp_path):
+    paths = [tmp_path / f"{k}.json" for k in range(12)]
+    for k, path in enumerate(paths):
+        path.write_text(f'{{"x": {k}}}\n')
+    with distrag.enable(fallback="raise"):
+        got = dask.compute(*[dak.from_json([str(path)]).x for path in paths])
+    assert [x.to_list() for x in got] == [[k] for k in range(12)]

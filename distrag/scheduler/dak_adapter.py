@@ -9,10 +9,12 @@ from typing import Any
 import awkward as ak
 import dask_histogram.boost
 import dask_histogram.core as histogram_core
+from dask.base import tokenize
 from dask.highlevelgraph import Layer
 from dask_awkward.layers import AwkwardMaterializedLayer
 from dask_awkward.lib import core, operations, reducers, structure
-from dask_awkward.lib.io.io import FromAwkwardFn
+from dask_awkward.lib.io import json
+from dask_awkward.lib.io.io import FromAwkwardFn, from_map
 from dask_awkward.utils import first, second
 
 from distrag.scheduler.layers import Applied
@@ -136,6 +138,12 @@ def _build_graph(self: Any) -> None:
     self._dask, self._dask_name = self._staged_result.dask, self._staged_result.name
 
 
+def _from_json_map(function: Any, *inputs: Any, token: Any = None, **options: Any) -> Any:
+    """dask-awkward leaves the paths out of the token, so two reads of different files can become one layer."""
+    return from_map(function, *inputs, token=tokenize(token, inputs), **options)
+
+
 def corrections() -> Iterator[tuple[Any, str, Any]]:
     """(owner, attribute, replacement) while distrag is enabled."""
     yield dask_histogram.boost.Histogram, "_build_taskgraph", _build_graph
+    yield json, "from_map", _from_json_map
