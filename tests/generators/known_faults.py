@@ -67,7 +67,11 @@ fault(
     "pad_none",
     lambda call: call.args[1] == 0 and not call.options.get("clip"),
 )
-fault("sorting moves the missing lists within lists", "sort argsort", has(r"\* .*\* " + MISSING_LIST))
+fault(
+    "sorting moves the missing lists within lists",
+    "sort argsort",
+    has(rf"\* .*\* .*({MISSING_LIST}|\?\w*[({{\[].*\* )"),
+)
 fault("reducers take strings for lists of bytes, and read past their ends", REDUCERS, has("string|bytes"))
 fault(
     "a number does not broadcast into a regular list",
