@@ -183,7 +183,7 @@ class Broadcast:
         if any(map(is_list, values)):
             return self._lists(scope, values, level)
         records = [value for value in values if isinstance(value, Rec)]
-        if not records:
+        if not records or any(other.fields.keys() != records[0].fields.keys() for other in records):
             raise Unsupported("these arrays cannot be broadcast together")
         return record(
             {

@@ -11,13 +11,15 @@ import awkward as ak
 
 from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
+from distrag.compiler.expr import Unsupported
 from distrag.compiler.loops import Loop
-from distrag.compiler.values import Lst, Num, Scope, Value, is_list, record
+from distrag.compiler.values import Lst, Num, Rec, Scope, Value, is_list, record
 from distrag.trace.ops.records import named
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import Broadcast, at_axis
 
 GROUP = "Combinations"
+_LIMIT = "records above the axis"
 
 
 def _combinations(
@@ -79,6 +81,8 @@ def _cartesian(positions: bool, op: Operation, arrays: Any, axis: Any = 1, *, ne
         return Lst(steps, product(scope.inside(steps), rest, chosen), count=reduce(s.mul, factors))
 
     def action(scope: Scope, items: list[Any], level: int) -> Value | None:
+        if level == axis and any(isinstance(item, Rec) for item in items):
+            raise Unsupported(_LIMIT)
         return product(scope, items, []) if level == axis and all(map(is_list, items)) else None
 
     return Broadcast(action, right=False)(op.scope, [op.value(array) for array in given.values()])
@@ -91,5 +95,6 @@ lowers(
     "ak.cartesian([e.x, e.jets, e.y], nested=[1])",
     "ak.cartesian([e.some, e.y])",
     "ak.cartesian([e.deep, e.deep], axis=2)",
+    limit=_LIMIT,
 )(partial(_cartesian, False))
-lowers(ak.argcartesian, GROUP, "ak.argcartesian([e.x[e.x > 0], e.y])")(partial(_cartesian, True))
+lowers(ak.argcartesian, GROUP, "ak.argcartesian([e.x[e.x > 0], e.y])", limit=_LIMIT)(partial(_cartesian, True))
