@@ -66,6 +66,7 @@ def test_as_eager_awkward_answers(source):
         "ak.broadcast_arrays(grid[:, :1], n)[0]",
         "ak.linear_fit(ak.mask(x, n > 1), x, axis=0)",
         "ak.pad_none(n, 6, axis=0)",
+        "ak.cartesian([ak.zip([x, x]), ak.Array({'a': x, 'b': grid})], nested=True)",
         "ak.without_field(ak.zip([n, mixed], depth_limit=1), '1')",
         "ak.max(ak.values_astype(n, 'timedelta64[s]'))",
     ],
@@ -92,12 +93,18 @@ def test_as_eager_awkward_refuses(source):
         ("ak.where(ak.mask(x, n > 1) > 1, 1, x * 0 > 1)", [[1, 0, 1], [], [None, None], [0]]),
         ("ak.max(grid, axis=1, initial=2.0)", [2, 3, 5, 7]),
         ("ak.argsort(ak.Array([[[]], [[2]], [[1]]])[n[n < 3] * 0 + [0, 1, 2]], axis=0)", [[[]], [[2]], [[1]]]),
+        ("ak.argsort(ak.mask(x, x != 0.5)[[0, 1, 3], :1], axis=0)", [[0], [], [2]]),
+        ("ak.zip([deep[1:2, 1:]], depth_limit=1)[:, :, 1:]", [([[3], [5]],)]),
         ("ak.run_lengths(masked)", [2, 1]),
         ("ak.zip([grid[:1], 9])", [[(0, 9), (1, 9)]]),
     ],
 )
 def test_where_eager_awkward_is_at_fault(source, right):
     assert run(source).tolist() == right
+
+
+def test_padding_makes_an_option_even_if_every_list_is_long_enough():
+    assert str(run("ak.pad_none(x[[0, 2]], 1)").type) == "2 * var * ?float64"
 
 
 def test_a_bit_masked_field_that_is_longer_than_its_record():

@@ -9,6 +9,7 @@ import numpy as np
 from awkward import contents, index
 
 from distrag.trace.tree import leaves
+from tests.generators.corrections import CORRECTED, corrected
 from tests.generators.known_faults import KNOWN
 
 
@@ -63,9 +64,15 @@ def in_program(program, inputs, fallback, agrees):
     def on_plain_layouts(function, /, *args, **options):
         return function(*_plain(args), **_plain(options))
 
+    def corrected_on_plain_layouts(function, /, *args, **options):
+        return corrected(function, *_plain(args), **_plain(options))
+
     if agrees(_run(program, inputs, on_plain_layouts)):
         return "its answer depends on the layout, and distrag gives the one for the plainest"
     _run(program, inputs, recorded)
+    suspects = [CORRECTED[call.name][0] for call in calls if call.name in CORRECTED]
+    if suspects and any(agrees(_run(program, inputs, how)) for how in (corrected, corrected_on_plain_layouts)):
+        return suspects[0]
     for call in calls:
         if found := in_result(call.result) or next(
             (text for text, names, test in KNOWN if call.name in (names or [call.name]) and test(call)), None

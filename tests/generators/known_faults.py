@@ -5,6 +5,8 @@ import re
 import awkward as ak
 import numpy as np
 
+from distrag.trace.types import LISTS, parts
+
 # (what goes wrong, names of the functions or none for all, test of a `faults.Call`)
 KNOWN = []
 
@@ -17,8 +19,6 @@ def has(pattern):
     """Whether the type of some array among the arguments matches."""
     return lambda call: re.search(pattern, call.types)
 
-
-MISSING_LIST = r"option\[(\[|var|\d)"
 
 REDUCERS = """sum prod count count_nonzero any all min max argmin argmax ptp mean var std moment covar corr linear_fit
 softmax nansum nanprod nanmin nanmax nanargmin nanargmax nanmean nanvar nanstd"""
@@ -33,14 +33,41 @@ def _boolean_beside_another_array(call):
     return len(arrays) > 1 and any("bool" in str(x.type) for x in arrays)
 
 
-def _two_levels_above_the_leaves(call):
-    depth = call.arrays[0].layout.minmax_depth[1]
-    return call.options["axis"] % depth < depth - 2
+def _has_lists_in_records(array):
+    records = [part for part in parts(array.type.content) if isinstance(part, ak.types.RecordType)]
+    return any(isinstance(part, LISTS) for record in records for part in parts(record))
 
 
-fault(
-    "argsort far above the leaves does not count the lists that lack an item", "argsort", _two_levels_above_the_leaves
-)
+def _slices_on_beneath_a_record(call):
+    """Whether an index that keeps its axis meets the lists in a record, and another index follows it."""
+    array, items = call.args[0], _index_items(call)
+    fields = tuple(x for x in items if isinstance(x, str))
+    items = [x for x in items if not isinstance(x, str)]
+    if not isinstance(array, ak.Array) or not _has_lists_in_records(array):
+        return False
+    if any(x is Ellipsis or getattr(x, "ndim", 1) > 1 for x in items):
+        return len(items) > 1
+    above, axis = (array[fields] if fields else array).ndim, 0
+    for x in items[:-1]:
+        if axis >= above and not isinstance(x, int):
+            return True
+        axis += x is not None
+    return False
+
+
+def _masks_above_the_leaves(call):
+    """Whether a list is really missing, or a condition that stands for whole lists."""
+    condition = call.args[0]
+    deepest = max(x.layout.minmax_depth[1] for x in call.arrays)
+    return any(
+        ak.any(ak.ravel(ak.is_none(x, axis=axis)))
+        for x in call.arrays
+        for axis in range(
+            min(x.layout.minmax_depth[0], deepest - 1) if x is condition else x.layout.minmax_depth[0] - 1
+        )
+    )
+
+
 fault(
     "an empty regular dimension takes the size of another, or the array's length, with it",
     "",
@@ -62,16 +89,6 @@ fault(
 )
 fault("which parameters it keeps depends on the layout", "linear_fit", has("parameters"))
 fault("run_lengths shortens a union's alternatives without moving its index", "run_lengths", has("union"))
-fault(
-    "padding to no items makes an option of some layouts only",
-    "pad_none",
-    lambda call: call.args[1] == 0 and not call.options.get("clip"),
-)
-fault(
-    "sorting moves the missing lists within lists",
-    "sort argsort",
-    has(rf"\* .*\* .*({MISSING_LIST}|\?\w*[({{\[].*\* )"),
-)
 fault("reducers take strings for lists of bytes, and read past their ends", REDUCERS, has("string|bytes"))
 fault(
     "a number does not broadcast into a regular list",
@@ -104,17 +121,7 @@ fault(
     lambda call: call.error.startswith("ArgumentError"),
 )
 fault("Boolean indices are broadcast before they become positions", "getitem", _boolean_beside_another_array)
-fault(
-    "beneath a record, the rest of a slice is applied to the same axis again",
-    "getitem",
-    lambda call: (
-        len(_index_items(call)) > 1 and re.search(r"[({\[].*\* ", re.sub(r"option\[", "", str(call.args[0].type)))
-    ),
-)
-fault(
-    "where reads the values and lists beneath missing ones",
-    "where",
-    lambda call: has(MISSING_LIST)(call) or (has(r"^\d+ [^,]*\?bool")(call) and len({x.ndim for x in call.arrays}) > 1),
-)
+fault("beneath a record, the rest of a slice is applied to the same axis again", "getitem", _slices_on_beneath_a_record)
+fault("where reads the values and lists beneath missing ones", "where", _masks_above_the_leaves)
 fault("digitize reads the values beneath missing ones", "digitize", has(r"\?|option"))
 fault("run_lengths drops missing items without moving the offsets", "run_lengths", has(r"\* .*\* (\?|option)"))
