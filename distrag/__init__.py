@@ -1,11 +1,16 @@
 """Fused CPU and GPU kernels for unchanged Awkward Array and dask-awkward code."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from distrag.errors import FallbackError, FallbackWarning
-from distrag.randomness.function import random
 from distrag.runtime.fused import fuse
 from distrag.scheduler.clusters import cluster
-from distrag.scheduler.plugin import compute, disable, enable, explain
 from distrag.udfs.function import udf
+
+if _TYPE_CHECKING:
+    from distrag.randomness.function import random
+    from distrag.scheduler.plugin import compute, disable, enable, explain
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,3 +25,15 @@ __all__ = [
     "random",
     "udf",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """What needs Dask's collections is loaded on first use: they take a second, and import CuPy."""
+    if name not in __all__:
+        raise AttributeError(f"module 'distrag' has no attribute {name!r}")
+    module = "distrag.randomness.function" if name == "random" else "distrag.scheduler.plugin"
+    return globals().setdefault(name, getattr(_import_module(module), name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -10,6 +10,7 @@ import fcntl
 import hashlib
 import os
 import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from functools import cache
 from pathlib import Path
 
 _SEAL_BYTES = 32
+_private_lock = threading.Lock()
 
 
 def directory() -> Path:
@@ -61,7 +63,8 @@ def _writable(folder: Path) -> Path:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        return Path(_private_directory(f"{folder} cannot be written ({error.strerror})").name)
+        with _private_lock:  # of two folders made at once, one would be deleted while in use
+            return Path(_private_directory(f"{folder} cannot be written ({error.strerror})").name)
     return folder
 
 

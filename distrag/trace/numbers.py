@@ -80,7 +80,7 @@ def _round(x: Any, decimals: int = 0, out: None = None) -> Any:
     return (np.rint(x * factor) / factor if decimals > 0 else np.rint(x / factor) * factor).astype(x.dtype)
 
 
-def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for bound, limit in ((a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)):
         x = x if bound is None else limit(x, bound)
     return x
@@ -91,7 +91,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.nan_to_num: _nan_to_num,
     np.isclose: _isclose,
     np.round: _round,
-    np.clip: _clip,
+    np.clip: clip,
     np.zeros_like: lambda x: Number(x.scope, s.const(0, x.expr.dtype)),
     np.ones_like: lambda x: Number(x.scope, s.const(1, x.expr.dtype)),
 }

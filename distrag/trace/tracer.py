@@ -118,7 +118,7 @@ class ScalarTracer(Symbolic, NDArrayOperatorsMixin):
         return symbol_of(self).meta.example.dtype
 
     def astype(self, dtype: Any) -> Any:
-        return symbol_of(self).trace.call(np.astype, (self, dtype), {})
+        return symbol_of(self).trace.call(np.generic.astype, (self, dtype), {})
 
     def __round__(self, digits: int | None = None) -> NoReturn:
         self._needs_data()

@@ -167,7 +167,7 @@ def _digitize(d):
     return f"np.digitize({d.without_strings()}, {d.one([0, 1, 2.5], [3, 1, -1], [1])}{d.options(right=BOTH)})"
 
 
-@writes(np.astype)
+@writes(np.generic.astype)
 def _astype(d):
     return f"ak.count({d.x}).astype({d.one(*DTYPES)!r})"
 

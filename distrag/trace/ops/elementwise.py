@@ -14,7 +14,7 @@ from distrag.compiler import scalar as s
 from distrag.compiler.expr import Unsupported
 from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list
 from distrag.trace import awkward_adapter as adapter
-from distrag.trace.numbers import Number, as_expr
+from distrag.trace.numbers import Number, as_expr, clip
 from distrag.trace.overrides import behavior_of, call_override
 from distrag.trace.table import FINDERS, Entry, Operation, is_number, lowers, text_constant
 from distrag.trace.traversal import Broadcast, at_leaves, elementwise, number
@@ -131,7 +131,7 @@ def _clip(op: Operation, array: Any, *bounds: Any, **named: Any) -> Value:
     given = {
         key: x for key, x in {**dict(zip(("a_min", "a_max"), bounds, strict=False)), **named}.items() if x is not None
     }
-    return formula(op, lambda x, *rest: np.clip(x, **dict(zip(given, rest, strict=True))), (array, *given.values()))
+    return formula(op, lambda x, *rest: clip(x, **dict(zip(given, rest, strict=True))), (array, *given.values()))
 
 
 @lowers(
@@ -162,7 +162,7 @@ def _astype(op: Operation, array: Any, *_: Any, **__: Any) -> Value:
     return op.value(array)
 
 
-lowers(np.astype, GROUP, "ak.sum(e.y).astype('float32')")(_astype)
+lowers(np.generic.astype, GROUP, "ak.sum(e.y).astype('float32')")(_astype)
 
 
 def _like(op: Operation, array: Any, fill_value: Any, *, text: str | None = None, dtype: Any = None, **_: Any) -> Value:
