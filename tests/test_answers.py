@@ -66,6 +66,8 @@ def test_as_eager_awkward_answers(source):
         "ak.broadcast_arrays(grid[:, :1], n)[0]",
         "ak.linear_fit(ak.mask(x, n > 1), x, axis=0)",
         "ak.pad_none(n, 6, axis=0)",
+        "ak.broadcast_arrays(n, ak.zip({'a': n, 'b': -n})[n > 2], left_broadcast=False)[0]",
+        "ak.broadcast_arrays(grid[:, :1], ak.zip({'a': n, 'b': -n}))[0]",
         "ak.cartesian([ak.zip([x, x]), ak.Array({'a': x, 'b': grid})], nested=True)",
         "ak.without_field(ak.zip([n, mixed], depth_limit=1), '1')",
         "ak.max(ak.values_astype(n, 'timedelta64[s]'))",

@@ -78,7 +78,14 @@ def _as_arrays(function: Callable[..., Any], types: list[Any], /, *args: Any, **
             raise Unsupported(f"an eager operation gave {type(value).__name__}, where {item} was planned for")
         return ak.Array(found) if number is item and value is not None else ak.mask(found, [value is not None])
 
-    return [as_array(*pair) for pair in zip(leaves(function(*args, **kwargs)), types, strict=True)]
+    try:
+        results = function(*args, **kwargs)
+    except (TypeError, RuntimeError, AssertionError) as error:
+        # The typetracer knows no lengths, so it does not see that a broadcast repeats an array of one item.
+        if "placeholder" not in str(error).lower():
+            raise
+        raise Unsupported("an eager operation read a field that its typetracer left unread") from error
+    return [as_array(*pair) for pair in zip(leaves(results), types, strict=True)]
 
 
 class _Planner:
