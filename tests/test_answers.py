@@ -50,6 +50,7 @@ def run(source, fallback="raise"):
         "[ak.drop_none(ak.concatenate([some, words], axis=1))]",
         "[rec[1], rec[n > 0][-1].b, rec[0]['a', 1]]",
         "[ak.Array({'n': n, 'x': x}), ak.Array(['a', 'b', 'c', 'd'])[n]]",
+        "[grid[:, 7::-1], grid[:, :-7:-1], grid[..., -7::-1], grid[:, 2:0:-1], grid[:, :0][:, 1::-2], grid[:, 5:-5:-2]]",
         "[ak.to_regular(x[n == 1]) * 2, n[np.newaxis] + 1]",
     ],
 )

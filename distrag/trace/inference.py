@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from distrag.compiler.expr import Unsupported
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.source import typetracer_of
 from distrag.trace.tree import leaves, map_leaves
+from distrag.trace.types import parts
 
 _DEPENDS_ON_DATA = "its type depends on the data"
 
@@ -24,6 +26,8 @@ def run_on_types(function: Any, arguments: Any, example_of: Callable[[Any], Any]
     The typetracer has gaps. Where it raises, two small real arrays tell the type, or confirm the error.
     """
     args, kwargs = map_leaves(lambda x: example_of(x) if isinstance(x, kind) else _on_host(x), arguments)
+    if function is operator.getitem and isinstance(args[1], tuple) and _has_regular_lists(args[0]):
+        args = args[0], (*args[1][:1], *map(_forwards, args[1][1:]))
     traced = _attempt(function, args, kwargs)
     if function is ak.round and isinstance(traced, ak.Array) and "bool" in str(traced.type):
         traced = AssertionError("the typetracer does not know that NumPy rounds Booleans to float16")
@@ -39,6 +43,20 @@ def run_on_types(function: Any, arguments: Any, example_of: Callable[[Any], Any]
     if isinstance(empty, Exception):
         raise Unsupported(f"its type cannot be found: {traced}") from traced
     return _common_type([empty])
+
+
+def _has_regular_lists(array: Any) -> bool:
+    return isinstance(array, (ak.Array, ak.Record)) and any(
+        isinstance(x, RegularType) for x in parts(array.type.content)
+    )
+
+
+def _forwards(item: Any) -> Any:
+    """The mirror image of a backward range. It is as long, and the typetracer miscounts the original."""
+    if not isinstance(item, slice) or not isinstance(item.step, (int, np.integer)) or item.step >= 0:
+        return item
+    start, stop = (~int(x) if isinstance(x, (int, np.integer)) else x for x in (item.start, item.stop))
+    return item if start is None and stop is None else slice(start, stop, -item.step)
 
 
 def _is_accident(error: Exception) -> bool:
