@@ -17,6 +17,7 @@ INPUTS = {
     "some": ak.Array([[1, None, 3], None, [None], [4, 4]]),
     "deep": ak.Array([[[2, 1], None], [None, [4, 3], [6, 5]], [], [[7]]]),
     "grid": ak.Array(np.arange(8).reshape(4, 2)),
+    "hollow": ak.Array(np.zeros((4, 0), np.uint64)),
     "words": ak.Array([["mu", None], [], ["e"], ["tau", "mu"]]),
     "mixed": ak.Array([1, [2, 3], [], 4]),
     "rec": ak.Array([{"a": [1, None], "b": [[2], []]}, {"a": [], "b": [[None, 3]]}] * 2),
@@ -51,6 +52,7 @@ def run(source, fallback="raise"):
         "[rec[1], rec[n > 0][-1].b, rec[0]['a', 1]]",
         "[ak.Array({'n': n, 'x': x}), ak.Array(['a', 'b', 'c', 'd'])[n]]",
         "[grid[:, 7::-1], grid[:, :-7:-1], grid[..., -7::-1], grid[:, 2:0:-1], grid[:, :0][:, 1::-2], grid[:, 5:-5:-2]]",
+        "[ak.nanvar(ak.nanargmax(ak.sort(ak.from_regular(hollow)), axis=-1), axis=0)]",
         "[ak.to_regular(x[n == 1]) * 2, n[np.newaxis] + 1]",
     ],
 )

@@ -148,7 +148,8 @@ class _Lifter:
 
     def _lift_scatter(self, expr: Expr) -> Expr:
         length = self.for_host(expr.args[0])
-        nests = [self._over_rows(n) for n in expr.args[1:] if n is not NOTHING_TO_DO]
+        # A guard may turn out false only once its nest is rebuilt.
+        nests = [n for n in map(self._over_rows, expr.args[1:]) if n is not NOTHING_TO_DO]
         stage = max(map(self.stage_of, (length, *nests)))
         result = self._new_result(expr, stage)
         self.stages[stage].allocations.append(Allocation(result.attr, expr.dtype, expr.attr, length))
