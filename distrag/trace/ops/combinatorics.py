@@ -19,7 +19,9 @@ from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import Broadcast, at_axis
 
 GROUP = "Combinations"
-_LIMIT = "records above the axis"
+_RECORDS = "records above the axis"
+_UNEVEN = "at axis 0, `nested` that leaves out a later array"
+_LIMIT = f"{_RECORDS}; {_UNEVEN}"
 
 
 def _combinations(
@@ -65,6 +67,9 @@ def _cartesian(positions: bool, op: Operation, arrays: Any, axis: Any = 1, *, ne
     keys = list(given)
     axis = op.axis(given[keys[0]], axis)
     splits = keys[:-1] if nested is True else [key if isinstance(arrays, Mapping) else str(key) for key in nested or ()]
+    if axis == 0 and set(splits) != set(keys[len(keys) - 1 - len(splits) : -1]):
+        # Awkward then makes groups as long as the next array, not as the product of all that follow.
+        raise Unsupported(_UNEVEN)
 
     def product(scope: Scope, rest: list[Lst], chosen: list[Value]) -> Value:
         if not rest:
@@ -82,7 +87,7 @@ def _cartesian(positions: bool, op: Operation, arrays: Any, axis: Any = 1, *, ne
 
     def action(scope: Scope, items: list[Any], level: int) -> Value | None:
         if level == axis and any(isinstance(item, Rec) for item in items):
-            raise Unsupported(_LIMIT)
+            raise Unsupported(_RECORDS)
         return product(scope, items, []) if level == axis and all(map(is_list, items)) else None
 
     return Broadcast(action, right=False)(op.scope, [op.value(array) for array in given.values()])
