@@ -5,8 +5,6 @@ import re
 import awkward as ak
 import numpy as np
 
-from distrag.trace.types import LISTS, parts
-
 # (what goes wrong, names of the functions or none for all, test of a `faults.Call`)
 KNOWN = []
 
@@ -31,28 +29,6 @@ def _index_items(call):
 def _boolean_beside_another_array(call):
     arrays = [ak.Array(x) for x in _index_items(call) if isinstance(x, (list, np.ndarray, ak.Array))]
     return len(arrays) > 1 and any("bool" in str(x.type) for x in arrays)
-
-
-def _has_lists_in_records(array):
-    records = [part for part in parts(array.type.content) if isinstance(part, ak.types.RecordType)]
-    return any(isinstance(part, LISTS) for record in records for part in parts(record))
-
-
-def _slices_on_beneath_a_record(call):
-    """Whether an index that keeps its axis meets the lists in a record, and another index follows it."""
-    array, items = call.args[0], _index_items(call)
-    fields = tuple(x for x in items if isinstance(x, str))
-    items = [x for x in items if not isinstance(x, str)]
-    if not isinstance(array, ak.Array) or not _has_lists_in_records(array):
-        return False
-    if any(x is Ellipsis or getattr(x, "ndim", 1) > 1 for x in items):
-        return len(items) > 1
-    above, axis = (array[fields] if fields else array).ndim, 0
-    for x in items[:-1]:
-        if axis >= above and not isinstance(x, int):
-            return True
-        axis += x is not None
-    return False
 
 
 def _masks_above_the_leaves(call):
@@ -121,7 +97,6 @@ fault(
     lambda call: call.error.startswith("ArgumentError"),
 )
 fault("Boolean indices are broadcast before they become positions", "getitem", _boolean_beside_another_array)
-fault("beneath a record, the rest of a slice is applied to the same axis again", "getitem", _slices_on_beneath_a_record)
 fault("where reads the values and lists beneath missing ones", "where", _masks_above_the_leaves)
 fault("digitize reads the values beneath missing ones", "digitize", has(r"\?|option"))
 fault("run_lengths drops missing items without moving the offsets", "run_lengths", has(r"\* .*\* (\?|option)"))

@@ -20,6 +20,7 @@ from distrag.compiler.values import (
     Opt,
     Rec,
     Scope,
+    Union,
     Value,
     Void,
     is_list,
@@ -61,7 +62,8 @@ class Advanced:
     operator.getitem,
     "Slicing",
     *_EXAMPLES.strip().replace("\n", "; ").split("; "),
-    limit="a string, or a list or record that may be missing, as the result; slice bounds that are computed",
+    limit="a string, or a list or record that may be missing, as the result; slice bounds that are computed; "
+    "several indices into the lists of a record",
 )
 def _getitem(op: Operation, array: Any, where: Any) -> Value | Symbol:
     items = list(where) if isinstance(where, tuple) else [where]
@@ -150,10 +152,18 @@ def _positions(scope: Scope, index: Lst) -> list[Value]:
     return [Lst(loops.guarded(steps, number(leaf)), Num(v), RUNTIME_SIZE) for v in loops.variables(steps)]
 
 
+def _is_record(value: Value) -> bool:
+    value = unwrap(value)[1]
+    return any(map(_is_record, value.variants)) if isinstance(value, Union) else isinstance(value, Rec)
+
+
 def _slice(scope: Scope, value: Value, items: Sequence[Any]) -> Value:
     if not items:
         return value
     head, rest = items[0], items[1:]
+    if (isinstance(head, Advanced) or (rest and not isinstance(head, Expr))) and _is_record(value):
+        # Awkward slices each field by the first index, and then applies the rest to that same axis again.
+        raise Unsupported("several indices into the lists of a record")
     if head is None:
         return lists.single(scope, _slice(scope, value, rest))
 
