@@ -53,6 +53,8 @@ def run(source, fallback="raise"):
         "[ak.Array({'n': n, 'x': x}), ak.Array(['a', 'b', 'c', 'd'])[n]]",
         "[grid[:, 7::-1], grid[:, :-7:-1], grid[..., -7::-1], grid[:, 2:0:-1], grid[:, :0][:, 1::-2]]",
         "[ak.nanvar(ak.nanargmax(ak.sort(ak.from_regular(hollow)), axis=-1), axis=0)]",
+        "[ak.cartesian([x, some[::-1], some], nested=k) for k in (False, True, [0], [1])]",
+        "[ak.argcartesian([some, some[::-1]]), ak.cartesian([some, some[::-1]], nested=True)]",
         "[ak.to_regular(x[n == 1]) * 2, n[np.newaxis] + 1]",
     ],
 )

@@ -13,7 +13,7 @@ from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Unsupported
 from distrag.compiler.loops import Loop
-from distrag.compiler.values import Lst, Num, Rec, Scope, Value, is_list, record
+from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Value, is_list, optional, record, unwrap
 from distrag.trace.ops.records import named
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import Broadcast, at_axis
@@ -71,14 +71,20 @@ def _cartesian(positions: bool, op: Operation, arrays: Any, axis: Any = 1, *, ne
         # Awkward then makes groups as long as the next array, not as the product of all that follow.
         raise Unsupported(_UNEVEN)
 
-    def product(scope: Scope, rest: list[Lst], chosen: list[Value]) -> Value:
+    def product(scope: Scope, rest: list[Any], chosen: list[Value]) -> Value:
         if not rest:
             return record(dict(zip(keys, chosen, strict=True)))
+        # A group is missing if its first list is. Any later one that is missing counts as empty.
+        if isinstance(first := rest[0], Opt):
+            return optional(first.valid, product(scope, [first.value, *rest[1:]], chosen))
         steps: loops.Steps = ()
         factors = []
         while rest:
             inner = scope.inside(steps)
-            lst = replace(lists.dense(inner, rest[0]), item=Num(inner.next)) if positions else inner.open(rest[0])
+            valid, factor = unwrap(rest[0])
+            assert isinstance(factor, Lst)
+            lst = replace(lists.dense(inner, factor), item=Num(inner.next)) if positions else inner.open(factor)
+            lst = lst if valid is s.TRUE else lists.filtered(lst, valid, lst.item)
             steps, chosen, rest = steps + lst.steps, [*chosen, lst.item], rest[1:]
             factors.append(lists.length(lst))
             if keys[len(chosen) - 1] in splits:
@@ -86,9 +92,12 @@ def _cartesian(positions: bool, op: Operation, arrays: Any, axis: Any = 1, *, ne
         return Lst(steps, product(scope.inside(steps), rest, chosen), count=reduce(s.mul, factors))
 
     def action(scope: Scope, items: list[Any], level: int) -> Value | None:
-        if level == axis and any(isinstance(item, Rec) for item in items):
+        if level != axis:
+            return None
+        there = [unwrap(item)[1] for item in items]
+        if any(isinstance(item, Rec) for item in there):
             raise Unsupported(_RECORDS)
-        return product(scope, items, []) if level == axis and all(map(is_list, items)) else None
+        return product(scope, items, []) if all(map(is_list, there)) else None
 
     return Broadcast(action, right=False)(op.scope, [op.value(array) for array in given.values()])
 
