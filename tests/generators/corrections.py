@@ -1,5 +1,6 @@
 """The right answers of calls that eager Awkward gets wrong. A difference is excused only if distrag gives these."""
 
+import re
 from collections import defaultdict
 
 import awkward as ak
@@ -23,9 +24,13 @@ class CorrectionError(Exception):
 
 
 def corrected(function, /, *args, **options):
-    result = function(*args, **options)
-    if function.__name__ not in CORRECTED:
-        return result
+    if function.__name__ not in CORRECTED or (function.__name__ == "where" and not has_one_right_choice(args)):
+        return function(*args, **options)
+    if function.__name__ == "where":
+        # On real data it may raise, because of the lists beneath the mask.
+        result = ak.where(*[typetracer_of(x) if isinstance(x, ak.Array) else x for x in args])
+    else:
+        result = function(*args, **options)
     try:
         return CORRECTED[function.__name__][1](result, function, *args, **options)
     except Exception as error:
@@ -37,6 +42,38 @@ def _pad_none(result, function, array, *args, **options):
     if options.get("clip"):
         return result
     return ak.enforce_type(result, function(typetracer_of(array), *args, **options).type.content)
+
+
+def _chosen(values, depths):
+    if not any(depths):
+        test, a, b = values
+        return None if test is None else a if test else b
+    (length,) = {len(x) for x, depth in zip(values, depths, strict=True) if depth and x is not None}
+    rows = [x if depth and x is not None else [x] * length for x, depth in zip(values, depths, strict=True)]
+    return [_chosen(row, [max(depth - 1, 0) for depth in depths]) for row in zip(*rows, strict=True)]
+
+
+def has_one_right_choice(args):
+    """Whether these arguments of `where` are numbers in lists of any length, and each missing list has a neighbour."""
+    arrays = [x for x in args if isinstance(x, ak.Array)]
+    if not all(re.fullmatch(r"\d+ \* (option\[|var \* )*\??(bool|u?int\d+|float\d+)\]*", str(x.type)) for x in arrays):
+        return False
+    if any(x.ndim > args[0].ndim for x in arrays):
+        return False  # the condition chooses between whole lists
+    try:
+        _choices(args)
+    except ValueError:
+        return False
+    return True
+
+
+def _choices(args):
+    return _chosen([ak.to_list(x) for x in args], [x.ndim if isinstance(x, ak.Array) else 0 for x in args])
+
+
+@corrects("where reads the values and lists beneath missing ones", "where")
+def _where(result, function, *args):
+    return ak.enforce_type(ak.Array(_choices(args)), result.type.content)
 
 
 def _replaced(value, item, visit, path=()):

@@ -5,6 +5,8 @@ import re
 import awkward as ak
 import numpy as np
 
+from tests.generators.corrections import has_one_right_choice
+
 # (what goes wrong, names of the functions or none for all, test of a `faults.Call`)
 KNOWN = []
 
@@ -97,6 +99,10 @@ fault(
     lambda call: call.error.startswith("ArgumentError"),
 )
 fault("Boolean indices are broadcast before they become positions", "getitem", _boolean_beside_another_array)
-fault("where reads the values and lists beneath missing ones", "where", _masks_above_the_leaves)
+fault(
+    "where reads the values and lists beneath missing ones",
+    "where",
+    lambda call: _masks_above_the_leaves(call) and not has_one_right_choice(call.args),
+)
 fault("digitize reads the values beneath missing ones", "digitize", has(r"\?|option"))
 fault("run_lengths drops missing items without moving the offsets", "run_lengths", has(r"\* .*\* (\?|option)"))
