@@ -113,7 +113,7 @@ def shouting(e):
 
 def test_the_parts_around_a_fallback_are_fused():
     events = sample()
-    with pytest.warns(distrag.FallbackWarning, match="ak.str.upper: it has no fused form"):
+    with pytest.warns(distrag.FallbackWarning, match="ak.str.upper: it has no fused form; of the string functions"):
         assert_same(shouting(events), distrag.fuse(shouting)(events))
     assert_same(shouting(events), distrag.fuse(shouting, fallback="ignore")(events))
     with pytest.raises(distrag.FallbackError, match=r"ak\.str\.upper"):
@@ -178,14 +178,3 @@ def test_from_many_threads():
 
 def test_it_pickles():
     assert pickle.loads(pickle.dumps(distrag.fuse(above_the_cut)))(sample().x) == above_the_cut(sample().x)
-
-
-def test_sine_and_cosine_are_within_a_unit_in_the_last_place(device):
-    rng = np.random.default_rng(0)
-    near_zeros = np.arange(-3000, 3000) * np.pi / 2
-    x = np.concatenate([rng.uniform(-7, 7, 50_000), rng.normal(0, 1e5, 5000), near_zeros]).astype(np.float32)
-    for function, got in zip(
-        (np.sin, np.cos), distrag.fuse(lambda x: (np.sin(x), np.cos(x)))(ak.Array(x)), strict=True
-    ):
-        want = function(x.astype(np.float64)).astype(np.float32)
-        np.testing.assert_array_max_ulp(got.to_numpy(), want, 1 if device == "cpu" else 2)

@@ -104,6 +104,15 @@ def test_growing_continuous_axes():
     assert distrag.fuse(function, fallback="raise")(EVENTS.x) == function(EVENTS.x)
 
 
+def test_a_regular_axis_that_grows_differently_in_each_partition():
+    def function(events, make):
+        return make(axis.Boolean(), axis.Regular(4, 0, 2, growth=True), storage="weight").fill(events.k > 2, events.x)
+
+    events = EVENTS[ak.argsort(EVENTS.x)]
+    (got,) = distrag.compute(function(dak.from_awkward(events, 5), hist.dask.Hist), fallback="raise", fan_in=2)
+    assert got == function(events, hist.Hist)
+
+
 @pytest.mark.parametrize("bins", [1500, 20_000, 3_000_000])
 def test_sizes_with_different_kinds_of_private_copies(bins):
     x = ak.Array(RNG.random(300_000))

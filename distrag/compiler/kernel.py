@@ -22,7 +22,7 @@ def header(name: str) -> str:
 
 def prelude() -> str:
     """What precedes a kernel's source on either device."""
-    return header("operations.h") + header("prelude.h")
+    return header("operations.h") + header("host_math.h") + header("prelude.h")
 
 
 def build_kernel(statements: list[Expr]) -> Kernel:

@@ -35,28 +35,17 @@ namespace op {
 REAL1(sqrt, sqrt) REAL1(cbrt, cbrt) REAL1(exp, exp) REAL1(exp2, exp2) REAL1(expm1, expm1) REAL1(erf, erf)
 REAL1(log, log) REAL1(log2, log2) REAL1(log10, log10) REAL1(log1p, log1p)
 REAL1(tan, tan) REAL1(arcsin, asin) REAL1(arccos, acos) REAL1(arctan, atan)
-REAL1(sinh, sinh) REAL1(cosh, cosh) REAL1(tanh, tanh) REAL1(arcsinh, asinh) REAL1(arccosh, acosh) REAL1(arctanh, atanh)
+REAL1(cosh, cosh) REAL1(tanh, tanh) REAL1(arccosh, acosh) REAL1(arctanh, atanh)
 REAL1(floor, floor) REAL1(ceil, ceil) REAL1(trunc, trunc) REAL1(rint, rint) REAL1(absolute, fabs)
-REAL2(arctan2, atan2) REAL2(hypot, hypot) REAL2(power, pow) REAL2(fmod, fmod) REAL2(copysign, copysign)
+REAL2(power, pow) REAL2(fmod, fmod) REAL2(copysign, copysign)
 REAL2(nextafter, nextafter)
 
+// On the host, the float32 versions of these are in host_math.h.
 #ifdef __CUDACC__
-REAL1(sin, sin) REAL1(cos, cos)
+REAL1(sin, sin) REAL1(cos, cos) REAL1(sinh, sinh) REAL1(arcsinh, asinh) REAL2(arctan2, atan2) REAL2(hypot, hypot)
 #else
-// The library's float32 versions branch on the angle's range, which is mispredicted for every other angle.
-// This evaluates both series in float64, so a sine and a cosine of one angle share all the work.
-FN f32 turned(f32 x, int quarters) {
-  const f64 shifted = f64(x) * 0.6366197723675814 + 0x1.8p52, k = shifted - 0x1.8p52;
-  const f64 r = (x - k * 0x1.921fb544p0) - k * 6.077100506506192e-11, a = r * r, b = a * a;
-  const f64 sine = r * ((1 - a * (1.0 / 6)) + b * ((1.0 / 120 - a * (1.0 / 5040)) + b * (1.0 / 362880 - a * (1.0 / 39916800))));
-  const f64 cosine = (1 - a * 0.5) + b * ((1.0 / 24 - a * (1.0 / 720)) + b * (1.0 / 40320 - a * (1.0 / 3628800)));
-  const u64 quadrant = bits_of(shifted) + quarters, odd = 0 - (quadrant & 1);
-  return f32(from_bits(((bits_of(cosine) & odd) | (bits_of(sine) & ~odd)) ^ (quadrant & 2) << 62));
-}
-FN f32 sin(f32 x) { return UNLIKELY(!(absolute(x) < 1e5f)) ? LIBM(sinf)(x) : turned(x, 0); }
-FN f32 cos(f32 x) { return UNLIKELY(!(absolute(x) < 1e5f)) ? LIBM(cosf)(x) : turned(x, 1); }
-FN f64 sin(f64 x) { return LIBM(sin)(x); }
-FN f64 cos(f64 x) { return LIBM(cos)(x); }
+#define WIDE(name, c) template <class... T> FN f64 name(T... x) { return LIBM(c)(x...); }
+WIDE(sin, sin) WIDE(cos, cos) WIDE(sinh, sinh) WIDE(arcsinh, asinh) WIDE(arctan2, atan2) WIDE(hypot, hypot)
 #endif
 
 // Integers wrap, which C++ promises only for unsigned ones.

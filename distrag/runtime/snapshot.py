@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import enum
 import functools
+import hashlib
 import sys
 import sysconfig
 import types
@@ -99,7 +100,7 @@ class _Walker:
         elif isinstance(value, ak.Array):
             facts += [Same(value.layout), Same(value.behavior)]
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            facts.append((value.dtype, value.shape, value.tobytes()))
+            facts.append((value.dtype, value.shape, hashlib.sha1(value.tobytes(), usedforsecurity=False).digest()))
         elif id(value) in self.seen:
             facts.append(self.seen[id(value)])
         else:

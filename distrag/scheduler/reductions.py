@@ -14,6 +14,7 @@ from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardTreeReductionLayer
 
 from distrag.scheduler import dak_adapter
 from distrag.scheduler.dask_adapter import call_of, layer_of
+from distrag.scheduler.histograms import add_histograms
 from distrag.scheduler.layers import Merge, Tree
 from distrag.trace.types import leaf_type
 
@@ -41,14 +42,6 @@ def _combine(join: Callable[..., Any], reduce: Callable[..., Any], parts: Sequen
 
 def _finish(join: Callable[..., Any], finalize: Callable[..., Any], part: Any) -> Any:
     return finalize(join([part]))
-
-
-def add_histograms(parts: Sequence[Any]) -> Any:
-    """The parts stay as they are, because a task may run again."""
-    total = parts[0] if len(parts) == 1 else parts[0].copy()
-    for part in parts[1:]:
-        total += part
-    return total
 
 
 def combine_each(merges: Sequence[Merge], bundles: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:

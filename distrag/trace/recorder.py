@@ -18,6 +18,7 @@ from distrag.compiler.expr import Expr, Unsupported, session
 from distrag.compiler.values import RUNTIME_SIZE, Lst, Opt, Scope, Value, Void
 from distrag.errors import Fallback
 from distrag.trace import awkward_adapter as adapter
+from distrag.trace.advice import without_fused_form
 from distrag.trace.binding import Path, signature
 from distrag.trace.demand import Demand
 from distrag.trace.inference import run_on_types
@@ -164,7 +165,7 @@ class Trace:
         try:
             entry = find_entry(function)
             if entry is None:
-                raise Unsupported("it has no fused form")
+                raise Unsupported(without_fused_form(function))
             metas = self.infer(function, args, kwargs)
             operation = Operation(self)
             operation.result = metas
