@@ -2,6 +2,9 @@
 
 import collections
 import pickle
+import sys
+import sysconfig
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import awkward as ak
@@ -52,6 +55,15 @@ def test_a_changed_global_closure_or_table_is_noticed(monkeypatch):
         assert fused(x) == function(x)
         answers.add(function(x))
     assert len(answers) == 5
+
+
+def test_a_changed_global_of_an_installed_package_is_noticed(monkeypatch):
+    module = types.ModuleType("installed_analysis")
+    module.__file__ = f"{sysconfig.get_path('purelib')}/installed_analysis.py"
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec("import awkward as ak\ndef count(n): return ak.sum(n > CUT)", vars(module))
+    for module.CUT in (0, 4):
+        assert distrag.fuse(module.count)(sample().n) == module.count(sample().n)
 
 
 def test_a_repeated_call_is_not_traced_again(monkeypatch):

@@ -119,6 +119,17 @@ def test_sizes_with_different_kinds_of_private_copies(bins):
     assert_fuses(lambda x: hist.Hist.new.Reg(bins, 0, 1).Weight().fill(x, weight=x), x)
 
 
+@pytest.mark.parametrize("times", [2, 5])
+def test_the_same_fill_counts_each_time(times):
+    def function(events):
+        histogram = hist.Hist.new.Int(0, 5).Int64()
+        for _ in range(times):
+            histogram.fill(events.k).fill(events.k[events.x > 2])
+        return histogram
+
+    assert_fuses(function, EVENTS)
+
+
 def test_earlier_contents_stay():
     assert_fuses(lambda k: hist.Hist.new.Int(0, 5).Weight().fill([1, 1, 4], weight=3).fill(k), EVENTS.k)
 

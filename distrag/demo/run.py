@@ -82,7 +82,8 @@ def _draw(histograms: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(16, 7), layout="constrained")
     for axes, (name, histogram) in zip(figure.subplots(2, 4).flat, histograms.items(), strict=True):
         axes.stairs(histogram.values(), histogram.axes[0].edges, fill=True)
-        axes.set(title=f"{name.upper()}: {TITLES[name]}", xlabel="GeV", ylabel="entries", xlim=(0, 200))
+        axes.set(xlabel="GeV", ylabel="entries", xlim=(0, 200))
+        axes.set_title(f"{name.upper()}: {TITLES[name]}", fontsize="medium")
     figure.savefig(path, dpi=100)
 
 

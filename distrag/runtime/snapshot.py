@@ -59,12 +59,17 @@ class Same:
 
 
 @functools.cache
+def _has_no_settings(module: str | None) -> bool:
+    """Any other installed package may be the user's own analysis, with cuts in its globals."""
+    return (module or "").partition(".")[0] in _LIBRARIES | sys.stdlib_module_names
+
+
+@functools.cache
 def is_library(module: str | None) -> bool:
     if module is None or module == "__main__":
         return False
-    if module.partition(".")[0] in _LIBRARIES | sys.stdlib_module_names:
-        return True
-    return (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_LIBRARY_FOLDERS)
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return _has_no_settings(module) or file.startswith(_LIBRARY_FOLDERS)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -112,7 +117,7 @@ class _Walker:
         if name in _IMPURE_MODULES or (name in ("numpy", "distrag") and "random" in names):
             raise Unrepeatable
         self.facts.append(name)
-        if not is_library(name) and (name, names) not in self.seen:
+        if not _has_no_settings(name) and (name, names) not in self.seen:
             self.seen[name, names] = len(self.seen)
             self.all([vars(module)[key] for key in names if key in vars(module)], names)
 
@@ -131,7 +136,7 @@ class _Walker:
             self.all([getattr(value, part) for part in parts if hasattr(value, part)], names)
         elif isinstance(value, type):
             facts.append(Same(value))
-            if not is_library(value.__module__):
+            if not _has_no_settings(value.__module__):
                 own = [
                     x
                     for key, x in vars(value).items()
@@ -155,13 +160,13 @@ class _Walker:
             raise Unrepeatable
 
     def _function(self, function: types.FunctionType) -> None:
-        if is_library(function.__module__) and "<locals>" not in function.__qualname__:
+        if _has_no_settings(function.__module__) and "<locals>" not in function.__qualname__:
             if function.__module__ in _IMPURE_MODULES:
                 raise Unrepeatable
             self.facts.append(Same(function))
             return
         self.facts.append(Same(function.__code__))
-        if is_library(function.__globals__.get("__name__")) and hasattr(function, "__wrapped__"):
+        if _has_no_settings(function.__globals__.get("__name__")) and hasattr(function, "__wrapped__"):
             self.add(function.__wrapped__, ())
             return
         names, scope = _names(function.__code__), function.__globals__
