@@ -54,50 +54,50 @@ class Expr:
         return f"<{self.op} {self.dtype}{'' if self.attr is None else f' {self.attr!r}'}>"
 
 
-class _Session(threading.local):
+class _Workspace(threading.local):
     nodes: dict[Any, Expr] | None = None
     memos: dict[str, dict[Any, Any]]
 
 
-_session = _Session()
+_workspace = _Workspace()
 _permanent: dict[Any, Expr] = {}
 _limits: list[int] = []
 _limits_lock = threading.Lock()
 
 
 @contextmanager
-def session() -> Iterator[None]:
-    """Nodes are built and compared inside one session; its tables go when it ends."""
-    if _session.nodes is not None:
+def workspace() -> Iterator[None]:
+    """Nodes are built and compared inside one workspace; its tables go when it ends."""
+    if _workspace.nodes is not None:
         yield
         return
     with _limits_lock:
         _limits.append(_limits[0] if _limits else sys.getrecursionlimit())
         sys.setrecursionlimit(max(_RECURSION_LIMIT, _limits[0]))
-    _session.nodes, _session.memos = {}, {}
+    _workspace.nodes, _workspace.memos = {}, {}
     try:
         yield
     finally:
-        _session.nodes, _session.memos = None, {}
+        _workspace.nodes, _workspace.memos = None, {}
         with _limits_lock:
             limit = _limits.pop()
             if not _limits:
                 sys.setrecursionlimit(limit)
 
 
-def in_session() -> bool:
-    return _session.nodes is not None
+def in_workspace() -> bool:
+    return _workspace.nodes is not None
 
 
 def memo(name: str) -> dict[Any, Any]:
-    """A cache that lives as long as the session."""
-    return _session.memos.setdefault(name, {})
+    """A cache that lives as long as the workspace."""
+    return _workspace.memos.setdefault(name, {})
 
 
 def node(op: str, dtype: str, args: tuple[Expr, ...] = (), attr: Any = None) -> Expr:
     """The node with exactly these parts."""
-    table = _permanent if op in ("const", "var") else _session.nodes
-    assert table is not None, "expressions are built inside a session"
+    table = _permanent if op in ("const", "var") else _workspace.nodes
+    assert table is not None, "expressions are built inside a workspace"
     key = (op, dtype, args, attr)
     found = table.get(key)
     return found if found is not None else table.setdefault(key, Expr(op, dtype, args, attr))

@@ -14,7 +14,7 @@ import numpy as np
 
 from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import Unsupported, in_session
+from distrag.compiler.expr import Unsupported, in_workspace
 from distrag.compiler.values import Lst, Scope, Value, optional, substitute
 from distrag.trace.patches import PATCHERS, Patch
 from distrag.trace.table import FINDERS, Entry, Operation
@@ -127,7 +127,7 @@ def _patches() -> Iterator[Patch]:
             "_isinstance",
             lambda test: lambda x, *names: test(x, *names) or (isinstance(x, Tracer) and _DASK_ARRAY in names),
         )
-        yield tools, "_import_dask_awkward", lambda load: lambda: _AsDaskAwkward() if in_session() else load()
+        yield tools, "_import_dask_awkward", lambda load: lambda: _AsDaskAwkward() if in_workspace() else load()
         yield tools.Weights, "add", _mixing_weights
         yield tools.Weights, "add_multivariation", _mixing_weights
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from distrag.compiler import lists
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported, session
+from distrag.compiler.expr import Expr, Unsupported, workspace
 from distrag.compiler.values import RUNTIME_SIZE, Lst, Opt, Scope, Value, Void
 from distrag.errors import Fallback
 from distrag.trace import awkward_adapter as adapter
@@ -59,7 +59,7 @@ def name_of(function: Any) -> str:
 @contextmanager
 def tracing() -> Iterator[Trace]:
     trace = Trace()
-    with session(), while_tracing(), trace.cleanup:
+    with workspace(), while_tracing(), trace.cleanup:
         try:
             yield trace
         finally:
