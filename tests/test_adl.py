@@ -1,5 +1,7 @@
 """The eight queries, from arrays and files, under each scheduler."""
 
+import threading
+
 import awkward as ak
 import dask
 import dask_awkward as dak
@@ -58,6 +60,23 @@ def test_only_needed_columns_are_read(ttbar):
     plan = distrag.explain(filled(adl.q4(ttbar[1]), lazy=True))
     assert plan.columns == {"MET_pt", "Jet_pt"}
     assert plan.tasks == 4 + 2
+
+
+def test_two_threads_read_baskets_that_are_stored_inside_the_tree(data, monkeypatch):
+    reader, seen = uproot.models.TObjArray.Model_TObjArrayOfTBaskets, []
+    branch, read = uproot.open({data / TTBAR: "Events"})["MET_pt"], reader.read
+    other = threading.Thread(target=lambda: seen.append(len(branch.embedded_baskets)))
+
+    def interrupted(*args):
+        other.start()
+        other.join(0.2)
+        yield from read(*args)
+
+    monkeypatch.setattr(reader, "read", interrupted)
+    with distrag.enable():
+        assert len(branch.embedded_baskets) == 1
+        other.join()
+    assert seen == [1]
 
 
 def test_parquet(tmp_path):

@@ -14,7 +14,7 @@ import numpy as np
 from dask.base import is_dask_collection
 from dask_awkward.lib.core import AwkwardMask
 
-from distrag.scheduler import dak_adapter
+from distrag.scheduler import dak_adapter, uproot_adapter
 from distrag.scheduler.building import calls, graphs, indexing, placement, results
 from distrag.scheduler.building.functions import BUILDERS, ITEMWISE, QUERIES
 from distrag.trace import awkward_adapter
@@ -136,6 +136,7 @@ def _forwarded(name: str) -> Callable[..., Any]:
 def corrections() -> Iterator[tuple[Any, str, Any]]:
     """(owner, attribute, replacement) while distrag is enabled."""
     yield from dak_adapter.corrections()
+    yield from uproot_adapter.corrections()
     for owner in (dak.Array, dak.Scalar):
         yield owner, "__awkward_function__", _awkward_function
         yield owner, "__array_ufunc__", _array_ufunc

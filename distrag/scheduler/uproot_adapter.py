@@ -1,0 +1,22 @@
+"""Mends uproot while distrag is enabled."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from uproot.behaviors.TBranch import TBranch
+
+_embedded_baskets = vars(TBranch)["embedded_baskets"].fget
+_lock = threading.RLock()
+
+
+def _whole_list(branch: Any) -> Any:
+    """uproot shows other threads this list before it has filled it, and partitions of one file share a branch."""
+    with _lock:
+        return _embedded_baskets(branch)
+
+
+def corrections() -> Iterator[tuple[Any, str, Any]]:
+    yield TBranch, "embedded_baskets", property(_whole_list)
