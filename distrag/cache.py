@@ -1,7 +1,8 @@
 """The kernel cache on disk. It is disposable: an entry that is stale or damaged is rebuilt, never run.
 
 An entry is the built kernel followed by a hash of the key and the kernel. Loaders of shared libraries and
-cubins ignore those last bytes. An entry appears by a rename, so nobody sees half of one.
+cubins ignore those last bytes. An entry appears by a rename, so nobody sees half of one. Its access time
+says when it was last used, and those unused for longest go first when the cache outgrows its bound.
 """
 
 from __future__ import annotations
@@ -9,22 +10,79 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
+import re
 import tempfile
 import threading
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
+
+from dask.utils import parse_bytes
 
 _SEAL_BYTES = 32
+_DEFAULT_BOUND = "2GB"
+# The folder may hold the user's own files too. Locks and unfinished entries also start with their key.
+_OURS = re.compile(r"[0-9a-f]{64}\..+")
+# A caller loads an entry by its path after `fetch` returns, so one that was just used must stay.
+_IN_USE_SECONDS = 60
 _private_lock = threading.Lock()
+_bytes_until_trim: dict[Path, int] = {}
+
+
+class Entry(NamedTuple):
+    last_used: float
+    size: int
+    path: Path
 
 
 def directory() -> Path:
     given = os.environ.get("DISTRAG_CACHE_DIR")
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "distrag")
     return Path(given or default).expanduser().absolute()
+
+
+def bound() -> int:
+    """The most bytes that the cache keeps."""
+    given = os.environ.get("DISTRAG_CACHE_SIZE") or _DEFAULT_BOUND
+    problem = f"DISTRAG_CACHE_SIZE must be a size such as '500MB', not {given!r}"
+    try:
+        size: int = parse_bytes(given)
+    except (ValueError, OverflowError) as error:
+        raise ValueError(problem) from error
+    if size < 0 or not any(map(str.isdigit, given)):
+        raise ValueError(problem)
+    return size
+
+
+def entries(folder: Path) -> list[Entry]:
+    """The cache's files, the one unused for longest first."""
+    found = []
+    for path in folder.iterdir() if folder.is_dir() else ():
+        if _OURS.fullmatch(path.name):
+            with suppress(FileNotFoundError):  # another process removed it
+                status = path.stat()
+                found.append(Entry(status.st_atime, status.st_size, path))
+    return sorted(found)
+
+
+def _trim(folder: Path, written: int) -> None:
+    """Listing the folder is slow, so it makes room for a twentieth of the bound, and waits until that is used."""
+    _bytes_until_trim[folder] = _bytes_until_trim.get(folder, 0) - written
+    if _bytes_until_trim[folder] >= 0:
+        return
+    most, found = bound(), entries(folder)
+    _bytes_until_trim[folder] = room = most // 20
+    excess = sum(entry.size for entry in found) + room - most
+    for entry in found:
+        if excess <= 0 or entry.last_used > time.time() - _IN_USE_SECONDS:
+            break
+        with suppress(FileNotFoundError, PermissionError):  # already gone, or another user's
+            entry.path.unlink()
+        excess -= entry.size
 
 
 @cache
@@ -42,6 +100,8 @@ def _read(path: Path, key: str) -> bytes | None:
         entry = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
+    with suppress(OSError):  # a cache that is read-only still serves
+        os.utime(path, ns=(time.time_ns(), path.stat().st_mtime_ns))
     return entry[:-_SEAL_BYTES] if entry[-_SEAL_BYTES:] == _seal(key, entry[:-_SEAL_BYTES]) else None
 
 
@@ -79,7 +139,10 @@ def fetch(parts: tuple[str | bytes, ...], suffix: str, build: Callable[[], bytes
             payload = _read(path, key)
             if payload is None:
                 payload = build()
-                with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".part", delete=False) as file:
+                with tempfile.NamedTemporaryFile(
+                    dir=path.parent, prefix=f"{key}.", suffix=".part", delete=False
+                ) as file:
                     file.write(payload + _seal(key, payload))
                 os.replace(file.name, path)
+                _trim(path.parent, len(payload) + _SEAL_BYTES)
     return path, payload

@@ -3,8 +3,11 @@
 import os
 import subprocess
 import sys
+import time
 
 import pytest
+
+from distrag import cache as kernel_cache
 
 SCRIPT = """
 import sys
@@ -67,3 +70,39 @@ def test_without_a_compiler(tmp_path):
     errors = finish(start(tmp_path, fallback="warn", CXX="no-such-compiler", DASK_DISTRAG__DEVICE="cpu"))
     assert "FallbackWarning" in errors
     assert "no C++ compiler was found" in errors
+
+
+@pytest.fixture
+def small_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("DISTRAG_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("DISTRAG_CACHE_SIZE", "35kB")
+    return tmp_path
+
+
+def store(name, hours_ago=0):
+    path, _ = kernel_cache.fetch((name,), ".so", lambda: bytes(10_000))
+    if hours_ago:
+        os.utime(path, (time.time() - 3600 * hours_ago,) * 2)
+    return path
+
+
+def test_the_entries_unused_for_longest_make_room(small_cache):
+    notes = small_cache / "notes.txt"
+    notes.write_bytes(bytes(50_000))
+    os.utime(notes, (0, 0))
+    reused, _, newer = store("reused", hours_ago=3), store("unused", hours_ago=2), store("newer", hours_ago=1)
+    assert store("reused") == reused
+    newest = store("newest")
+    assert set(small_cache.iterdir()) == {notes, reused, newer, newest}
+
+
+def test_entries_that_may_be_loading_outlast_the_bound(small_cache):
+    paths = {store(str(number)) for number in range(6)}
+    assert set(small_cache.iterdir()) == paths
+
+
+@pytest.mark.parametrize("size", ["plenty", "-1GB", "GB", "1e999"])
+def test_a_bound_that_is_no_size(small_cache, monkeypatch, size):
+    monkeypatch.setenv("DISTRAG_CACHE_SIZE", size)
+    with pytest.raises(ValueError, match="DISTRAG_CACHE_SIZE must be a size"):
+        store("kernel")
