@@ -31,6 +31,8 @@ _OURS = re.compile(r"[0-9a-f]{64}\..+")
 _IN_USE_SECONDS = 60
 _private_lock = threading.Lock()
 _bytes_until_trim: dict[Path, int] = {}
+# Set on a cluster's worker. Given a key and how to build its entry, it may return what another worker built.
+build_once: Callable[[str, Callable[[], bytes]], bytes] | None = None
 
 
 class Entry(NamedTuple):
@@ -138,7 +140,7 @@ def fetch(parts: tuple[str | bytes, ...], suffix: str, build: Callable[[], bytes
         with _only_builder(path):
             payload = _read(path, key)
             if payload is None:
-                payload = build()
+                payload = build_once(key, build) if build_once else build()
                 with tempfile.NamedTemporaryFile(
                     dir=path.parent, prefix=f"{key}.", suffix=".part", delete=False
                 ) as file:

@@ -15,6 +15,7 @@ from distrag import settings as configuration
 from distrag.errors import report_fallbacks
 from distrag.scheduler import dask_adapter
 from distrag.scheduler.building.protocols import corrections
+from distrag.scheduler.members import current_client, members
 from distrag.scheduler.plan import Plan
 from distrag.scheduler.rewrite import Rewritten, rewrite
 
@@ -31,6 +32,8 @@ listeners: list[Callable[[Rewritten], None]] = []
 
 def optimize(graph: Any, keys: Any, **_: Any) -> Any:
     settings = configuration.current()
+    if client := current_client():
+        members(client)  # installs the plugins, and names a worker that could not run the plan
     result = rewrite(graph, keys, settings)
     for listener in listeners:
         listener(result)
@@ -94,7 +97,9 @@ def disable() -> None:
 def compute(*args: Any, **settings: Any) -> tuple[Any, ...]:
     """`dask.compute` under these settings. Dask's own options, such as `scheduler`, are passed on."""
     options = {name: settings.pop(name) for name in _DASK_OPTIONS & settings.keys()}
-    with Enabled(settings, inherit=True):
+    # Dask does not tell an optimiser which scheduler was asked for.
+    chosen = {"scheduler": options["scheduler"]} if options.get("scheduler") else {}
+    with Enabled(settings, inherit=True), dask.config.set(chosen):
         results: tuple[Any, ...] = dask.compute(*args, **options)
     return results
 

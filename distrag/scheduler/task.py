@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import awkward as ak
-import cloudpickle
 from cachetools import LRUCache
 
 from distrag.compiler.expr import Unsupported
@@ -18,7 +17,7 @@ from distrag.errors import Fallback, report_fallbacks
 from distrag.runtime import devices, executor
 from distrag.runtime.fused import length_classes, trace_inputs
 from distrag.runtime.snapshot import Unrepeatable, snapshot
-from distrag.scheduler import dak_adapter
+from distrag.scheduler import dak_adapter, versions, worker
 from distrag.scheduler.dask_adapter import Call
 from distrag.settings import Settings
 from distrag.trace import awkward_adapter
@@ -164,7 +163,7 @@ class FusedTask:
         self._packed = work if isinstance(work, bytes) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._packed = self._packed or cloudpickle.dumps(self._work)
+        self._packed = self._packed or versions.pack(self._work)
         return FusedTask, (self.name, self._packed, self.merged)
 
     def __dask_tokenize__(self) -> str:
@@ -174,7 +173,8 @@ class FusedTask:
         return self.name
 
     def __call__(self, block: tuple[int], *values: Any) -> Any:
-        results = self._opened()(block[0], values)
+        with worker.running():
+            results = self._opened()(block[0], values)
         contributions, arrays = results[: self.merged], results[self.merged :]
         if not arrays:
             return contributions
@@ -186,6 +186,6 @@ class FusedTask:
             key = hashlib.sha256(self._packed).digest()
             with _unpacked_lock:
                 if key not in _unpacked:
-                    _unpacked[key] = cloudpickle.loads(self._packed)
+                    _unpacked[key] = versions.unpack(self._packed)
                 self._work = _unpacked[key]
         return self._work

@@ -1,0 +1,64 @@
+"""The cluster as the client sees it."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from typing import TYPE_CHECKING, NamedTuple
+
+import dask.config
+from dask.base import get_scheduler, named_schedulers
+
+from distrag.scheduler import versions
+from distrag.scheduler.worker import current_worker
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_installed: weakref.WeakSet[Client] = weakref.WeakSet()
+
+
+class Member(NamedTuple):
+    """`gpu_bytes` is the total memory of the worker's GPU, and 0 for a CPU worker."""
+
+    address: str
+    threads: int
+    gpu_bytes: int
+
+
+def current_client() -> Client | None:
+    """The Client that `dask.compute` would use, if it is synchronous and this is not a worker's task."""
+    if "distributed" not in sys.modules or current_worker() is not None:
+        return None
+    named = dask.config.get("scheduler", None)
+    if isinstance(named, str) and named.lower() in named_schedulers:
+        return None  # `get_scheduler` would repeat its warning about an unused Client
+    from distributed import Client  # noqa: PLC0415
+
+    client = getattr(get_scheduler(), "__self__", None)
+    return client if isinstance(client, Client) and not client.asynchronous else None
+
+
+def members(client: Client) -> list[Member]:
+    """The workers that run now. The first call installs the plugins. Raises if any could not run a plan."""
+    answer = client.sync(client.scheduler.distrag_members) if client in _installed else None
+    if answer is None:
+        _install(client)
+        answer = client.sync(client.scheduler.distrag_members)
+    problem = versions.mismatch("the scheduler", answer["versions"], "the client", versions.installed())
+    if problems := [problem] if problem else answer["problems"]:
+        more = f" ({len(problems) - 1} more workers are unfit too)" if len(problems) > 1 else ""
+        raise RuntimeError(f"{problems[0]}{more}; {versions.ADVICE}")
+    return [Member(*member) for member in answer["members"]]
+
+
+def _install(client: Client) -> None:
+    from distrag.scheduler.coordinator import Coordinator  # noqa: PLC0415 (these import distributed)
+    from distrag.scheduler.distributed_adapter import spare_restarting_workers  # noqa: PLC0415
+
+    try:
+        client.register_plugin(Coordinator())
+    except ImportError as error:
+        raise RuntimeError(f"the scheduler cannot load distrag ({error}); {versions.ADVICE}") from error
+    spare_restarting_workers(client.cluster)
+    _installed.add(client)
