@@ -10,7 +10,10 @@ from distrag.udfs.function import udf
 
 if _TYPE_CHECKING:
     from distrag.randomness.function import random
+    from distrag.scheduler.files.persisting import persist
+    from distrag.scheduler.files.reading import read
     from distrag.scheduler.plugin import compute, disable, enable, explain
+    from distrag.scheduler.reports import report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,16 +25,25 @@ __all__ = [
     "enable",
     "explain",
     "fuse",
+    "persist",
     "random",
+    "read",
+    "report",
     "udf",
 ]
+_HOMES = {
+    "persist": "scheduler.files.persisting",
+    "random": "randomness.function",
+    "read": "scheduler.files.reading",
+    "report": "scheduler.reports",
+}
 
 
 def __getattr__(name: str) -> object:
     """What needs Dask's collections is loaded on first use: they take a second, and import CuPy."""
     if name not in __all__:
         raise AttributeError(f"module 'distrag' has no attribute {name!r}")
-    module = "distrag.randomness.function" if name == "random" else "distrag.scheduler.plugin"
+    module = f"distrag.{_HOMES.get(name, 'scheduler.plugin')}"
     return globals().setdefault(name, getattr(_import_module(module), name))
 
 

@@ -32,6 +32,9 @@ def report_fallbacks(fallbacks: Sequence[Fallback], policy: str) -> None:
     reasons = "".join(f"\n  {fallback}" for fallback in dict.fromkeys(fallbacks))
     if policy == "raise":
         raise FallbackError(f'these operations cannot be fused, and fallback="raise":{reasons}')
-    # On a worker, Dask's own `warn` reaches the client.
-    warn = sys.modules["distributed"].warn if "distributed" in sys.modules else warnings.warn
-    warn(f"these operations are not fused and run in eager Awkward:{reasons}", FallbackWarning, stacklevel=3)
+    warn(f"these operations are not fused and run in eager Awkward:{reasons}", FallbackWarning)
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """On a worker, Dask's own `warn` reaches the client."""
+    getattr(sys.modules.get("distributed"), "warn", warnings.warn)(message, category, stacklevel=4)

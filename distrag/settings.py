@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import numbers
+import re
 from collections.abc import Mapping
 from functools import lru_cache
+from types import NoneType
 from typing import Any, NamedTuple
 
 import dask.config
+from dask.utils import parse_bytes
 
 _CHOICES = {"device": ("auto", "gpu", "cpu"), "fallback": ("warn", "raise", "ignore")}
 
@@ -15,6 +19,23 @@ class Settings(NamedTuple):
     device: str = "auto"
     fallback: str = "warn"
     fan_in: int = 8
+    read_threads: int | None = None
+    gpu_memory: int | str | None = None
+
+
+def size_in_bytes(size: Any, name: str = "gpu_memory") -> int:
+    problem = ValueError(f'{name} must be a positive size such as "20GB", not {size!r}')
+    if isinstance(size, bool) or not (
+        isinstance(size, numbers.Real) or (isinstance(size, str) and re.search(r"\d", size))
+    ):
+        raise problem
+    try:
+        count = int(parse_bytes(size if isinstance(size, str) else float(size)))
+    except (ValueError, OverflowError) as error:
+        raise problem from error
+    if count < 1:
+        raise problem
+    return count
 
 
 def validated(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,14 +44,20 @@ def validated(settings: Mapping[str, Any]) -> dict[str, Any]:
             raise TypeError(f"distrag has no setting {name!r}; its settings are {', '.join(Settings._fields)}")
         if name in _CHOICES and not (isinstance(value, str) and value in _CHOICES[name]):
             raise ValueError(f"{name} must be one of {', '.join(map(repr, _CHOICES[name]))}, not {value!r}")
-        if name == "fan_in" and not (hasattr(value, "__index__") and value >= 2):
-            raise ValueError(f"fan_in must be an integer of at least 2, not {value!r}")
+        if name == "fan_in" or (name == "read_threads" and value is not None):
+            least = 2 if name == "fan_in" else 1
+            if not (hasattr(value, "__index__") and value >= least):
+                raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}")
+        if name == "gpu_memory" and value is not None:
+            size_in_bytes(value)
     return dict(settings)
 
 
 def current(overrides: Mapping[str, Any] | None = None) -> Settings:
     given = (*dask.config.config.get("distrag", {}).items(), *(overrides or {}).items())
-    return (_settings if all(type(value) in (str, int) for _, value in given) else _settings.__wrapped__)(given)
+    return (_settings if all(type(value) in (str, int, NoneType) for _, value in given) else _settings.__wrapped__)(
+        given
+    )
 
 
 @lru_cache

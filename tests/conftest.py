@@ -36,3 +36,17 @@ def data():
     if not folder.is_dir():
         pytest.skip(f"no sample files in {folder}; set DISTRAG_SHARED")
     return folder
+
+
+@pytest.fixture
+def nvcomp(device, monkeypatch):
+    """On a GPU, even small files go through nvCOMP where it is installed."""
+    if device == "gpu":
+        monkeypatch.setattr("distrag.partition.decoding.on_gpu.FRAMES_FOR_EACH_CORE", 0)
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Pieces and tasks of a few hundred rows, so that small files are cut and grouped as large ones are."""
+    for name in ("place.HOST_PIECE", "place.GPU_PIECE"):
+        monkeypatch.setattr(f"distrag.scheduler.{name}", 4_000)

@@ -9,7 +9,7 @@ import uproot
 
 import distrag
 from distrag import random
-from distrag.scheduler.task import Recipe
+from distrag.scheduler.work import Recipe
 from tests.compare import assert_same
 from tests.samples import TTBAR, assert_fuses, kernels_of, sample
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from distrag.compiler import loops
@@ -52,6 +52,10 @@ class Rec:
     def __getitem__(self, key: str) -> Value:
         return self.fields[key]()
 
+    def computed(self) -> list[Value]:
+        """The fields that have been asked for. No result depends on another."""
+        return [get() for get in self.fields.values() if not isinstance(get, partial) or get.args[1] in get.args[0]]
+
     def map(self, function: Callable[[Value], Value]) -> Rec:
         return replace(self, fields=lazy_record(self.fields, lambda key: function(self[key])).fields)
 
@@ -73,9 +77,17 @@ class Lst:
 Value = Num | Void | Opt | Union | Rec | Lst
 
 
+class _Remembered(dict[str, Value]):
+    def __init__(self, field_of: Callable[[str], Value]) -> None:
+        self.field_of = field_of
+
+    def __missing__(self, key: str) -> Value:
+        return self.setdefault(key, self.field_of(key))
+
+
 def lazy_record(keys: Iterable[str], field_of: Callable[[str], Value]) -> Rec:
-    remembered = cache(field_of)
-    return Rec({key: partial(remembered, key) for key in keys})
+    remembered = _Remembered(field_of)
+    return Rec({key: partial(_Remembered.__getitem__, remembered, key) for key in keys})
 
 
 def record(fields: Mapping[str, Value]) -> Rec:

@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 
 from distrag import cache as kernel_cache
+from distrag import metering
 from distrag.compiler.kernel import prelude
 from distrag.compiler.program import Kernel
 
@@ -69,19 +70,24 @@ def _build(command: tuple[str, ...], source: str) -> bytes:
         return library.read_bytes()
 
 
+def library(source: str, *flags: str) -> ctypes.CDLL:
+    found = compiler()
+    if found is None:
+        raise RuntimeError(NO_COMPILER)
+    command, program = (*found, *FLAGS, _NATIVE, *flags), Path(found[0]).stat()
+    toolchain = f"{command} {program.st_size} {program.st_mtime_ns} {platform.libc_ver()}"
+    with metering.stage("compile", len(source)):
+        path, _ = kernel_cache.fetch((source, toolchain, _processor()), ".so", lambda: _build(command, source))
+        return ctypes.CDLL(str(path))
+
+
 def load(kernel: Kernel) -> Callable[[bytes], None]:
     """The kernel as a function of its state. ctypes releases the GIL while it runs."""
     if kernel.digest not in _loaded:
-        found = compiler()
-        if found is None:
-            raise RuntimeError(NO_COMPILER)
-        command, source, program = (*found, *FLAGS, _NATIVE), source_of(kernel), Path(found[0]).stat()
-        toolchain = f"{command} {program.st_size} {program.st_mtime_ns} {platform.libc_ver()}"
-        path, _ = kernel_cache.fetch((source, toolchain, _processor()), ".so", lambda: _build(command, source))
-        library = ctypes.CDLL(str(path))
+        built = library(source_of(kernel))
         for extern in kernel.externs:
-            ctypes.c_void_p.in_dll(library, extern.symbol).value = extern.for_cpu()
-        run = library.run
+            ctypes.c_void_p.in_dll(built, extern.symbol).value = extern.for_cpu()
+        run = built.run
         run.argtypes, run.restype = [ctypes.c_char_p], None
         _loaded[kernel.digest] = run
     return _loaded[kernel.digest]

@@ -9,6 +9,7 @@ from typing import Any
 import cupy as cp
 import numpy as np
 
+from distrag import metering
 from distrag.compiler.state import Outcome, Output, Work
 from distrag.gpu import kernels
 from distrag.gpu.stage import RunningStage
@@ -36,11 +37,13 @@ class Gpu:
 
     def upload(self, buffer: Any) -> Any:
         if isinstance(buffer, np.ndarray):
-            return to_device(buffer)
+            with metering.stage("copy", buffer.nbytes):
+                return to_device(buffer)
         return buffer if buffer.device.id == cp.cuda.runtime.getDevice() else buffer.copy()
 
     def download(self, array: Any) -> np.ndarray:
-        result: np.ndarray = array.get()
+        with metering.stage("copy", array.nbytes):
+            result: np.ndarray = array.get()
         return result
 
     def address(self, array: Any) -> int:

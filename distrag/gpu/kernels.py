@@ -19,6 +19,7 @@ from cuda.bindings import nvrtc as nvrtc_api
 from cuda.compute.op import RawOp
 
 from distrag import cache as kernel_cache
+from distrag import metering
 from distrag.compiler.program import Extern, Kernel
 from distrag.gpu import nvrtc
 
@@ -34,7 +35,10 @@ def _toolchain(device: int) -> tuple[str, str]:
 def _once(name: object, make: Callable[[str, str], Any]) -> Any:
     device = cp.cuda.runtime.getDevice()
     found = _built.get((device, name))
-    return found if found is not None else _built.setdefault((device, name), make(*_toolchain(device)))
+    if found is None:
+        with metering.stage("compile"):
+            found = _built.setdefault((device, name), make(*_toolchain(device)))
+    return found
 
 
 class _Algorithm:
@@ -95,11 +99,12 @@ def inclusive_scan(values: Any, totals: Any, stream: Any) -> None:
     scan(temp_storage=cp.ndarray(_scan_bytes[bits], np.uint8), num_items=len(values), stream=stream, **common)
 
 
-def _function(
+def module_function(
     module: object, source: Callable[[], str], name: str, cooperative: bool = False, externs: Sequence[Extern] = ()
 ) -> Any:
     def make(architecture: str, toolchain: str) -> Any:
         text = source()
+        metering.held("compile", len(text))
         path, _ = kernel_cache.fetch(
             (text, architecture, toolchain), ".cubin", lambda: nvrtc.compile_module(text, architecture, externs)
         )
@@ -109,11 +114,13 @@ def _function(
 
 
 def rows_function(kernel: Kernel) -> Any:
-    return _function(kernel.digest, lambda: nvrtc.rows_source(kernel), "run_rows", externs=kernel.externs)
+    return module_function(kernel.digest, lambda: nvrtc.rows_source(kernel), "run_rows", externs=kernel.externs)
 
 
 def team_function(kernel: Kernel, team: int) -> Any:
-    return _function((kernel.digest, team), lambda: nvrtc.teams_source(kernel, team), "run_teams", team == nvrtc.GRID)
+    return module_function(
+        (kernel.digest, team), lambda: nvrtc.teams_source(kernel, team), "run_teams", team == nvrtc.GRID
+    )
 
 
 @cache
@@ -122,4 +129,4 @@ def multiprocessors(device: int) -> int:
 
 
 def cells_function(name: str) -> Any:
-    return _function("cells", nvrtc.cells_source, name)
+    return module_function("cells", nvrtc.cells_source, name)

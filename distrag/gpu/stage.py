@@ -61,8 +61,8 @@ class _Launch:
             kernels.rows_function(kernel)((blocks,), (BLOCK,), (self.state,), shared_mem=memory.layout.shared_bytes)
 
     def take_up(self, long_rows: int, giant_rows: int) -> None:
-        if long_rows:
-            self._launch_teams(BLOCK, min(long_rows, self.capacity), min(long_rows, self.capacity))
+        if listed := min(long_rows, self.capacity):
+            self._launch_teams(BLOCK, listed, listed)
         if giant_rows:
             blocks = _resident_blocks(self.kernel)
             self.kept.append(cp.cuda.alloc(8 * blocks))

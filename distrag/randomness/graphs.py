@@ -19,7 +19,7 @@ from distrag.runtime.fused import fuse
 from distrag.scheduler import dask_adapter
 from distrag.scheduler.dask_adapter import Call, Partition
 from distrag.scheduler.survey import is_pure
-from distrag.scheduler.task import Recipe
+from distrag.scheduler.work import Recipe
 from distrag.trace import awkward_adapter
 from distrag.trace.tracer import Symbolic, symbol_of
 

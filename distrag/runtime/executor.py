@@ -9,27 +9,49 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
+from distrag import metering
 from distrag.compiler.evaluate import evaluate
 from distrag.compiler.expr import Expr, Unsupported
 from distrag.compiler.program import Call, Kernel, Stage
+from distrag.compiler.scalar import DTYPES
 from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, Cells, Device, Outcome, Output, Work
 from distrag.runtime import inputs as sources
 from distrag.trace import awkward_adapter as adapter
+from distrag.trace.binding import Buffers
 from distrag.trace.planning import Routine
 from distrag.trace.sinks import Template
 from distrag.trace.tree import leaves, map_leaves
 
+_CHECK = "distrag_check"
+_ITEM_BYTES = {name: np.dtype(name).itemsize for name in DTYPES}
+
 
 def run(
-    routine: Routine, inputs: Mapping[int, ak.Array], device: Device, backend: str = "cpu", partition: int | None = None
+    routine: Routine,
+    inputs: Mapping[int, ak.Array | Buffers],
+    device: Device,
+    backend: str = "cpu",
+    partition: int | None = None,
+    first_row: int = 0,
 ) -> Any:
-    """`inputs` are by source number. Arrays among the results are on `backend`."""
-    state = _Run(routine, inputs, device, partition)
+    """`inputs` are by source number, and start at `first_row` of their partition. Result arrays are on `backend`."""
+    state = _Run(routine, inputs, device, partition, first_row)
     state.start_stages()
     # The results are put together while the last kernels run; whatever needs their values waits.
     results = _assemble(routine.results, _Results(state, routine.program.outputs, backend))
     state.finish()
+    if metering.current():
+        metering.held("compute", state.written_bytes + sum(bound.size() for bound in state.bound.values()))
     return results
+
+
+def is_failed_check(error: BaseException) -> bool:
+    return hasattr(error, _CHECK)
+
+
+def check_number(error: BaseException) -> int:
+    """Of several failed checks, the one with the lowest number is raised."""
+    return int(getattr(error, _CHECK))
 
 
 def _assemble(templates: Any, results: _Results) -> Any:
@@ -46,8 +68,11 @@ def _assemble(templates: Any, results: _Results) -> Any:
 
 
 class _Run:
-    def __init__(self, routine: Routine, inputs: Mapping[int, ak.Array], device: Device, partition: int | None) -> None:
-        self.routine, self.device, self.partition = routine, device, partition
+    def __init__(
+        self, routine: Routine, inputs: Mapping[int, Any], device: Device, partition: int | None, first_row: int
+    ) -> None:
+        self.routine, self.device, self.partition, self.first_row = routine, device, partition, first_row
+        self.written_bytes = 0
         self.sources = {**routine.constants, **inputs}
         self.bound: dict[int, sources.Bound] = {}
         self.written: dict[int, tuple[Outcome, int]] = {}
@@ -67,7 +92,7 @@ class _Run:
 
     def _bound(self, source: int) -> sources.Bound:
         if source not in self.bound:
-            self.bound[source] = sources.bind(self.routine.bindings[source], self.sources[source].layout, self.device)
+            self.bound[source] = sources.bind(self.routine.bindings[source], self.sources[source], self.device)
         return self.bound[source]
 
     def array(self, leaf: Expr) -> Any:
@@ -135,6 +160,7 @@ class _Run:
             self.results[result] = self.device.primitive(op, self.array(operand))
         if stage.allocations or stage.launches:
             outputs = [Output(each.dtype, each.kind, self.integer(each.length)) for each in stage.allocations]
+            self.written_bytes += sum(output.length * _ITEM_BYTES[output.dtype] for output in outputs)
             places = {each.result: k for k, each in enumerate(stage.allocations)}
             sized = [(kernel, self.integer(rows)) for kernel, rows in stage.launches]
             work = [self._work(kernel, rows, places) for kernel, rows in sized if rows > 0]
@@ -156,7 +182,9 @@ class _Run:
             number, row = divmod(~error & 2**64 - 1, 1 << ROW_BITS)
             again = work[errors.index(error)]._replace(begin=row, end=row + 1, items=0)
             status = self.device.execute([output._replace(length=0) for output in outputs], [again], error).wait()[0]
-            self._fail(number, row, np.array(status[DETAILS : DETAILS + 2], np.uint64).view(np.int64).tolist())
+            self._fail(
+                number, self.first_row + row, np.array(status[DETAILS : DETAILS + 2], np.uint64).view(np.int64).tolist()
+            )
             if self.is_last:
                 self.finish()
 
@@ -185,6 +213,7 @@ class _Run:
                 f"{name} {value}" for name, value in (("row", row), ("partition", self.partition)) if value is not None
             ]
             self.error = number, kind(message.format(*details) + (f" (in {' of '.join(place)})" if place else ""))
+            setattr(self.error[1], _CHECK, number)
 
     def _call(self, call: Call) -> None:
         step = self.routine.steps[call.source]

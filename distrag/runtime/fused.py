@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -42,7 +43,7 @@ _traces: dict[Any, _Traced] = {}
 _traces_lock = threading.Lock()
 
 
-def length_classes(arrays: Sequence[ak.Array]) -> tuple[int, ...]:
+def length_classes(arrays: Sequence[Sized]) -> tuple[int, ...]:
     """For each array, the first one of the same length."""
     if len(arrays) == 1:
         return (0,)
@@ -50,12 +51,17 @@ def length_classes(arrays: Sequence[ak.Array]) -> tuple[int, ...]:
     return tuple(map(lengths.index, lengths))
 
 
-def trace_inputs(trace: Trace, arrays: Sequence[ak.Array], classes: Sequence[int]) -> list[Any]:
-    """Tracers for these arrays, as the trace's first sources. Those of one `length_classes` share their rows."""
+def trace_inputs(
+    trace: Trace, arrays: Sequence[ak.Array], classes: Sequence[int], declared: Sequence[Any] = ()
+) -> list[Any]:
+    """Tracers for these arrays, as the trace's first sources. Those of one `length_classes` share their rows.
+
+    Where an array's aliases are not `declared`, its buffers tell.
+    """
     tracers: list[Any] = []
-    for array, first in zip(arrays, classes, strict=True):
+    for array, first, aliases in itertools.zip_longest(arrays, classes, declared):
         rows = trace.sources[first].rows if first < len(tracers) else None
-        tracers.append(trace.source(typetracer_of(array), dict(signature(array.layout).aliases), rows=rows))
+        tracers.append(trace.source(typetracer_of(array), aliases or dict(signature(array.layout).aliases), rows=rows))
     return tracers
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import weakref
 from typing import Any
 
+import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
 from distrag.compiler.state import Device
 from distrag.trace.awkward_adapter import buffer_identity
-from distrag.trace.binding import CONTENT, Binding, Column
+from distrag.trace.binding import CONTENT, Binding, Buffers, Column
 
 # Below this mean length, no list is worth a second look at the offsets.
 _SHORT_LISTS = 16
@@ -19,7 +20,7 @@ _SHORT_LISTS = 16
 class Bound:
     """`buffers` are wherever the array has them. `addresses` are those of the ones that are on the device."""
 
-    def __init__(self, binding: Binding, layout: Content, device: Device) -> None:
+    def __init__(self, binding: Binding, layout: Content | Buffers, device: Device) -> None:
         self.buffers, self.limits = binding.bind(layout)
         self.limits.setdefault((), int(layout.length))
         self.addresses: dict[Column, int] = {}
@@ -68,30 +69,37 @@ class Bound:
             self._uploaded[key] = device.upload(buffer)
         return self._uploaded[key]
 
+    def size(self) -> int:
+        return sum({buffer_identity(buffer): buffer.nbytes for buffer in self.buffers.values()}.values())
+
     def address(self, column: Column, device: Device) -> int:
         if column not in self.addresses:
             self.addresses[column] = device.address(self.on_device(column, device))
         return self.addresses[column]
 
 
-# By the layout's id, for as long as it lives. None marks a first use: most partitions have no second.
-_kept: dict[int, dict[object, tuple[Binding, Bound] | None]] = {}
+# By the layout's id, for as long as it lives. Most partitions have no second use, so the first only leaves a mark.
+_kept: dict[int, dict[object, tuple[Binding, Bound] | str]] = {}
+_USED_ONCE, _COPIED = "used once", "copied"
 _MOST_KEPT = 32
 
 
-def bind(binding: Binding, layout: Content, device: Device) -> Bound:
+def bind(binding: Binding, source: ak.Array | Buffers, device: Device) -> Bound:
     """A repeated call on one array skips the search, if the kernels read the array's own memory."""
+    if isinstance(source, Buffers):
+        return Bound(binding, source, device)
+    layout = source.layout
     kept, key = _kept.get(id(layout)), (id(binding), device.identity())
     if kept is None:
         kept = _kept[id(layout)] = {}
         weakref.finalize(layout, _kept.pop, id(layout), None)
     found = kept.get(key)
-    if found is not None:
+    if isinstance(found, tuple):
         return found[1]
     bound = Bound(binding, layout, device)
     if len(kept) >= _MOST_KEPT:
         kept.clear()
-    if key in kept and bound.is_in_place(binding.bind(layout)[0], device):
-        kept[key] = binding, bound
-    kept.setdefault(key, None)
+    if found is _USED_ONCE:
+        kept[key] = (binding, bound) if bound.is_in_place(binding.bind(layout)[0], device) else _COPIED
+    kept.setdefault(key, _USED_ONCE)
     return bound

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
 from dask.base import _extract_graph_and_keys
-from dask.blockwise import BlockIndex, Blockwise, blockwise, blockwise_token
+from dask.blockwise import Blockwise, BlockwiseDep, blockwise, blockwise_token
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.local import get_sync
 
@@ -95,14 +95,47 @@ def call_of(layer: Layer, graph: HighLevelGraph) -> Call | None:
     return Call(task.func, tuple(given[arg.key] for arg in task.args), dict(task.kwargs), inputs)
 
 
-def layer_of(name: str, call: Call, *, numbered: bool = False) -> Blockwise:
-    """If `numbered`, the function takes the partition's number, in a tuple, before its arguments."""
-    pairs: list[Any] = [BlockIndex((call.partitions,)), "i"] if numbered else []
+class Each(BlockwiseDep):
+    """An argument that differs from task to task. `name` must tell it from every other."""
+
+    produces_tasks = False
+
+    def __init__(self, name: str, items: Sequence[Any]) -> None:
+        self.name, self.items, self.numblocks = name, items, (len(items),)
+
+    def __getitem__(self, index: tuple[int, ...]) -> Any:
+        return self.items[index[0]]
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
+
+
+def layer_of(name: str, call: Call, first: Each | None = None) -> Blockwise:
+    """With `first`, the function takes its item before the other arguments."""
+    pairs: list[Any] = [first, "i"] if first else []
     for arg in call.args:
         pairs += [arg.layer, "i"] if isinstance(arg, Partition) else [arg, None]
     counts = {layer: (count,) for layer, count in call.inputs.items()}
     layer: Blockwise = blockwise(call.function, name, "i", *pairs, numblocks=counts, **call.kwargs)
     return layer
+
+
+def reference(key: Any) -> Any:
+    return TaskRef(key)
+
+
+def data_layer(values: Mapping[Any, Any]) -> MaterializedLayer:
+    """Futures stand for themselves."""
+    return MaterializedLayer({key: x if isinstance(x, TaskRef) else DataNode(key, x) for key, x in values.items()})
+
+
+def values_of(graph: Mapping[Any, Any], keys: Sequence[Any]) -> list[Any]:
+    """The futures or values of a persisted collection."""
+    return [x.value if isinstance(x := graph[key], DataNode) else x for key in keys]
+
+
+def task_layer(name: str, function: Callable[..., Any], arguments: Sequence[Sequence[Any]]) -> MaterializedLayer:
+    return MaterializedLayer({(name, k): Task((name, k), function, *each) for k, each in enumerate(arguments)})
 
 
 def task(key: Any, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
@@ -23,6 +24,7 @@ class Plan:
     columns: frozenset[str]
     tasks: int
     _deferred: int = 0
+    _libraries: Sequence[str] = ()
 
     def _summary(self) -> str:
         counts = [_counted(len(self.kernels), "kernel") + " for each partition", _counted(self.tasks, "task")]
@@ -42,7 +44,15 @@ class Plan:
         columns = textwrap.fill(
             f"columns: {', '.join(names) or 'none'}", 100, subsequent_indent="  ", break_long_words=False
         )
-        return "\n".join([self._summary(), columns, *self._titles(), *[f"fallback: {x}" for x in self.fallbacks]])
+        return "\n".join(
+            [
+                self._summary(),
+                columns,
+                *[f"reading: {x}" for x in self._libraries],
+                *self._titles(),
+                *[f"fallback: {x}" for x in self.fallbacks],
+            ]
+        )
 
     def _repr_html_(self) -> str:
         columns = ", ".join(f"<code>{escape(name)}</code>" for name in sorted(self.columns)) or "none"
@@ -51,5 +61,6 @@ class Plan:
             f"<details><summary>{title}</summary><pre>{escape(kernel.source)}</pre></details>"
             for title, kernel in zip(self._titles(), self.kernels, strict=True)
         )
+        libraries = "".join(f"<p>Reading: {escape(line)}</p>" for line in self._libraries)
         listed = f"<p>Fallbacks:</p><ul>{fallbacks}</ul>" if fallbacks else ""
-        return f"<div><p><b>{self._summary()}</b></p><p>Columns: {columns}</p>{listed}{kernels}</div>"
+        return f"<div><p><b>{self._summary()}</b></p><p>Columns: {columns}</p>{libraries}{listed}{kernels}</div>"

@@ -13,9 +13,9 @@ from dask.base import unpack_collections
 
 from distrag import settings as configuration
 from distrag.errors import report_fallbacks
-from distrag.scheduler import dask_adapter
+from distrag.scheduler import dask_adapter, reports
 from distrag.scheduler.building.protocols import corrections
-from distrag.scheduler.members import current_client, members
+from distrag.scheduler.members import current_client
 from distrag.scheduler.plan import Plan
 from distrag.scheduler.rewrite import Rewritten, rewrite
 
@@ -32,12 +32,12 @@ listeners: list[Callable[[Rewritten], None]] = []
 
 def optimize(graph: Any, keys: Any, **_: Any) -> Any:
     settings = configuration.current()
-    if client := current_client():
-        members(client)  # installs the plugins, and names a worker that could not run the plan
-    result = rewrite(graph, keys, settings)
+    client = current_client()
+    result = rewrite(graph, keys, settings, client)
     for listener in listeners:
         listener(result)
     report_fallbacks(result.fallbacks, settings.fallback)
+    reports.begin(reports.Computation(result.expected, result.skipped), client)
     return result.graph
 
 
@@ -110,7 +110,12 @@ def explain(*args: Any, **settings: Any) -> Plan:
         collections = [x for x in unpack_collections(*args)[0] if getattr(x, "__dask_optimize__", None) is optimize]
         if not collections:
             raise TypeError("explain takes dask-awkward arrays or scalars, or hist.dask histograms, and was given none")
-        result = rewrite(*dask_adapter.graph_of(collections), configuration.current())
+        result = rewrite(*dask_adapter.graph_of(collections), configuration.current(), current_client())
     return Plan(
-        result.kernels, list(dict.fromkeys(result.fallbacks)), result.columns, len(result.graph), result.deferred
+        result.kernels,
+        list(dict.fromkeys(result.fallbacks)),
+        result.columns,
+        len(result.graph),
+        result.deferred,
+        result.libraries,
     )

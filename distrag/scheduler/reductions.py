@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import awkward as ak
+import boost_histogram as bh
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardTreeReductionLayer
@@ -16,6 +17,7 @@ from distrag.scheduler import dak_adapter
 from distrag.scheduler.dask_adapter import call_of, layer_of
 from distrag.scheduler.histograms import add_histograms
 from distrag.scheduler.layers import Merge, Tree
+from distrag.trace.tree import leaves
 from distrag.trace.types import leaf_type
 
 _MERGING_UFUNCS = {
@@ -47,6 +49,12 @@ def _finish(join: Callable[..., Any], finalize: Callable[..., Any], part: Any) -
 def combine_each(merges: Sequence[Merge], bundles: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
     """All results of one pass share one tree."""
     return tuple(merge.combine(parts) for merge, parts in zip(merges, zip(*bundles, strict=True), strict=True))
+
+
+def size_of(contributions: Any) -> int:
+    """The bytes of the histograms and arrays among them."""
+    found = [x.value if isinstance(x, Subtotal) else x for x in leaves(contributions)]
+    return sum(x.view(flow=True).nbytes if isinstance(x, bh.Histogram) else getattr(x, "nbytes", 0) for x in found)
 
 
 def finish_one(k: int, merge: Merge, bundle: tuple[Any, ...]) -> Any:

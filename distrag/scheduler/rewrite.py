@@ -2,33 +2,36 @@
 
 from __future__ import annotations
 
-import functools
-import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import awkward as ak
 import dask.config
-from dask.base import tokenize
 from dask.blockwise import fuse_roots, optimize_blockwise
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
+from dask_awkward.layers import AwkwardInputLayer
 from dask_awkward.lib.optimize import optimize_columns
 
 from distrag.compiler.expr import Unsupported
 from distrag.compiler.program import Kernel
 from distrag.errors import Fallback
+from distrag.partition.reader import Reader
+from distrag.partition.spans import Skipped
 from distrag.runtime import devices
 from distrag.scheduler import reductions
-from distrag.scheduler.dask_adapter import Call, Partition, layer_of, single_task
-from distrag.scheduler.layers import Applied, Declared, Merge, Tree
+from distrag.scheduler.dask_adapter import Call
+from distrag.scheduler.files.inputs_adapter import Source, source_of
+from distrag.scheduler.files.residences import residence_of
+from distrag.scheduler.fused_layers import FusedLayers
+from distrag.scheduler.layers import Applied, Declared
+from distrag.scheduler.reports import Expected
 from distrag.scheduler.survey import UNKNOWN, Survey
-from distrag.scheduler.task import FusedTask, Prepared, Recipe, Work
+from distrag.scheduler.work import Prepared, Recipe, Work
 from distrag.settings import Settings
-from distrag.trace.binding import Signature, signature
+from distrag.trace.binding import signature
 from distrag.trace.demand import Demand
-from distrag.trace.planning import Routine, build_routine
 from distrag.trace.recorder import tracing
 from distrag.trace.tracer import Tracer, symbol_of
 
@@ -38,6 +41,7 @@ class Rewritten:
     """`fused` counts the layers whose work is now a kernel's, or none at all.
 
     `deferred` counts the tasks' kinds that only the workers can trace, because an input's type is not declared.
+    `libraries` tells what another library decodes, and `skipped` what was left out before any task.
     """
 
     graph: HighLevelGraph
@@ -46,6 +50,9 @@ class Rewritten:
     columns: frozenset[str] = frozenset()
     fused: int = 0
     deferred: int = 0
+    libraries: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    expected: dict[str, Expected] = field(default_factory=dict)
 
 
 @dataclass
@@ -59,35 +66,55 @@ class _Region:
     arrays: list[str]
 
 
-def rewrite(graph: Any, keys: Iterable[Any], settings: Settings) -> Rewritten:
+def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) -> Rewritten:
     keys = list(flatten(keys))
     if not isinstance(graph, HighLevelGraph):
         graph = HighLevelGraph.from_collections(str(id(graph)), graph, dependencies=())
     wanted = _layers_of(graph, keys)
+    graph, declined = _with_own_readers(graph, client)
     own = reductions.with_own_reductions(graph, settings.fan_in).cull_layers(wanted)
     with tracing() as trace:
         rewriter = _Rewriter(Survey(own, trace), settings)
-        result = rewriter.run(wanted)
-    layers = dict(result.graph.layers)
+        planned = rewriter.run(wanted)
+    result, made = rewriter.result, FusedLayers(dict(own.layers), dict(own.dependencies), settings, client)
     if dask.config.get("awkward.optimization.enabled") and "columns" in dask.config.get("awkward.optimization.which"):
-        columns: set[str] = set()
-        for name, (report, state) in rewriter.survey.projections.items():
-            reader = own.layers[name]
-            columns |= reader.necessary_columns(report, state) if reader.is_columnar else set()
-            layers[name] = reader.project(report, state)
-        result.columns = frozenset(columns)
+        projections = rewriter.survey.projections
+        for name, (report, state) in projections.items():
+            layer = own.layers[name]
+            result.columns |= layer.necessary_columns(report, state) if layer.is_columnar else set()
+            made.layers[name] = layer.project(report, state)
         if rewriter.may_run_eagerly or devices.choose("cpu") is None:
             # Eager Awkward also computes what no result needs, so it is given dask-awkward's wider choice.
-            layers.update(
-                {
-                    name: layer
-                    for name, layer in optimize_columns(graph, keys).layers.items()
-                    if name in rewriter.survey.projections
-                }
+            made.layers.update(
+                {name: x for name, x in optimize_columns(graph, keys).layers.items() if name in projections}
             )
-    fused = HighLevelGraph(layers, result.graph.dependencies).cull_layers(wanted)
+    result.libraries = list(dict.fromkeys(reason for name, reason in declined.items() if name in own.layers))
+    for source in filter(None, map(made.source, own.layers)):
+        result.libraries += source.reader.libraries()
+        result.skipped += source.reader.forecast.skipped if source.reader.forecast else ()
+    for region, work in planned:
+        made.add(work, region.inputs, region.trees, region.arrays)
+    for name, layer in HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted).layers.items():
+        if isinstance(layer, AwkwardInputLayer):
+            made.finish_input(name)
+    fused = HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted)
     result.graph = fuse_roots(optimize_blockwise(fused, keys=keys), keys=keys).cull(set(keys))
+    result.expected = made.expected
     return result
+
+
+def _with_own_readers(graph: HighLevelGraph, client: Any) -> tuple[HighLevelGraph, dict[str, str]]:
+    """Also the reasons why some files are left to other libraries."""
+    layers, dependencies, declined = dict(graph.layers), dict(graph.dependencies), {}
+    for name, layer in graph.layers.items():
+        found = source_of(layer) if isinstance(layer, AwkwardInputLayer) and not layer.has_been_unpickled else None
+        if (residence := residence_of(name, client)) and residence.reader:
+            found, dependencies[name] = Source(residence.reader, [()] * residence.bounds[-1]), set()
+        if isinstance(found, str):
+            declined[name] = found
+        elif found and not isinstance(getattr(layer, "io_func", None), Reader):
+            layers[name] = AwkwardInputLayer(name=name, inputs=found.partitions, io_func=found.reader)
+    return HighLevelGraph(layers, dependencies), declined
 
 
 def _layers_of(graph: HighLevelGraph, keys: Sequence[Any]) -> list[str]:
@@ -99,19 +126,17 @@ def _layers_of(graph: HighLevelGraph, keys: Sequence[Any]) -> list[str]:
 class _Rewriter:
     def __init__(self, survey: Survey, settings: Settings) -> None:
         self.survey, self.nodes, self.settings = survey, survey.nodes, settings
-        self.layers, self.dependencies = dict(survey.graph.layers), dict(survey.graph.dependencies)
+        self.layers, self.dependencies = survey.graph.layers, survey.graph.dependencies
         self.result = Rewritten(
             survey.graph, fallbacks=survey.fallbacks, fused=sum(x.fused for x in self.nodes.values())
         )
         self.may_run_eagerly = False
 
-    def run(self, wanted: list[str]) -> Rewritten:
+    def run(self, wanted: list[str]) -> list[tuple[_Region, Work]]:
         self.survey.want_all(wanted)
         # Last first, because what a region must write depends on what later ones read.
-        for region in sorted(self._regions(wanted), key=lambda region: -region.stage):
-            self._replace(region)
-        self.result.graph = HighLevelGraph(self.layers, self.dependencies)
-        return self.result
+        regions = sorted(self._regions(wanted), key=lambda region: -region.stage)
+        return [(region, self._work(region)) for region in regions]
 
     def _ancestry(self, names: Iterable[str]) -> tuple[set[str], dict[str, int]]:
         """The fused layers that these come from, and the unfused ones that those read."""
@@ -161,33 +186,16 @@ class _Rewriter:
             regions.append(region)
         return regions
 
-    def _replace(self, region: _Region) -> None:
+    def _work(self, region: _Region) -> Work:
         outputs = [*(self.survey.merged[tree] for tree in region.trees), *region.arrays]
         fused = self._ancestry(outputs)[0]
         steps = {name: _lean(node.call) for name, node in self.nodes.items() if name in fused and node.call}
         demands = [self.nodes[name].demanded for name in outputs]
         fields = [demand.wanted() if isinstance(demand, Demand) else None for demand in demands]
-        recipe = Recipe(list(region.inputs), steps, list(zip(outputs, fields, strict=True)))
+        recipe = Recipe(list(region.inputs), steps, list(zip(outputs, fields, strict=True)), len(region.trees))
         prepared, fallbacks = self._prepare(recipe, region, demands)
-
-        task = f"fused-{tokenize(outputs, [x and sorted(x) for x in fields], self.settings)}"
-        name = region.arrays[0] if not region.trees and len(outputs) == 1 else task
-        work = FusedTask(task, Work(recipe, prepared, self.settings, set(fallbacks)), len(region.trees))
-        self._add(name, Call(work, tuple(map(Partition, region.inputs)), {}, region.inputs), numbered=True)
-        contributions = f"contributions-{task}" if region.arrays else task
-        for k, part in enumerate([contributions, *region.arrays] if len(outputs) > 1 and region.arrays else []):
-            self._add(part, Call(operator.itemgetter(k), (Partition(task),), {}, {task: region.partitions}))
-        if region.trees:
-            merges = [reductions.merge_of(self.layers[tree]) for tree in region.trees]
-            merged, together = f"merge-{task}", Merge(functools.partial(reductions.combine_each, merges))
-            self.layers[merged] = Tree(merged, contributions, region.partitions, together, self.settings.fan_in)
-            self.dependencies[merged] = {contributions}
-            for k, tree in enumerate(region.trees):
-                self.layers[tree] = single_task(tree, functools.partial(reductions.finish_one, k, merges[k]), merged)
-                self.dependencies[tree] = {merged}
-
-    def _add(self, name: str, call: Call, numbered: bool = False) -> None:
-        self.layers[name], self.dependencies[name] = layer_of(name, call, numbered=numbered), set(call.inputs)
+        merges = [reductions.merge_of(self.layers[tree]) for tree in region.trees]
+        return Work(recipe, prepared, merges, self.settings, set(fallbacks))
 
     def _prepare(self, recipe: Recipe, region: _Region, demands: list[Any]) -> tuple[Prepared | None, list[Fallback]]:
         if any(demand is UNKNOWN for demand in demands):
@@ -204,9 +212,12 @@ class _Rewriter:
         ]
         classes, sources = tuple(map(counts.index, counts)), list(range(len(counts)))
         try:
-            routine: Routine = build_routine(self.survey.trace, tuple(demands))
+            traced = {name: self.nodes[name].value for name in (*recipe.inputs, *recipe.steps)}
+            routine = recipe.routine(self.survey.trace, demands, traced)
             if len(counts) > 1:  # now that it is known which inputs meet, they can share their rows
-                routine = recipe.compile(examples, classes)
+                routine = recipe.compile(
+                    examples, classes, [x.aliases for x in inputs if isinstance(x.example, ak.Array)]
+                )
             else:
                 sources = [symbol_of(node.value).origin[0].number for node in inputs if isinstance(node.value, Tracer)]  # type: ignore[index]
         except Unsupported as reason:
@@ -219,8 +230,9 @@ class _Rewriter:
         self.result.fused -= min(len(routine.fallbacks), len(recipe.steps))
         if len(counts) < len(inputs):
             return None, routine.fallbacks  # it was traced with a stand-in for a number that is still to be computed
-        signatures = [Signature(signature(node.example.layout).layout, tuple(node.aliases.items())) for node in inputs]
-        return Prepared(routine, sources, signatures, classes), routine.fallbacks
+        return Prepared(
+            routine, sources, [signature(node.example.layout).layout for node in inputs], classes
+        ), routine.fallbacks
 
 
 def _lean(call: Call) -> Call:

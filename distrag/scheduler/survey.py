@@ -20,10 +20,11 @@ from dask_awkward.layers import (
 
 from distrag.compiler.expr import Unsupported
 from distrag.errors import Fallback
+from distrag.partition.reader import Reader
 from distrag.scheduler import dak_adapter, dask_adapter
 from distrag.scheduler.dask_adapter import Call
 from distrag.scheduler.layers import Across, Applied, Broadcasting, Declared, Tree, is_typetracer, touch_all
-from distrag.scheduler.task import describe
+from distrag.scheduler.work import describe
 from distrag.trace.binding import signature
 from distrag.trace.demand import Demand
 from distrag.trace.recorder import Trace
@@ -121,6 +122,8 @@ class Survey:
             return Node(0)
         if getattr(reader, "return_report", False):
             return Node(0, example=(example, UNKNOWN))
+        if isinstance(reader, Reader):
+            return Node(0, example=example, aliases=reader.aliases)
         array = dak_adapter.array_in_memory(reader)
         return Node(0, example=example, aliases={} if array is None else dict(signature(array.layout).aliases))
 

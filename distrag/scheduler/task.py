@@ -1,191 +1,111 @@
-"""What runs for each partition: the fused work of many layers, as one task."""
+"""The functions of the tasks that distrag puts in a graph."""
 
 from __future__ import annotations
 
 import hashlib
 import threading
+import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import awkward as ak
 from cachetools import LRUCache
 
-from distrag.compiler.expr import Unsupported
-from distrag.cpu.toolchain import NO_COMPILER
-from distrag.errors import Fallback, report_fallbacks
-from distrag.runtime import devices, executor
-from distrag.runtime.fused import length_classes, trace_inputs
-from distrag.runtime.snapshot import Unrepeatable, snapshot
-from distrag.scheduler import dak_adapter, versions, worker
-from distrag.scheduler.dask_adapter import Call
-from distrag.settings import Settings
-from distrag.trace import awkward_adapter
-from distrag.trace.binding import Signature, signature
-from distrag.trace.demand import Demand, Fields
-from distrag.trace.planning import Routine, build_routine
-from distrag.trace.recorder import Trace, name_of, tracing
-from distrag.trace.tracer import Tracer, symbol_of
+from distrag import metering, settings
+from distrag.partition.resident import Shard
+from distrag.partition.spans import Partition
+from distrag.scheduler import reports, versions, worker
+from distrag.scheduler.files.feeds import Feed, ResidentFeed
+from distrag.scheduler.files.scanning import Scan
+from distrag.scheduler.layers import Merge
+from distrag.scheduler.place import Place
+from distrag.scheduler.reductions import combine_each, size_of
+from distrag.scheduler.work import Work
 
-
-def describe(function: Any) -> str:
-    """The name under which a layer's function is reported."""
-    inner = dak_adapter.unwrapped(function)
-    return "histogram fill" if dak_adapter.is_fill(function) else dak_adapter.behaviour_name(inner) or name_of(inner)
-
-
-@dataclass
-class Recipe:
-    """The layers' own functions, in order. It runs on tracers to be compiled, and on arrays where it cannot be.
-
-    `outputs` gives, for each layer that is asked for, the fields that are read of it; None stands for all.
-    """
-
-    inputs: list[str]
-    steps: dict[str, Call]
-    outputs: list[tuple[str, frozenset[Fields] | None]]
-
-    def run(self, values: Sequence[Any], trace: Trace | None = None) -> tuple[Any, ...]:
-        known = dict(zip(self.inputs, values, strict=True))
-        for name, call in self.steps.items():
-            # A function may assign fields to its argument, which other layers read too.
-            args = call.arguments(
-                lambda layer: known[layer].__copy__() if isinstance(known[layer], Tracer) else known[layer]
-            )
-            try:
-                known[name] = (dak_adapter.traceable(call.function) if trace else call.function)(*args, **call.kwargs)
-            except Unsupported as reason:
-                assert trace is not None
-                known[name] = trace.eagerly(call.function, args, call.kwargs, str(reason))
-        return tuple(known[name] for name, _ in self.outputs)
-
-    def compile(self, values: Sequence[Any], classes: tuple[int, ...]) -> Routine:
-        """Arrays among the values may be typetracers. Other values become constants."""
-        with tracing() as trace:
-            tracers = iter(trace_inputs(trace, [x for x in values if isinstance(x, ak.Array)], classes))
-            results = self.run([next(tracers) if isinstance(x, ak.Array) else x for x in values], trace)
-            pairs = zip(results, [wanted for _, wanted in self.outputs], strict=True)
-            return build_routine(
-                trace,
-                tuple(
-                    Demand(symbol_of(x), wanted) if wanted is not None and isinstance(x, Tracer) else x
-                    for x, wanted in pairs
-                ),
-            )
-
-
-@dataclass
-class Prepared:
-    """A routine that was compiled with the graph, and the inputs that it expects."""
-
-    routine: Routine
-    sources: list[int]
-    signatures: list[Signature]
-    classes: tuple[int, ...]
-
-    def fits(self, arrays: Sequence[ak.Array]) -> bool:
-        for array, (layout, aliases) in zip(arrays, self.signatures, strict=True):
-            found = signature(array.layout)
-            if found.layout != layout or not set(aliases) <= set(found.aliases):
-                return False
-        lengths = [len(array) for array in arrays]
-        named = any(awkward_adapter.attrs_of(array).get(awkward_adapter.NAMED_AXES) for array in arrays)
-        return not named and all(length == lengths[first] for length, first in zip(lengths, self.classes, strict=True))
-
-
-@dataclass
-class Work:
-    """`reported` holds the fallbacks that the user has been told of."""
-
-    recipe: Recipe
-    prepared: Prepared | None
-    settings: Settings
-    reported: set[Fallback]
-    routines: dict[Any, Routine] = field(default_factory=dict)
-
-    def __call__(self, partition: int, values: Sequence[Any]) -> tuple[Any, ...]:
-        device = devices.choose(self.settings.device)
-        arrays = [x for x in values if isinstance(x, ak.Array)]
-        try:
-            if device is None:
-                raise Unsupported(NO_COMPILER)
-            routine, sources = self._routine(values, arrays)
-            self._report(routine.fallbacks)
-            results = executor.run(routine, dict(zip(sources, arrays, strict=True)), device, partition=partition)
-        except Unsupported as reason:
-            fallback = Fallback("the whole partition", str(reason))
-        else:
-            attrs = {key: value for array in arrays[::-1] for key, value in awkward_adapter.attrs_of(array).items()}
-            return tuple(_with_attrs(x, attrs) for x in results) if attrs else results
-        self._report([fallback])
-        return self.recipe.run(values)
-
-    def _routine(self, values: Sequence[Any], arrays: list[ak.Array]) -> tuple[Routine, Sequence[int]]:
-        """A partition that is not as the graph declared, or comes with a computed number, is traced here."""
-        if self.prepared and len(arrays) == len(values) and self.prepared.fits(arrays):
-            return self.prepared.routine, self.prepared.sources
-        classes, sources = length_classes(arrays), range(len(arrays))
-        try:
-            key = (classes, *[signature(x.layout) if isinstance(x, ak.Array) else snapshot(x) for x in values])
-        except Unrepeatable:
-            return self.recipe.compile(values, classes), sources
-        if key not in self.routines:
-            self.routines[key] = self.recipe.compile(values, classes)
-        return self.routines[key], sources
-
-    def _report(self, fallbacks: Sequence[Fallback]) -> None:
-        report_fallbacks([fallback for fallback in fallbacks if fallback not in self.reported], self.settings.fallback)
-        self.reported.update(fallbacks)
-
-
-def _with_attrs(result: Any, attrs: dict[str, Any]) -> Any:
-    """A reader's declared type lacks the attrs that its partitions have."""
-    if not isinstance(result, ak.Array):
-        return result
-    attrs = {key: value for key, value in attrs.items() if key != awkward_adapter.NAMED_AXES}
-    return ak.Array(result, attrs={**attrs, **awkward_adapter.attrs_of(result)})
-
-
-_unpacked: LRUCache[bytes, Work] = LRUCache(32)
+_unpacked: LRUCache[bytes, Any] = LRUCache(32)
 _unpacked_lock = threading.Lock()
 
 
-class FusedTask:
-    """Travels as bytes that the scheduler never opens, and that each worker opens once.
+class Packed:
+    """Travels as bytes that the scheduler never opens, and that each worker opens once."""
 
-    Its result is the one `array` asked for, or the tuple of `merged` contributions, or both kinds in a tuple
-    that starts with the contributions.
-    """
-
-    def __init__(self, name: str, work: Work | bytes, merged: int) -> None:
-        self.name, self.merged = name, merged
-        self._work = None if isinstance(work, bytes) else work
-        self._packed = work if isinstance(work, bytes) else None
+    def __init__(self, name: str, content: Any) -> None:
+        self.name = name
+        self._content = None if isinstance(content, bytes) else content
+        self._bytes = content if isinstance(content, bytes) else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._packed = self._packed or versions.pack(self._work)
-        return FusedTask, (self.name, self._packed, self.merged)
+        self._bytes = self._bytes or versions.pack(self._content)
+        return Packed, (self.name, self._bytes)
 
     def __dask_tokenize__(self) -> str:
         return self.name
 
-    def __repr__(self) -> str:
-        return self.name
+    def __sizeof__(self) -> int:
+        return len(self._bytes or b"")
 
-    def __call__(self, block: tuple[int], *values: Any) -> Any:
-        with worker.running():
-            results = self._opened()(block[0], values)
-        contributions, arrays = results[: self.merged], results[self.merged :]
+    def opened(self) -> Any:
+        if self._content is None:
+            assert self._bytes is not None
+            key = hashlib.sha256(self._bytes).digest()
+            with _unpacked_lock:
+                if key not in _unpacked:
+                    _unpacked[key] = versions.unpack(self._bytes)
+                self._content = _unpacked[key]
+        return self._content
+
+
+@dataclass(frozen=True, slots=True)
+class Share:
+    """The partitions that one task covers. If they are persisted, `partitions` are all that the shard has `held`."""
+
+    numbers: range
+    partitions: Sequence[Partition] | None = None
+    collection: str = ""
+    held: range = range(0)
+
+    def feed(self, reader: Any, shard: Shard | None) -> Feed:
+        assert self.partitions is not None
+        if shard is None:
+            return Feed(reader, self.numbers, self.partitions)
+        return ResidentFeed(reader, self.numbers, self.partitions, self.collection, self.held, shard)
+
+
+@dataclass(frozen=True)
+class Fused:
+    """Its result is the one array asked for, or the tuple of contributions, or both kinds in a tuple that starts
+    with the contributions."""
+
+    layer: str
+
+    def __call__(self, share: Share, plan: Packed, shard: Shard | None, *values: Any) -> Any:
+        with worker.running(), reports.measured(self.layer, share.numbers.start):
+            work: Work = plan.opened()
+            if share.partitions is None:
+                results = work(share.numbers.start, values, Place(work.settings))
+            else:
+                results = Scan(work, share.feed(work.reader, shard), values)()
+        contributions, arrays = results[: len(work.merges)], results[len(work.merges) :]
         if not arrays:
             return contributions
         return arrays[0] if len(results) == 1 else (contributions, *arrays)
 
-    def _opened(self) -> Work:
-        if self._work is None:
-            assert self._packed is not None
-            key = hashlib.sha256(self._packed).digest()
-            with _unpacked_lock:
-                if key not in _unpacked:
-                    _unpacked[key] = versions.unpack(self._packed)
-                self._work = _unpacked[key]
-        return self._work
+
+@dataclass(frozen=True)
+class FromShard:
+    """A persisted partition as an array on the host, for work that is not fused."""
+
+    layer: str
+    settings: settings.Settings
+
+    def __call__(self, share: Share, reader: Packed, shard: Shard) -> ak.Array:
+        with worker.running(), reports.measured(self.layer, share.numbers.start) as meter:
+            array = share.feed(reader.opened(), shard).array(share.numbers.start, Place(self.settings))
+            meter.events = len(array)
+        return array
+
+
+def merge_all(layer: str, merges: Sequence[Merge], bundles: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
+    with reports.measured(layer, uuid.uuid4().hex), metering.stage("merge", size_of(bundles) + size_of(bundles[0])):
+        return combine_each(merges, bundles)

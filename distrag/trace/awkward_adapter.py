@@ -41,6 +41,14 @@ def raw(holder: Any) -> Any:
     return holder._data
 
 
+def placeholder(dtype: Any) -> Any:
+    return PlaceholderArray(regularize_backend("cpu").nplike, (unknown_length,), dtype)
+
+
+def is_placeholder(buffer: Any) -> bool:
+    return isinstance(buffer, PlaceholderArray)
+
+
 def loaded(buffer: Any) -> Any:
     if isinstance(buffer, PlaceholderArray):
         raise LookupError("this column was not read, because the plan did not expect to need it")
@@ -117,8 +125,5 @@ def blank(form: Any) -> Content:
 def unread(form: ak.forms.Form, length: int) -> Content:
     """An array that has a type and a length, but fails if its values are used."""
     keyed = ak.to_buffers(form.length_zero_array(highlevel=False))[0]
-    nplike = regularize_backend("cpu").nplike
-    buffers = {
-        key: PlaceholderArray(nplike, (unknown_length,), dtype) for key, dtype in keyed.expected_from_buffers().items()
-    }
+    buffers = {key: placeholder(dtype) for key, dtype in keyed.expected_from_buffers().items()}
     return ak.from_buffers(keyed, length, buffers, highlevel=False, allow_noncanonical_form=True)

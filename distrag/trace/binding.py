@@ -27,11 +27,22 @@ class Column(NamedTuple):
     role: str
 
 
+class Buffers(NamedTuple):
+    """Some of an array's buffers, flat and contiguous, on either device. Their layout is known from elsewhere."""
+
+    length: int
+    arrays: Mapping[Column, Any]
+
+
 class Signature(NamedTuple):
-    """What a program may assume of an input: its layout, and which of its lists share their offsets."""
+    """What a program may assume of an input: its layout, and which of its lists share their offsets.
+
+    Lists whose offsets were not read are `unread`.
+    """
 
     layout: str
     aliases: tuple[tuple[Path, Path], ...]
+    unread: frozenset[Path] = frozenset()
 
 
 _signatures: dict[int, Signature] = {}
@@ -42,13 +53,16 @@ def signature(layout: Content) -> Signature:
     key = id(layout)
     found = _signatures.get(key)
     if found is None:
-        aliases: list[tuple[Path, Path]] = []
-        found = _signatures[key] = Signature(repr(_describe(layout, (), {}, aliases)), tuple(aliases))
+        lists: dict[Path, Any] = {}
+        described, firsts = repr(_describe(layout, (), lists)), dict[object, Path]()
+        pairs = [(path, firsts.setdefault(adapter.buffer_identity(offsets), path)) for path, offsets in lists.items()]
+        unread = frozenset(path for path, offsets in lists.items() if adapter.is_placeholder(offsets))
+        found = _signatures[key] = Signature(described, tuple(pair for pair in pairs if pair[0] != pair[1]), unread)
         weakref.finalize(layout, _signatures.pop, key, None)
     return found
 
 
-def _describe(layout: Any, path: Path, offsets: dict[object, Path], aliases: list[tuple[Path, Path]]) -> list[Any]:
+def _describe(layout: Any, path: Path, lists: dict[Path, Any]) -> list[Any]:
     parameters = adapter.parameters_of(layout)
     facts: list[Any] = [type(layout).__name__, parameters and json.dumps(parameters, sort_keys=True, default=repr)]
     if layout.is_numpy:
@@ -56,15 +70,11 @@ def _describe(layout: Any, path: Path, offsets: dict[object, Path], aliases: lis
     if layout.is_record or layout.is_union:
         steps = layout.fields if layout.is_record else range(len(layout.contents))
         facts.append(layout.is_tuple if layout.is_record else type(layout.index).__name__)
-        return facts + [
-            (k, _describe(c, (*path, k), offsets, aliases)) for k, c in zip(steps, layout.contents, strict=True)
-        ]
+        return facts + [(k, _describe(c, (*path, k), lists)) for k, c in zip(steps, layout.contents, strict=True)]
     if layout.is_unknown:
         return facts
     if isinstance(layout, contents.ListOffsetArray):
-        first = offsets.setdefault(adapter.buffer_identity(adapter.raw(layout.offsets)), path)
-        if first != path:
-            aliases.append((path, first))
+        lists[path] = adapter.raw(layout.offsets)
         facts.append(type(layout.offsets).__name__)
     elif isinstance(layout, contents.ListArray):
         facts.append(type(layout.starts).__name__)
@@ -72,39 +82,62 @@ def _describe(layout: Any, path: Path, offsets: dict[object, Path], aliases: lis
         facts.append(type(layout.index).__name__)
     else:
         facts += [getattr(layout, name, None) for name in ("size", "valid_when", "lsb_order")]
-    return [*facts, _describe(layout.content, (*path, CONTENT), offsets, aliases)]
+    return [*facts, _describe(layout.content, (*path, CONTENT), lists)]
 
 
 @dataclass(frozen=True)
 class Binding:
-    """A level is a set of buffers that one position indexes. `levels` names the nodes where each starts."""
+    """A level is a set of buffers that one position indexes. `levels` names the nodes where each starts.
+
+    `sharers` names, for offsets that several lists are taken to share, those lists. They are read from the first.
+    """
 
     columns: Mapping[Column, Path]
     levels: Mapping[Path, tuple[Path, ...]]
     flexible: bool
+    sharers: Mapping[Column, tuple[Path, ...]]
 
-    def bind(self, layout: Content) -> tuple[dict[Column, Any], dict[Path, int]]:
+    def stored_as(self, column: Column) -> Column:
+        return Column(self.sharers[column][0], column.role) if column in self.sharers else column
+
+    def stored(self) -> frozenset[Column]:
+        return frozenset(map(self.stored_as, self.columns))
+
+    def bind(self, source: Content | Buffers) -> tuple[dict[Column, Any], dict[Path, int]]:
         """The buffers, and for each level a length that all its buffers have room for."""
+        if isinstance(source, Buffers):
+            found = {column: _readable(source.arrays[self.stored_as(column)]) for column in self.columns}
+            limits = {**dict.fromkeys(self.levels, _UNBOUNDED), (): source.length}
+        else:
+            found, limits = self._search(source)
+        for column, level in self.columns.items():
+            if column.role != "size":
+                room = len(found[column]) * (8 if column.role == "bits" else 1) - (column.role == "offsets")
+                limits[level] = min(limits.get(level, _UNBOUNDED), room)
+        if limits.get((), _UNBOUNDED) < source.length:
+            raise ValueError(f"invalid layout: an array of length {source.length} has a buffer of {limits[()]} items")
+        return found, limits
+
+    def _search(self, layout: Content) -> tuple[dict[Column, Any], dict[Path, int]]:
         nodes: dict[Path, Any] = {(): self._standard(layout)}
         buffers, limits = {}, dict.fromkeys(self.levels, _UNBOUNDED)
-        for column, level in self.columns.items():
+        for column in self.columns:
+            holder = self._node(nodes, self.stored_as(column).path)
             if column.role == "size":
-                holder = self._node(nodes, column.path)
                 buffers[column] = np.array([holder.inner_shape[0] if holder.is_numpy else holder.size], np.int64)
                 continue
-            buffer = _buffer(self._node(nodes, column.path), column.role)
+            holder = (
+                holder if column.role == "data" else getattr(holder, "mask" if column.role == "bits" else column.role)
+            )
+            buffer = _readable(adapter.loaded(adapter.raw(holder)))
             if self.flexible and column.role in ("starts", "stops", "index"):
                 buffer = buffer.astype(np.int64, copy=False)
             buffers[column] = buffer
-            room = len(buffer) - 1 if column.role == "offsets" else len(buffer) * (8 if column.role == "bits" else 1)
-            limits[level] = min(limits.get(level, _UNBOUNDED), room)
         for level, members in self.levels.items():
             for path in members:
                 length = adapter.known_length(self._node(nodes, path)) if path else int(layout.length)
                 if length is not None:
                     limits[level] = min(limits[level], length)
-        if limits.get((), _UNBOUNDED) < layout.length:
-            raise ValueError(f"invalid layout: an array of length {layout.length} has a buffer of {limits[()]} items")
         return buffers, limits
 
     def _node(self, nodes: dict[Path, Any], path: Path) -> Any:
@@ -131,9 +164,7 @@ class Binding:
         return layout.project() if layout.is_indexed and not layout.content.is_record else layout
 
 
-def _buffer(layout: Any, role: str) -> Any:
-    holder = layout if role == "data" else getattr(layout, "mask" if role == "bits" else role)
-    buffer = adapter.loaded(adapter.raw(holder))
+def _readable(buffer: Any) -> Any:
     if not buffer.dtype.isnative:
         buffer = buffer.astype(buffer.dtype.newbyteorder("="))
     if not buffer.flags.c_contiguous or not getattr(buffer.flags, "aligned", True):

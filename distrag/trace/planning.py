@@ -38,6 +38,8 @@ class EagerStep(NamedTuple):
 
 @dataclass
 class Routine:
+    """If it `is_rowwise`, the results of any pieces of its rows can be put together."""
+
     program: Program
     results: Any
     bindings: dict[int, Binding]
@@ -45,6 +47,7 @@ class Routine:
     steps: dict[int, EagerStep]
     borrowed: list[Borrowed]
     fallbacks: list[Fallback]
+    is_rowwise: bool = False
 
 
 @dataclass

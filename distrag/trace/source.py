@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -145,13 +145,24 @@ class Source:
         """How to find these buffers and lengths in the real array."""
         used = {column: self._levels[column] for column in columns}
         members = {level: tuple(self._members.get(level, ())) for level in levels}
-        return Binding(used, members, self.flexible)
+        return Binding(used, members, self.flexible, self._sharers(used))
 
-    def touch(self, columns: Iterable[Column]) -> None:
+    def _sharers(self, columns: Collection[Column]) -> dict[Column, tuple[Path, ...]]:
+        """Of the lists that were asked for, one whose items are read comes first: its offsets cost nothing more."""
+        read = {column.path[:k] for column in columns for k in range(len(column.path) + 1)} if self.aliases else set()
+        found = {}
+        for column in columns:
+            asked = sorted(self._members.get((*column.path, CONTENT), ()), key=lambda member: member not in read)
+            if column.role == "offsets" and (paths := tuple(member[:-1] for member in asked)) != (column.path,):
+                found[column] = paths
+        return found
+
+    def touch(self, columns: Collection[Column]) -> None:
         adapter.touch_shape(self.tracked.layout)
+        sharers = self._sharers(columns)
         for column in columns:
             layout = self.tracked.layout
-            for step in column.path:
+            for step in sharers[column][0] if column in sharers else column.path:
                 while self.flexible and isinstance(layout, ak.contents.IndexedArray):
                     adapter.touch(layout)
                     layout = layout.content

@@ -1,0 +1,96 @@
+"""Measures a task's stages, for `report` and the progress bar. Outside a task, nothing is recorded."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+STAGES = ("read", "decompress", "copy", "compile", "compute", "merge")
+
+
+class Meter:
+    """A task's threads share one. So stages that overlap each count their own time."""
+
+    def __init__(self) -> None:
+        self.events = self.bytes_read = 0
+        self.seconds, self.peaks = dict.fromkeys(STAGES, 0.0), dict.fromkeys(STAGES, 0)
+        self.held = dict.fromkeys(STAGES, 0)
+        self.skipped: list[Any] = []
+        self.lock = threading.Lock()
+
+
+_meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
+# The time that stages inside the current one have taken.
+_nested: ContextVar[list[float] | None] = ContextVar("nested", default=None)
+_noted: ContextVar[list[Any] | None] = ContextVar("noted", default=None)
+
+
+def current() -> Meter | None:
+    return _meter.get()
+
+
+@contextmanager
+def measuring() -> Iterator[Meter]:
+    meter = Meter()
+    token = _meter.set(meter)
+    try:
+        yield meter
+    finally:
+        _meter.reset(token)
+
+
+@contextmanager
+def stage(name: str, size: int = 0) -> Iterator[None]:
+    """`size` is the memory that the stage holds meanwhile. An inner stage's time is not the outer one's."""
+    meter = _meter.get()
+    if meter is None:
+        yield
+        return
+    outer, inner = _nested.get(), [0.0]
+    with meter.lock:
+        meter.held[name] += size
+        meter.peaks[name] = max(meter.peaks[name], meter.held[name])
+    token, start = _nested.set(inner), time.perf_counter()
+    try:
+        yield
+    finally:
+        seconds = time.perf_counter() - start
+        _nested.reset(token)
+        if outer is not None:
+            outer[0] += seconds
+        with meter.lock:
+            meter.held[name] -= size
+            meter.seconds[name] += seconds - inner[0]
+
+
+def held(name: str, size: int) -> None:
+    """For memory whose size is known only once it is taken."""
+    with stage(name, size):
+        pass
+
+
+@contextmanager
+def noting_skips() -> Iterator[list[Any]]:
+    """What this thread skips meanwhile goes to the list, and not to the task's meter."""
+    noted: list[Any] = []
+    token = _noted.set(noted)
+    try:
+        yield noted
+    finally:
+        _noted.reset(token)
+
+
+def skips() -> list[Any] | None:
+    """Where skipped rows are recorded, if anywhere."""
+    noted, meter = _noted.get(), _meter.get()
+    return noted if noted is not None or meter is None else meter.skipped
+
+
+def count_bytes(size: int) -> None:
+    if meter := _meter.get():
+        with meter.lock:
+            meter.bytes_read += size

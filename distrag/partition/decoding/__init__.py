@@ -1,0 +1,1 @@
+"""Turns ROOT's baskets and pages into columns, on the host's cores or on a GPU."""

@@ -1,0 +1,48 @@
+// The GPU's share of reading. A block of 256 threads takes one basket, page or frame.
+struct Threads {
+  FN i64 rank() const { return threadIdx.x; }
+  FN i64 size() const { return 256; }
+
+  FN void add(i64& total, u64 value) const {
+    for (int step = 16; step; step >>= 1) value += __shfl_down_sync(~0u, value, step);
+    if (threadIdx.x % 32 == 0) atomicAdd((u64*)&total, value);
+  }
+
+  FN u64 sum_before(u64 value) const {
+    __shared__ u64 values[256];
+    values[threadIdx.x] = value;
+    __syncthreads();
+    u64 sum = 0;
+    for (int k = 0; k < threadIdx.x; ++k) sum += values[k];
+    return sum;
+  }
+};
+
+// nvCOMP's deflate wants input that starts at a multiple of four, and ROOT's frames start anywhere.
+extern "C" __global__ void align_frames(const u8** starts, const i64* sizes, u8* const* aligned) {
+  const u8* const from = starts[blockIdx.x];
+  for (i64 k = threadIdx.x; k < sizes[blockIdx.x]; k += 256) aligned[blockIdx.x][k] = from[k];
+  __syncthreads();
+  starts[blockIdx.x] = aligned[blockIdx.x];
+}
+
+// What nvCOMP says of each frame, and zlib's Adler-32, which it does not look at.
+extern "C" __global__ void check_frames(Block* blocks, const Frame* frames, const i64* sizes, const i32* statuses) {
+  const Frame f = frames[blockIdx.x];
+  if (statuses[blockIdx.x] || sizes[blockIdx.x] != f.size) blocks[f.block].status = BAD_STREAM;
+  if (f.codec != ZLIB) return;
+  __shared__ i64 sums[2];
+  if (threadIdx.x == 0) sums[0] = 1, sums[1] = f.size;
+  __syncthreads();
+  const u8* const raw = (const u8*)blocks[f.block].raw + f.into;
+  u64 plain = 0, weighted = 0;
+  for (i64 k = threadIdx.x; k < f.size; k += 256) plain += raw[k], weighted += raw[k] * (f.size - k);
+  Threads().add(sums[0], plain), Threads().add(sums[1], weighted);
+  __syncthreads();
+  if (threadIdx.x == 0 && (sums[1] % 65521 << 16 | sums[0] % 65521) != f.checksum) blocks[f.block].status = BAD_CHECKSUM;
+}
+
+extern "C" __global__ __launch_bounds__(256) void decode_blocks(Block* blocks, u8* arena) {
+  Block& b = blocks[blockIdx.x];
+  if (!__syncthreads_or(b.status)) decode(b, (const u8*)b.raw, arena, Threads());
+}
