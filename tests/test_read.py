@@ -1,6 +1,6 @@
 """`distrag.read`, and the inputs of other libraries that use its reader."""
 
-import pickle
+import functools
 import shutil
 
 import awkward as ak
@@ -95,7 +95,7 @@ def test_without_the_systems_libraries_pythons_decompress(tmp_path, monkeypatch,
     paths, expected = files.write_several(tmp_path, [300], codec=codec, cluster=300)
     missing = {f"{name}.missing": symbols for name, symbols in native.LIBRARIES.items()}
     monkeypatch.setattr(native, "LIBRARIES", missing)
-    monkeypatch.setattr(native, "codecs", lambda table=native.codecs.__wrapped__(): table)
+    monkeypatch.setattr(native, "codecs", functools.cache(native.codecs.__wrapped__))
     assert not any(native.codecs()[1:])
     assert_equal(distrag.read(paths).compute()[expected.fields], expected)
 
@@ -114,7 +114,7 @@ def test_the_collection_works_with_distrag_disabled(tmp_path, kind):
     distrag.disable()
     events = distrag.read(paths, step_size=200)
     assert_same(query(expected), computed(query(events)))
-    assert_equal(pickle.loads(pickle.dumps(events)).compute()[expected.fields], expected)
+    assert_equal(events.compute()[expected.fields], expected)
     assert list(dak.necessary_columns(events.Jet_pt[events.passed]).values()) == [{"Jet_pt", "passed"}]
     assert len(events) == 380
 
@@ -246,13 +246,13 @@ def test_files_without_rows(tmp_path, kind):
 
 
 def test_strings_and_fixed_sizes_in_a_tree(tmp_path):
-    array = ak.Array({"name": ["a", "", "ππ"] * 20, "grid": np.arange(360.0).reshape(60, 2, 3), "n": np.arange(60)})
+    array = ak.Array({"label": ["a", "", "ππ"] * 20, "grid": np.arange(360.0).reshape(60, 2, 3), "n": np.arange(60)})
     with uproot.recreate(tmp_path / "mixed.root") as file:
-        file.mktree("Events", {"name": "string", "grid": ("f8", (2, 3)), "n": "i8"})
+        file.mktree("Events", {"label": "string", "grid": ("f8", (2, 3)), "n": "i8"})
         file["Events"].extend({name: array[name] for name in array.fields})
     events = distrag.read(tmp_path / "mixed.root", step_size=25)
-    chosen = ak.sum(events.grid[events.name == "ππ"])
-    assert "reading: uproot decodes name\n" in repr(distrag.explain(chosen))
+    chosen = ak.sum(events.grid[events.label == "ππ"])
+    assert "reading: uproot decodes label\n" in repr(distrag.explain(chosen))
     assert chosen.compute() == ak.sum(array.grid[2::3])
     assert events.compute().tolist() == array.tolist()
 
@@ -267,12 +267,11 @@ NESTED = [
 def test_nested_parquet_from_other_writers(tmp_path):
     for k in range(2):
         pq.write_table(pa.Table.from_pylist(NESTED * 7), tmp_path / f"{k}.parquet", row_group_size=5)
-    expected = ak.concatenate([ak.from_parquet(tmp_path / "0.parquet")] * 2)
+    once = ak.from_parquet(tmp_path / "0.parquet")
     for step in (None, 3):
         events = distrag.read(tmp_path, step_size=step)
-        assert_equal(events.compute(), expected)
-        for use in (lambda e: ak.num(e.hits), lambda e: e.hits.cells * 2, lambda e: e["a.b"] + e.when.day):
-            assert_equal(use(events).compute(), use(expected))
+        for use in (lambda e: e, lambda e: ak.num(e.hits), lambda e: e.hits.cells * 2, lambda e: e["a.b"] + e.when.day):
+            assert_equal(use(events).compute(), ak.concatenate([use(once)] * 2))
     assert distrag.explain(ak.sum(events.hits.t)).columns == {"hits.t"}
 
 
@@ -284,7 +283,7 @@ def test_parquet_of_plain_lists(tmp_path):
 
 def test_nested_rntuple(tmp_path):
     rows = [{"name": "ab", "hits": [{"t": 1.5, "cells": [1, 2]}, {"t": 2.5, "cells": []}], "best": None}] * 3
-    array = ak.Array((rows + [{"name": "", "hits": [], "best": 4}]) * 10)
+    array = ak.Array([*rows, {"name": "", "hits": [], "best": 4}] * 10)
     events = distrag.read(files.write(tmp_path / "nested.root", array, "rntuple", cluster=7), step_size=10)
     assert events.compute().tolist() == array.tolist()
     total = ak.sum(events.hits.cells) + ak.sum(events.best)

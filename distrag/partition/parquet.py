@@ -23,6 +23,11 @@ class _RemoteFile(io.RawIOBase):
     def __init__(self, storage: Storage) -> None:
         self.storage, self.position = storage, 0
 
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
     def seek(self, offset: int, whence: int = 0) -> int:
         self.position = offset + (0, self.position, self.storage.size)[whence]
         return self.position

@@ -19,7 +19,7 @@ from distrag.partition.decoding.batch import Batch
 from distrag.partition.decoding.targets import Target
 from distrag.partition.schema import children, name_of, narrowed, own_columns, walk
 from distrag.partition.storage import Storage, UnreadableFileError, blaming
-from distrag.partition.table import Description, Request, Table
+from distrag.partition.table import Description, Request, Table, invalidity
 from distrag.trace.binding import CONTENT, Buffers, Column, Path
 
 _TYPE_NAMES = {number: name for name, number in rntuple_col_type_to_num_dict.items()}
@@ -79,7 +79,7 @@ class NtupleTable(Table):
     @cached_property
     def _form(self) -> Any:
         with self._lock, blaming(self.storage.url, "reading its fields"):
-            return self._ntuple.to_akform()[0]
+            return uproot_adapter.rntuple_form(self._ntuple)
 
     @cached_property
     def _collections(self) -> dict[int, Any]:
@@ -110,7 +110,7 @@ class NtupleTable(Table):
         activity = f"reading rows {start:,} to {stop:,} of {', '.join(map(repr, request.fields))}"
         with self._lock, blaming(self.storage.url, activity), metering.stage("read"):
             layout = uproot_adapter.rntuple_fields(self._ntuple, request.fields, start, stop)
-            if problem := ak.validity_error(layout):
+            if problem := invalidity(layout):
                 raise ValueError(f"uproot gave {problem}")
         return layout
 

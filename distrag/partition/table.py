@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+import awkward as ak
 import numpy as np
 
 from distrag.partition import rows
@@ -105,6 +106,12 @@ class Table:
                 raise UnsuitableFileError(
                     f"in {self.storage.url}, {what} has the type {found}, but in the collection {declared}"
                 )
+
+
+def invalidity(layout: Any) -> str:
+    """What makes a library's layout unsafe to use. A C++ variant's alternatives may well be mergeable."""
+    problem = ak.validity_error(layout)
+    return "" if "is mergeable with" in problem else str(problem)
 
 
 def load(parts: Sequence[tuple[Table, int, int]], request: Request, target: Target) -> Buffers:

@@ -21,7 +21,7 @@ from distrag.partition.decoding.blocks import BASKET, BASKET_OF_LISTS, BLOCK
 from distrag.partition.decoding.targets import Target
 from distrag.partition.schema import narrowed
 from distrag.partition.storage import Storage, UnreadableFileError, blaming, one_line
-from distrag.partition.table import Description, Request, Table
+from distrag.partition.table import Description, Request, Table, invalidity
 from distrag.trace.binding import Column, Path
 
 # Of a basket's key, the decoder reads the three sizes at its start, and the rows and the data's end at its end.
@@ -99,10 +99,16 @@ class TreeTable(Table):
         contents, left_out, aliases, firsts = {}, {}, dict[Path, Path](), dict[str, Path]()
         with self._lock, blaming(self.storage.url, "reading its branches"):
             for name in self._tree.fields():
+                branch = self._tree.branch(name)
                 try:
-                    contents[name] = self._form_of(self._tree.branch(name))
-                except (UnknownInterpretation, CannotBeAwkward) as error:
-                    left_out[name] = one_line(error)
+                    form = self._form_of(branch)
+                except (UnknownInterpretation, CannotBeAwkward, TypeError, NotImplementedError) as error:
+                    left_out[name] = f"uproot cannot read it ({one_line(error)})"
+                    continue
+                if branch.num_entries < self.entries and not branch.branches:
+                    left_out[name] = f"it has only {branch.num_entries:,} of the {self.entries:,} rows"
+                else:
+                    contents[name] = form
             encodings = {name: _encoding(self._tree.branch(name)) for name in contents}
         for name, encoding in encodings.items():
             if encoding and encoding.counter and firsts.setdefault(encoding.counter, (name,)) != (name,):
@@ -136,7 +142,7 @@ class TreeTable(Table):
             activity = f"reading rows {start:,} to {stop:,} of {name!r}"
             with self._lock, blaming(self.storage.url, activity), metering.stage("read"):
                 layout = self._tree.branch(name).array(entry_start=start, entry_stop=stop, array_cache=None).layout
-                if problem := ak.validity_error(layout) or (layout.length != stop - start and f"{layout.length} rows"):
+                if problem := invalidity(layout) or (layout.length != stop - start and f"{layout.length} rows"):
                     raise ValueError(f"uproot gave {problem}")
             contents.append(layout)
         return ak.contents.RecordArray(contents, list(request.fields), stop - start)

@@ -127,13 +127,18 @@ class LazyTree:
         self._starts: list[int] = []
         self._parsed: dict[int, Any] = {}
         self.size = len(self._bytes)
-        if key.fClassName == "TTree":
-            arguments = self._cursor(0), {"breadcrumbs": (), "TKey": key}, _WithoutBranches(key.file), key.file, key
-            self.header = key.file.class_named("TTree").read(self._chunk, *arguments)
-            branches = self.header.member("fBranches")
-            if isinstance(branches, _PassedOver) and self._index(branches.start):
-                return
-        self.header = self._whole = key.get()
+        if key.fClassName != "TTree" or not self._read_header():
+            self.header = self._whole = key.get()
+
+    def _read_header(self) -> bool:
+        file, context = self.key.file, {"breadcrumbs": (), "TKey": self.key}
+        try:
+            read = file.class_named("TTree").read
+            self.header = read(self._chunk, self._cursor(0), context, _WithoutBranches(file), file, self.key)
+        except uproot.DeserializationError:
+            return False  # in a whole parse, uproot tries again with the file's own definitions of the classes
+        branches = self.header.member("fBranches")
+        return isinstance(branches, _PassedOver) and self._index(branches.start)
 
     def _cursor(self, index: int) -> Cursor:
         return Cursor(index, self._origin, self._references)
@@ -215,6 +220,15 @@ def free_baskets(branch: Any) -> np.ndarray:
         rows[1 : count + 1],
     )
     return np.array(parts, np.int64)
+
+
+def rntuple_form(ntuple: Any) -> Any:
+    """uproot finds each field's children by going through all fields, which takes seconds for NanoAOD."""
+    fields, below = ntuple.all_fields, ntuple._related_ids
+    for number in reversed(range(len(fields))):
+        inner = [fields[k] for k in below.get(number, ())]
+        fields[number]._fields = [x for field in inner for x in (field.fields if field.is_anonymous else [field])]
+    return ntuple.to_akform()[0]
 
 
 def rntuple_fields(ntuple: Any, keys: Sequence[str], start: int, stop: int) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import awkward as ak
 import dask_histogram.boost
 import dask_histogram.core as histogram_core
+from cachetools import LRUCache
 from dask.base import tokenize
 from dask.highlevelgraph import Layer
 from dask_awkward.layers import AwkwardMaterializedLayer
@@ -39,8 +40,27 @@ def become(array: core.Array, other: core.Array) -> None:
 
 def declared_type(layer: str) -> ak.Array | None:
     """The `meta` that a recent `map_partitions` was given or found."""
-    meta = core.dak_cache.get(layer, (None, None))[1]
+    meta = (core.dak_cache.get(layer) or core.dak_cache.get(f"type-{layer}", (None, None)))[1]
     return meta if isinstance(meta, ak.Array) else None
+
+
+class _GraphCache(LRUCache[str, Any]):
+    """Of a graph that has a layer with this prefix, it keeps only the type, which `declared_type` asks for."""
+
+    prefix = ""
+
+    def __setitem__(self, name: str, entry: Any) -> None:
+        is_kept = not any(layer.startswith(self.prefix) for layer in entry[0].layers)
+        super().__setitem__(name if is_kept else f"type-{name}", entry if is_kept else (None, entry[1]))
+
+
+def never_cache(prefix: str) -> None:
+    """dask-awkward keeps its last thousand graphs. From now on, not those with a layer whose name starts so."""
+    if not isinstance(core.dak_cache, _GraphCache):
+        replacement = _GraphCache(core.dak_cache.maxsize)
+        replacement.prefix = prefix
+        replacement.update(core.dak_cache)
+        core.dak_cache = replacement
 
 
 def array_in_memory(reader: Any) -> ak.Array | None:

@@ -95,14 +95,13 @@ class Run:
 
     def _in_halves(self, inputs: Mapping[int, Any], forms: Mapping[int, Any]) -> Iterator[Results]:
         """The error of the earliest operation wins, so an error in one piece does not spare the later ones."""
-        whole = {number: self._on_host(number, given, forms) for number, given in inputs.items()}
-        lengths = {buffers.length for number, (_, buffers) in whole.items() if number in self.routine.bindings}
-        waiting, errors = self._halved(0, max(lengths, default=0)), []
+        whole = {k: self._on_host(k, given, forms) for k, given in inputs.items() if k in self.routine.bindings}
+        waiting, errors = self._halved(0, max((buffers.length for _, buffers in whole.values()), default=0)), []
         while waiting:
             worker.check_cancelled()
             start, stop = waiting.pop()
             try:
-                results = self._attempt({k: self._cut(k, inputs[k], *whole[k], start, stop) for k in whole}, start)
+                results = self._attempt({k: self._cut(inputs[k], *whole[k], start, stop) for k in whole}, start)
             except Exception as error:
                 if not executor.is_failed_check(error):
                     raise
@@ -125,12 +124,9 @@ class Run:
     def _on_host(self, number: int, given: Any, forms: Mapping[int, Any]) -> tuple[Schema, Buffers]:
         if isinstance(given, Buffers):
             return Schema(forms[number]), rows.host_copy(given)
-        schema, binding = Schema(given.layout.form), self.routine.bindings.get(number)
-        is_whole = self.routine.borrowed or binding is None
-        return schema, schema.buffers(given.layout, None if is_whole else binding.stored())  # type: ignore[union-attr]
+        schema, binding = Schema(given.layout.form), self.routine.bindings[number]
+        return schema, schema.buffers(given.layout, None if self.routine.borrowed else binding.stored())
 
-    def _cut(self, number: int, given: Any, schema: Schema, buffers: Buffers, start: int, stop: int) -> Any:
-        if number not in self.routine.bindings:
-            return given
+    def _cut(self, given: Any, schema: Schema, buffers: Buffers, start: int, stop: int) -> Any:
         part = rows.cut(schema.form, buffers, start, stop)
         return ak.Array(schema.layout(part), behavior=given.behavior) if self.routine.borrowed else part

@@ -31,7 +31,7 @@ def _through_python(codec: int, into: int, size: int, start: int, packed: int) -
     data = ctypes.string_at(start, packed)
     if codec in _HASHES:
         return _HASHES[codec](data)
-    output = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(into))
+    output: Any = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(into))
     try:
         if codec == blocks.LZ4:
             return int(cramjam.lz4.decompress_block_into(data, output, output_len=size))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import itertools
 import uuid
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from distrag import settings as configuration
 from distrag.partition.reader import Reader
 from distrag.partition.resident import Shard
 from distrag.scheduler import dak_adapter, dask_adapter
+from distrag.scheduler.dask_adapter import Call, Partition
 from distrag.scheduler.files import grouping
 from distrag.scheduler.files.inputs_adapter import Source, source_of
 from distrag.scheduler.files.residences import Residence, residence_of
@@ -24,6 +24,7 @@ from distrag.scheduler.members import current_client
 from distrag.scheduler.survey import is_pure
 from distrag.trace import awkward_adapter
 
+_PERSISTED = "persisted-"
 # With two, a lost worker's share goes to two others.
 _SHARDS_FOR_A_SLOT = 2
 # Before an adaptive cluster has a worker, nothing tells how many it will have.
@@ -37,6 +38,7 @@ def persist(events: Any) -> Any:
     """
     if not isinstance(events, dak.Array):
         raise TypeError(f"persist takes a dask-awkward array, not {type(events).__name__}")
+    dak_adapter.never_cache(_PERSISTED)
     client, graph = current_client(), events.dask.cull_layers([events.name])
     inputs = {name: layer for name, layer in graph.layers.items() if isinstance(layer, AwkwardInputLayer)}
     sources = {name: source_of(layer) for name, layer in inputs.items()}
@@ -44,17 +46,22 @@ def persist(events: Any) -> Any:
     steps = [layer for name, layer in graph.layers.items() if name not in inputs]
     if len(files) < len(inputs) or not files or not all(map(_fuses, steps)):
         return _materialised(events, client)
-    layers = dict(graph.layers)
-    for name, source in files.items():
-        residence = residence_of(name, client)
-        if residence is None:
-            bounds, places = _placed(grouping.rows_of(source), client)
-            residence = Residence(name, bounds, [_shard(client, place) for place in places], client)
-        layers[name] = copy.copy(inputs[name])
-        layers[name].residence = residence
-    return dak.Array(
-        HighLevelGraph(layers, graph.dependencies), events.name, dak_adapter.meta_of(events), events.divisions
-    )
+    name = f"{_PERSISTED}{uuid.uuid4().hex}"
+    call = Call(_same, (Partition(events.name),), {}, {events.name: events.npartitions})
+    layer = AwkwardBlockwiseLayer.from_blockwise(dask_adapter.layer_of(name, call))
+    layer.residences = [residence_of(key, client) or _settled(key, source, client) for key, source in files.items()]
+    graph = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {events.name}})
+    return dak.Array(graph, name, dak_adapter.meta_of(events), events.divisions)
+
+
+def _same(partition: Any) -> Any:
+    """Its layer keeps the residences for as long as any collection comes from it."""
+    return partition
+
+
+def _settled(input_name: str, source: Source, client: Any) -> Residence:
+    bounds, places = _placed(grouping.rows_of(source), client)
+    return Residence(input_name, bounds, [_shard(client, place) for place in places], client)
 
 
 def _fuses(layer: Any) -> bool:
@@ -85,14 +92,14 @@ def _materialised(events: dak.Array, client: Any) -> dak.Array:
     parts = dask_adapter.values_of(computed.dask, computed.__dask_keys__())
     spans = list(itertools.pairwise(bounds))
     shards = [_shard(client, place, parts[start:stop]) for (start, stop), place in zip(spans, places, strict=True)]
-    name, meta = f"persisted-{uuid.uuid4().hex}", dak_adapter.meta_of(events)
+    name, meta = f"{_PERSISTED}{uuid.uuid4().hex}", dak_adapter.meta_of(events)
     residence = Residence(name, bounds, shards, client)
     residence.reader = Reader(meta.layout.form, None, behavior=meta.behavior, attrs=awkward_adapter.attrs_of(meta))
     arguments = [
         [dask_adapter.reference(residence.key_of(k)), k - start] for start, stop in spans for k in range(start, stop)
     ]
     layers = {residence.layer: residence.as_layer(), name: dask_adapter.task_layer(name, _partition_of, arguments)}
-    layers[name].residence = residence
+    layers[name].residences = [residence]
     return dak.Array(
         HighLevelGraph(layers, {residence.layer: set(), name: {residence.layer}}), name, meta, events.divisions
     )

@@ -130,6 +130,4 @@ def _warn(skipped: list[Skipped], description: Description, first: Extent) -> No
     if description.left_out:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(description.left_out.items())[:5])
         count = len(description.left_out)
-        warnings.warn(
-            f"uproot cannot read {count} branch(es) of {first.file.url}, which are left out:{reasons}", stacklevel=3
-        )
+        warnings.warn(f"{count} branch(es) of {first.file.url} are left out:{reasons}", stacklevel=3)
