@@ -119,7 +119,7 @@ def spare_restarting_workers(cluster: Any) -> None:
 
     def forget_if_closed(name: Any, nanny: Any) -> None:
         if nanny.status != Status.running and cluster.workers.get(name) is nanny:
-            del cluster.workers[name]
+            cluster._futures.add(asyncio.ensure_future(cluster.workers.pop(name).close()))
 
     def update(op: str, message: Any) -> None:
         name = cluster.scheduler_info["workers"][message]["name"] if op == "remove" else None

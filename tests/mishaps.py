@@ -1,0 +1,106 @@
+"""A query with a known answer, and things that go wrong on the worker that reads one of its partitions."""
+
+import logging
+import os
+import signal
+import time
+from contextlib import contextmanager
+from functools import cache, partial
+
+import awkward as ak
+import dask_awkward as dak
+import hist
+import hist.dask
+import numpy as np
+from distributed import Client
+
+import distrag
+from distrag.cpu.device import Cpu
+from distrag.demo import adl
+from distrag.gpu import health
+
+ROWS, PARTITIONS = 2000, 12
+
+
+@contextmanager
+def started(device, workers=2, **options):
+    options = {"silence_logs": logging.CRITICAL, **options}
+    with distrag.cluster(gpus=int(device == "gpu"), workers=workers, **options) as cluster, Client(cluster) as client:
+        yield client
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.02)
+    return found
+
+
+def pids(client):
+    """Of the workers, as the scheduler knows them."""
+    return client.run_on_scheduler(lambda dask_scheduler: {x.pid for x in dask_scheduler.running})
+
+
+def part(number):
+    return adl.events(ROWS, number)[["MET_pt", "Jet_pt"]]
+
+
+def _load(mishap, number):
+    mishap(number)
+    return part(number)
+
+
+def nothing(number):
+    pass
+
+
+def generated(mishap=nothing, partitions=PARTITIONS):
+    meta = ak.Array(part(0).layout.to_typetracer(forget_length=True))
+    return dak.from_map(partial(_load, mishap), range(partitions), meta=meta)
+
+
+def query(events, cut=40):
+    kind = hist.dask.Hist if isinstance(events, dak.Array) else hist.Hist
+    return kind.new.Reg(50, 0, 100).Int64().fill(events.MET_pt[ak.sum(events.Jet_pt > cut, axis=1) >= 2])
+
+
+def counts(events, cut=40, **options):
+    return distrag.compute(query(events, cut), fallback="raise", **options)[0].values(flow=True).tolist()
+
+
+@cache
+def expected(cut=40, partitions=PARTITIONS):
+    return sum(query(part(k), cut).values(flow=True) for k in range(partitions)).tolist()
+
+
+def first_time(marker):
+    """True for one caller among all processes."""
+    try:
+        marker.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
+
+
+def die():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def poison(device):
+    """Every later kernel of this process fails. On the CPU that is a stand-in for what a GPU does."""
+    if device == "gpu":
+        import cupy as cp
+
+        stray = cp.RawKernel('extern "C" __global__ void stray(long long at) { *(int*)at = 1; }', "stray")
+        stray((1,), (1,), (np.int64(8),))
+        try:
+            cp.cuda.runtime.deviceSynchronize()
+        except cp.cuda.runtime.CUDARuntimeError:
+            return
+        raise AssertionError("writing to address 8 did no harm")
+
+    def fail(*_):
+        raise RuntimeError("cudaErrorIllegalAddress")
+
+    Cpu.execute, health.sticky_error = fail, lambda: "an illegal memory access (CUDA error 700)"
