@@ -17,6 +17,8 @@ EXAMPLES = {
     "python_function": (None, r"2293 systems.*residual: \de-1\d"),
     "monte_carlo": (None, r"1 partition\(s\): (16787 .*)\n7 partition\(s\): \1\n"),
     "json_records": (None, r"Chile: 730,390.*Ghana: 727,198.*Japan: 734,850.*146\.09"),
+    "stencil": (None, r"4000 x 64 samples: 8298 are above 10, and the peak is 22\.3352"),
+    "matrix_product": (None, r"4 features in 100000.*1149\.3 +576\.8.*525\.6.*309\.4.*257\.8 +238\.2 +216\. +193\.8"),
     "sequencing_reads": (None, r"594 of 1000.* is 13\n592 have"),
 }
 
@@ -26,7 +28,8 @@ def test_none_is_left_out():
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_example(name, request, tmp_path):
+def test_example(name, request, tmp_path, device, monkeypatch):
+    monkeypatch.setenv("DASK_ARRAY__BACKEND", "cupy" if device == "gpu" else "numpy")
     file, expected = EXAMPLES[name]
     arguments = [request.getfixturevalue("data") / file] if file else []
     done = subprocess.run(

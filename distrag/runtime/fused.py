@@ -16,7 +16,7 @@ from distrag import settings as configuration
 from distrag.compiler.expr import Unsupported
 from distrag.cpu.toolchain import NO_COMPILER
 from distrag.errors import Fallback, report_fallbacks
-from distrag.runtime import devices, executor
+from distrag.runtime import devices, dlpack, executor
 from distrag.runtime.snapshot import Same, Unrepeatable, is_library, snapshot
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.binding import signature
@@ -75,6 +75,7 @@ class Fused:
     def __init__(self, function: Callable[..., Any], settings: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.settings = function, settings
+        dlpack.install()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)

@@ -161,3 +161,28 @@ def run_first_task(layer: Mapping[Any, Any], name: str, inputs: Mapping[str, Any
     tasks = convert_legacy_graph(dict(layer), Keys())
     outside = {key for task in tasks.values() for key in task.dependencies} - tasks.keys()
     return get_sync({**tasks, **{key: DataNode(key, inputs[key[0]]) for key in outside}}, (name, 0))
+
+
+def with_own_keys(graph: HighLevelGraph, suffix: str) -> HighLevelGraph:
+    """The same work, with `suffix` after the name of each layer and each task. Futures keep their keys."""
+
+    def renamed(key: Any) -> Any:
+        return (f"{key[0]}{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}{suffix}"
+
+    tasks = convert_legacy_graph(dict(graph))
+    layers = {}
+    for name, layer in graph.layers.items():
+        keys = {key: renamed(key) for key in layer}
+        moved = {
+            new: tasks[key].substitute({x: renamed(x) for x in (key, *tasks[key].dependencies) if x in tasks}, new)
+            if key in tasks
+            else Alias(new, key)
+            for key, new in keys.items()
+        }
+        annotations = {
+            kind: {new: value(key) for key, new in keys.items()}.get if callable(value) else value
+            for kind, value in (layer.annotations or {}).items()
+        }
+        futures = {key: layer[key] for key in keys if key not in tasks}
+        layers[renamed(name)] = MaterializedLayer({**futures, **moved}, annotations or None)
+    return HighLevelGraph(layers, {renamed(x): set(map(renamed, graph.dependencies[x])) for x in graph.layers})

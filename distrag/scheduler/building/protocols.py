@@ -15,7 +15,7 @@ from dask.base import is_dask_collection
 from dask_awkward.lib.core import AwkwardMask
 
 from distrag.scheduler import dak_adapter, uproot_adapter
-from distrag.scheduler.building import calls, graphs, indexing, placement, results
+from distrag.scheduler.building import calls, dense, graphs, indexing, placement, results
 from distrag.scheduler.building.functions import BUILDERS, ITEMWISE, QUERIES
 from distrag.trace import awkward_adapter
 from distrag.trace.tree import leaves
@@ -147,6 +147,8 @@ def corrections() -> Iterator[tuple[Any, str, Any]]:
     yield dak.Array, "__getitem__", indexing.getitem
     yield dak.Array, "__setitem__", _setitem
     yield AwkwardMask, "__getitem__", _masked
+    for owner in (dak, dak.Array):
+        yield owner, "to_dask_array", dense.to_dask_array
     yield dak.Scalar, "astype", _astype
     for name in (*_UNARY, *_COMPARISONS, *_BINARY):
         for method in [f"__{name}__", f"__r{name}__"][: 1 + (name in _BINARY)]:
