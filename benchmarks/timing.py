@@ -6,11 +6,12 @@ import time
 from pathlib import Path
 
 
-def timed(function, repeats=7):
-    """The result and the median of `repeats` warm runs, in ms."""
+def timed(function, repeats=7, between=lambda: None):
+    """The result and the median of `repeats` warm runs, in ms. `between` is not timed."""
     result = function()
     times = []
     for _ in range(repeats):
+        between()
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)

@@ -19,7 +19,12 @@ import distrag
 from tests import mishaps
 from tests.mishaps import counts, expected, pids, until
 
-SOURCES = {"generated": lambda folder: mishaps.generated()}
+SOURCES = {
+    "generated": lambda folder: mishaps.generated(),
+    "files": mishaps.read,
+    "resident": lambda folder: distrag.persist(mishaps.read(folder)),
+    "resident-generated": lambda folder: distrag.persist(mishaps.generated()),
+}
 
 
 class Killer(SchedulerPlugin):

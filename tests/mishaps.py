@@ -17,6 +17,7 @@ from distributed import Client
 import distrag
 from distrag.cpu.device import Cpu
 from distrag.demo import adl
+from distrag.demo.files import write_events
 from distrag.gpu import health
 
 ROWS, PARTITIONS = 2000, 12
@@ -58,6 +59,15 @@ def nothing(number):
 def generated(mishap=nothing, partitions=PARTITIONS):
     meta = ak.Array(part(0).layout.to_typetracer(forget_length=True))
     return dak.from_map(partial(_load, mishap), range(partitions), meta=meta)
+
+
+def read(folder):
+    """The same events as `generated`."""
+    paths = [folder / f"{number}.root" for number in range(PARTITIONS)]
+    for number, path in enumerate(paths):
+        if not path.exists():
+            write_events(path, ROWS, number)
+    return distrag.read(list(map(str, paths)), step_size=ROWS)
 
 
 def query(events, cut=40):

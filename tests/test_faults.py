@@ -8,6 +8,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import pytest
 
 import distrag
@@ -20,7 +21,10 @@ from tests.mishaps import counts, expected, first_time, generated, pids, poison,
 
 @pytest.fixture(scope="module")
 def shared_client(device):
-    with mishaps.started(device, threads_per_worker=2) as client:
+    """Any restart outlasts this timeout, after which Dask alone would close the worker for good."""
+    impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "500ms"})
+    with impatient, mishaps.started(device, threads_per_worker=2) as client:
+        members(client)
         yield client
 
 
@@ -33,12 +37,6 @@ def client(shared_client):
 def replaced(client, before):
     """How many of these processes are gone, once the cluster is whole again."""
     return len(before - until(lambda: (now := pids(client)) != before and len(now) == len(before) and now))
-
-
-def test_a_killed_worker(client, tmp_path):
-    before = pids(client)
-    assert counts(generated(lambda k: k == 7 and first_time(tmp_path / "killed") and mishaps.die())) == expected()
-    assert replaced(client, before) == 1
 
 
 @pytest.mark.parametrize(("seed", "source"), list(enumerate(kills.SOURCES)))

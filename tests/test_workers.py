@@ -202,11 +202,12 @@ STRANGERS = {
 
 
 @pytest.mark.parametrize("stranger", STRANGERS)
-def test_an_unfit_worker_is_named(stranger, empty, tmp_path):
+def test_an_unfit_worker_is_named(stranger, empty, tmp_path, monkeypatch):
     """It joins while a query waits for workers, and is still there for the next query."""
     name, text, problem = STRANGERS[stranger]
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text(text)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with distrag.enable():
         waiting = empty.compute(ak.count(generated().MET_pt))
     command = [sys.executable, "-m", "distributed.cli.dask_worker", empty.scheduler.address, "--no-nanny"]
@@ -214,7 +215,7 @@ def test_an_unfit_worker_is_named(stranger, empty, tmp_path):
 
     @contextmanager
     def worker():
-        with subprocess.Popen(command, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(tmp_path)}) as process:
+        with subprocess.Popen(command, cwd=tmp_path) as process:
             try:
                 yield until(lambda: process.poll() is not None or process.pid in mishaps.pids(empty))
             finally:
