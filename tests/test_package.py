@@ -1,22 +1,51 @@
 """The package from outside: importing it, its clusters and its command."""
 
+import itertools
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import awkward as ak
 import pytest
 import uproot
+from packaging.requirements import Requirement
 
 import distrag
 from distrag.cli import main
 from distrag.gpu import probe
 from tests.samples import TTBAR
 
+ROOT = Path(__file__).parents[1]
+
 
 def test_importing_loads_nothing_optional():
-    optional = "{'cuda', 'cupy', 'dask_cuda', 'numba', 'coffea', 'correctionlib', 'vector'}"
-    script = f"import sys, distrag; loaded = {optional} & sys.modules.keys(); assert not loaded, loaded"
-    subprocess.run([sys.executable, "-c", script], check=True)
+    """It watches for attempts, so it holds whether or not these are installed."""
+    optional = (
+        "cuda cupy dask_cuda numba pynvml dask_jobqueue dask_kubernetes kr8s kubernetes coffea correctionlib vector"
+    )
+    script = """
+import sys
+tried = set()
+sys.addaudithook(lambda event, arguments: event == "import" and tried.add(arguments[0]))
+import distrag
+print(*{name.partition(".")[0] for name in tried | sys.modules.keys()})
+"""
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "awkward" in loaded
+    assert not loaded & set(optional.split())
+
+
+@pytest.mark.parametrize(("name", "extras"), [("cpu", []), ("gpu", ["gpu", "nvcomp"])])
+def test_the_lock_files_meet_the_requirements(name, extras):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    text = (ROOT / "requirements" / f"{name}.txt").read_text()
+    pins = [Requirement(line) for line in text.splitlines() if not line.startswith("#")]
+    added = (project["optional-dependencies"][extra] for extra in ("slurm", "kubernetes", "udf", *extras))
+    for needed in map(Requirement, itertools.chain(project["dependencies"], *added)):
+        versions = [each.version for pin in pins if pin.name == needed.name for each in pin.specifier]
+        assert versions and all(version in needed.specifier for version in versions), f"{needed}: run make lock"
+    assert "://" not in text
 
 
 @pytest.mark.skipif(probe.count() > 0, reason="there is a GPU")
