@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 import distrag
+from distrag.doctor import check, kept_kernels
 
 
 def _positive(text: str) -> int:
@@ -19,7 +22,7 @@ def _positive(text: str) -> int:
     return int(number)
 
 
-def main(argv: Sequence[str] | None = None) -> None:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="distrag", description=distrag.__doc__)
     parser.add_argument("--version", action="version", version=distrag.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -33,11 +36,68 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     demo.add_argument("--device", choices=("auto", "gpu", "cpu"), default="auto")
     demo.add_argument("--workers", type=_positive, help="default: one for each GPU, or else for each core")
-    arguments = parser.parse_args(argv)
+    demo.set_defaults(run=_demo)
 
+    doctor = commands.add_parser("doctor", help="check this machine or a cluster, and say how to mend what is wrong")
+    doctor.add_argument("address", nargs="?", metavar="ADDRESS", help="a Dask scheduler, to check all of its workers")
+    for option, holds in (("ca-file", "authority's certificate"), ("cert", "client's certificate"), ("key", "key")):
+        doctor.add_argument(f"--tls-{option}", metavar="FILE", help=f"for a tls:// address, the {holds}")
+    doctor.set_defaults(run=_doctor)
+
+    cache = commands.add_parser("cache", help="show or clear the kernel cache")
+    cache.add_argument("action", nargs="?", choices=("show", "clear"), default="show")
+    cache.set_defaults(run=_cache)
+    return parser
+
+
+class _Failure(Exception):
+    """The command cannot go on; the text says why."""
+
+
+def _demo(arguments: argparse.Namespace) -> None:
     from distrag.demo import run  # noqa: PLC0415 (it is slow to import)
 
     try:
         run.demo(arguments.files, arguments.events, arguments.output, arguments.device, arguments.workers)
     except run.BadInput as error:
-        parser.exit(1, f"distrag demo: {error}\n")
+        raise _Failure(error) from error
+
+
+def _doctor(arguments: argparse.Namespace) -> None:
+    with _connect(arguments) if arguments.address else nullcontext() as client:
+        if not check(client):
+            raise SystemExit(1)
+
+
+def _connect(arguments: argparse.Namespace) -> Any:
+    from distributed import Client, Security  # noqa: PLC0415 (it is slow to import)
+
+    keys = {
+        "tls_ca_file": arguments.tls_ca_file,
+        "tls_client_cert": arguments.tls_cert,
+        "tls_client_key": arguments.tls_key,
+    }
+    try:
+        security = Security(**{name: path for name, path in keys.items() if path})
+        return Client(arguments.address, security=security)
+    except (OSError, TypeError, ValueError) as error:
+        raise _Failure(
+            f"cannot connect to {arguments.address}: {error}\nGive the address of a running scheduler, such as "
+            "tcp://host:8786. One that starts with tls:// also needs --tls-ca-file, --tls-cert and --tls-key."
+        ) from error
+
+
+def _cache(arguments: argparse.Namespace) -> None:
+    try:
+        print(kept_kernels.clear() if arguments.action == "clear" else kept_kernels.summary())
+    except (OSError, ValueError) as error:
+        raise _Failure(error) from error
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    arguments = parser.parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except _Failure as error:
+        parser.exit(1, f"distrag {arguments.command}: {error}\n")

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from distrag import cache as kernel_cache
+from distrag.cli import main
 
 SCRIPT = """
 import sys
@@ -106,3 +107,13 @@ def test_a_bound_that_is_no_size(small_cache, monkeypatch, size):
     monkeypatch.setenv("DISTRAG_CACHE_SIZE", size)
     with pytest.raises(ValueError, match="DISTRAG_CACHE_SIZE must be a size"):
         store("kernel")
+
+
+def test_the_command_shows_and_clears_only_kernels(small_cache, capsys):
+    (small_cache / "notes.txt").touch()
+    store("one"), store("two")
+    main(["cache"])
+    assert capsys.readouterr().out == f"{small_cache}: 2 file(s), 19.59 kiB of at most 34.18 kiB\n"
+    main(["cache", "clear"])
+    assert "removed 2 file(s)" in capsys.readouterr().out
+    assert [path.name for path in small_cache.iterdir()] == ["notes.txt"]
