@@ -4,14 +4,28 @@ VENV ?= .venv
 comma := ,
 GPU := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo gpu)
 WITH_GPU := $(if $(GPU),$(comma)gpu)
+TOOLS := $(abspath $(VENV))/tools
+LOCK := $(VENV)/bin/uv pip compile pyproject.toml --quiet --upgrade --no-annotate --custom-compile-command 'make lock' \
+	--python $(VENV)/bin/python --python-version 3.11 --universal --extra slurm --extra kubernetes --extra udf
 
-.PHONY: demo test lint
+.PHONY: demo test test-deploy lint lock
 
 demo: $(VENV)/demo$(GPU).installed
 	$(VENV)/bin/distrag demo $(FILES)
 
 test: $(VENV)/test$(GPU).installed
 	$(VENV)/bin/pytest -n auto $(if $(GPU),--device gpu) $(ARGS)
+
+# These start a real SLURM and a real Kubernetes API server on loopback, side by side.
+test-deploy: $(VENV)/deploy.installed
+	tests/deploy/install.sh $(TOOLS)/kubernetes
+	PATH="$(TOOLS)/kubernetes/bin:$$PATH" PYTHONPATH="$(TOOLS)/dask-cuda" \
+		$(VENV)/bin/pytest -n 2 --dist loadfile tests/deploy $(ARGS)
+
+# The versions that the images hold. The GPU set exists only up to Python 3.12.
+lock: $(VENV)/lock.installed
+	$(LOCK) --output-file requirements/cpu.txt
+	$(LOCK) --output-file requirements/gpu.txt --extra gpu --extra nvcomp
 
 lint: $(VENV)/lint.installed
 	$(VENV)/bin/ruff check .
@@ -33,4 +47,14 @@ $(VENV)/test$(GPU).installed: pyproject.toml | $(VENV)/bin/pip
 
 $(VENV)/lint.installed: pyproject.toml | $(VENV)/bin/pip
 	$(VENV)/bin/pip install --quiet --editable '.[lint]'
+	@touch $@
+
+# dask-cuda's own worker runs in these tests, without its pins: they would change the versions that the others test.
+$(VENV)/deploy.installed: pyproject.toml | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet --editable '.[test,slurm,kubernetes]'
+	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(TOOLS)/dask-cuda 'dask-cuda>=25.4,<25.6'
+	@touch $@
+
+$(VENV)/lock.installed: | $(VENV)/bin/pip
+	$(VENV)/bin/pip install --quiet uv
 	@touch $@
