@@ -16,13 +16,6 @@ from kr8s.objects import CustomResourceDefinition
 from tests.deploy.servers import alive, free_ports, running, until
 
 DEFINITIONS = files("dask_kubernetes") / "operator/deployment/helm/dask-kubernetes-operator/crds"
-OPERATOR = """
-from kopf.cli import main
-from tests.deploy.pod_network import resolve_services
-
-resolve_services()
-main(["run", "--standalone", "--all-namespaces", "-m", "dask_kubernetes.operator.controller"])
-"""
 
 
 def flags(**values):
@@ -76,7 +69,7 @@ def kubernetes(folder):
         controllers = "deployment,replicaset,garbagecollector,serviceaccount"
         controller_flags = flags(kubeconfig=configuration, controllers=controllers, secure_port=0, leader_elect="false")
         start("controllers", "kube-controller-manager", *controller_flags)
-        start("operator", sys.executable, "-c", OPERATOR)
+        start("operator", sys.executable, "-m", "tests.deploy.dask_operator")
         start("node", sys.executable, "-m", "tests.deploy.node", folder, node_port)
         ready(lambda: list(kr8s.get("nodes")), "the node")
         yield

@@ -48,6 +48,11 @@ def command_of(pod):
     if "nvidia.com/gpu" in container["resources"].get("limits", {}):
         variables["CUDA_VISIBLE_DEVICES"] = "0"
     arguments = [expanded(argument, variables) for argument in container["args"]]
+    # In a pod these listen on every address, which here would be the machine's.
+    arguments += {
+        "scheduler": ["--dashboard-address", f"{address}:8787"],
+        "worker": ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"],
+    }.get(pod.labels["dask.org/component"], [])
     return [each.replace("0.0.0.0", address).replace("/opt/distrag", str(RECIPES)) for each in arguments], variables
 
 

@@ -125,9 +125,10 @@ def test_gpu_pods(namespace):
 
 
 def test_cpu_pods_adapt(namespace):
-    options = {"image": "ours:1", "namespace": namespace, "name": "mine", "cores": 2, "memory": "3GiB"}
+    """The name makes the operator lose a race with itself; see `dask_operator`."""
+    options = {"image": "ours:1", "namespace": namespace, "name": "unlucky", "cores": 2, "memory": "3GiB"}
     with distrag.cluster("kubernetes", gpus=0, **options) as cluster, Client(cluster) as client:
-        with pytest.raises(ValueError, match="already has a cluster mine"):
+        with pytest.raises(ValueError, match="already has a cluster unlucky"):
             distrag.cluster("kubernetes", gpus=1, **options)
         assert not found("pods", namespace, label_selector={"dask.org/component": "worker"})
         cluster.adapt(minimum=0, maximum=1)

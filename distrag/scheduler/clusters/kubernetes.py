@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import secrets
+import threading
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -92,7 +94,11 @@ def start(
     if network_policy:
         options["port_forward_cluster_ip"] = True
     policy = manifests.network_policy(name, text("operator_namespace", operator_namespace))
-    with _guarded(NetworkPolicy(policy, namespace=namespace, api=api)) if network_policy else nullcontext():
+    balanced = options.get("scheduler_service_type") == "LoadBalancer"
+    with (
+        _guarded(NetworkPolicy(policy, namespace=namespace, api=api)) if network_policy else nullcontext(),
+        nullcontext() if balanced else _phase_mended(api, name, namespace),
+    ):
         return KubeCluster(namespace=namespace, custom_cluster_spec=manifest, **options)
 
 
@@ -173,3 +179,30 @@ def _guarded(policy: Any) -> Iterator[None]:
             policy.set_owner(owners[0])
         else:
             policy.delete()
+
+
+@contextmanager
+def _phase_mended(api: Any, name: str, namespace: str) -> Iterator[None]:
+    """Two of the operator's handlers race, and "Pending" may overwrite "Running". KubeCluster would then give up.
+
+    The operator writes either only once the scheduler's service exists, and just a load balancer is ever truly pending.
+    """
+    started = threading.Event()
+
+    def mend() -> None:
+        was_pending = False
+        while not started.wait(2):
+            pending = [
+                each for each in _find(api, name, namespace) if each.raw.get("status", {}).get("phase") == "Pending"
+            ]
+            if pending and was_pending:
+                pending[0].patch({"status": {"phase": "Running"}})
+            was_pending = bool(pending)
+
+    with ThreadPoolExecutor(1) as pool:
+        mending = pool.submit(mend)
+        try:
+            yield
+        finally:
+            started.set()
+            mending.result()
