@@ -53,8 +53,8 @@ def jobs():
 
 
 def cancel_all():
-    if jobs():
-        output("scancel", *jobs())
+    if remaining := jobs():
+        subprocess.run(["scancel", *remaining], check=False)  # a job may have ended since
     until(lambda: not jobs(), "the jobs to end")
 
 
