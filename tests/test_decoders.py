@@ -1,6 +1,7 @@
 """The decoders of baskets and pages, on blocks that are made here: right on valid ones, and safe on any."""
 
 import struct
+from functools import partial
 
 import cramjam
 import numpy as np
@@ -149,9 +150,10 @@ def test_a_header_cannot_ask_for_more_memory_than_its_frames_can_fill():
         Batch(table, np.zeros(1, int), [bytes(stored)], Place(current()).host(), lambda _, problem: Damage(problem))
 
 
-def spoiled(rng, content, start=0, stop=None):
+def spoiled(rng, content, first=None, last=None):
+    """With a few bytes changed, among the `first` or the `last` so many."""
     content = bytearray(content)
-    for at in rng.integers(start, stop or len(content), rng.integers(1, 4)):
+    for at in rng.integers(len(content) - last if last else 0, first or len(content), rng.integers(1, 4)):
         content[at] = rng.choice([0, 255, 128, rng.integers(256)])
     return bytes(content)
 
@@ -162,13 +164,11 @@ def test_fuzzed_baskets_are_refused_or_give_valid_lists(device):
         header, codec = rng.choice([0, 1, 10]), [None, *PACKERS][rng.integers(5)]
         lengths, values = lists_of(rng, rng.choice(["u1", "f4", "f8"]), rng.choice([1, 3]))
         if rng.random() < 0.5:
-            stored = basket(
-                lengths, values, header, lambda raw, n=len(lengths): spoiled(rng, raw, len(raw) - 4 * n - 8)
-            )(codec)
+            stored = basket(lengths, values, header, partial(spoiled, rng, last=4 * len(lengths) + 8))(codec)
         else:
             # nvCOMP promises nothing for a damaged stream, so on a GPU only what our own code reads is damaged.
             stored = basket(lengths, values, header)(codec)
-            stored = spoiled(rng, stored, 0, KEY + 3 if device == "gpu" else rng.choice([KEY + 9, len(stored)]))
+            stored = spoiled(rng, stored, KEY + 3 if device == "gpu" else rng.choice([KEY + 9, len(stored)]))
         try:
             got, offsets, _ = decoded(stored, **as_lists(lengths, values, header))
         except (Damage, Irregular):

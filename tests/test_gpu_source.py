@@ -5,6 +5,7 @@ import pytest
 
 import distrag
 from distrag.demo import adl
+from distrag.partition.decoding import blocks
 from tests.samples import filled, kernels_of, sample
 from tests.test_long_lists import on_long_lists
 
@@ -33,3 +34,7 @@ def test_a_constant_is_not_in_the_source():
     sources = [kernels_of(lambda x, cut=cut: ak.sum(x > cut), sample().x)[0].source for cut in (0.125, 77.5)]
     assert sources[0] == sources[1]
     assert distrag.fuse(lambda x: ak.sum(x > 77.5))(sample().x) == 0
+
+
+def test_the_decoders_compile():
+    assert b"decode_blocks" in nvrtc.compile_source(blocks.source("device.cuh"), "sm_80", "cubin")
