@@ -18,6 +18,7 @@ from distrag.scheduler.files import grouping
 from distrag.scheduler.files.inputs_adapter import Source
 from distrag.scheduler.files.residences import Residence, residence_of
 from distrag.scheduler.layers import Merge, Tree
+from distrag.scheduler.names import label_of
 from distrag.scheduler.reports import Expected, MeasuredInput
 from distrag.scheduler.task import FromShard, Fused, Packed, Share, merge_all
 from distrag.scheduler.work import Work
@@ -43,8 +44,8 @@ class FusedLayers:
         is_ours = isinstance(layer, AwkwardInputLayer) and isinstance(layer.io_func, Reader)
         return Source(layer.io_func, layer.inputs) if is_ours else None
 
-    def add(self, work: Work, inputs: dict[str, int], trees: Sequence[str], arrays: Sequence[str]) -> None:
-        """`trees` are merged across partitions; `arrays` are wanted partition by partition."""
+    def add(self, work: Work, inputs: dict[str, int], trees: Sequence[str], arrays: Sequence[str]) -> str:
+        """`trees` are merged across partitions; `arrays` are wanted partition by partition. Gives the tasks' layer."""
         partitions = max(inputs.values())
         scanned = next((name for name, count in inputs.items() if count == partitions and self.source(name)), None)
         others = {name: count for name, count in inputs.items() if name != scanned}
@@ -56,33 +57,39 @@ class FusedLayers:
                 bounds = residence.bounds if residence else grouping.task_bounds(grouping.sizes_of(source), self.slots)
         outputs = [(name, fields and sorted(fields)) for name, fields in work.recipe.outputs]
         token = tokenize(outputs, self.settings, repr(bounds), residence and residence.name)
-        task = f"{'resident-' if residence else 'read-' if source else ''}fused-{token}"
+        task = f"{'resident-' if residence else 'read-' if source else ''}fused-{label_of([*trees, *arrays])}-{token}"
         is_only = not trees and len(arrays) == 1
         name = arrays[0] if is_only and not residence else task
         shares = _Shares(bounds, source or None, residence or None)
         self._add_tasks(name, Fused(task), shares, Packed(task, work), others)
-        self.expected[task] = Expected(len(shares), scanned)
+        self.expected[task] = Expected(len(shares), scanned, name)
 
-        contributions = f"contributions-{task}" if arrays else task
+        contributions = f"contributions-of-{task}" if arrays else task
         if is_only and residence:
             self._map(arrays[0], identity, task, partitions)
         for k, part in enumerate([contributions, *arrays] if arrays and not is_only else []):
             self._map(part, operator.itemgetter(k), task, partitions)
         if trees:
-            merged = f"merge-{token}"
+            merged = f"merge-{label_of(trees)}-{token}"
             together = Merge(functools.partial(merge_all, merged, work.merges))
             self.layers[merged] = Tree(merged, contributions, len(shares), together, self.settings.fan_in)
             self.dependencies[merged], self.expected[merged] = {contributions}, Expected(len(self.layers[merged]))
             for k, tree in enumerate(trees):
                 finish = functools.partial(reductions.finish_one, k, work.merges[k])
                 self.layers[tree], self.dependencies[tree] = single_task(tree, finish, merged), {merged}
+        return name
+
+    def expected_of(self, culled: Any) -> dict[str, Expected]:
+        """For a graph that needs only some partitions."""
+        return {k: x._replace(tasks=len(culled.layers.get(x.layer or k, ()))) for k, x in self.expected.items()}
 
     def finish_input(self, name: str) -> None:
         """For an input that is still read as arrays."""
         layer, source, residence = self.layers[name], self.source(name), residence_of(name, self.client)
         count = len(layer.inputs)
         if source and residence:
-            task = f"resident-{tokenize(name, residence.name, sorted(source.reader.request.columns, key=repr))}"
+            token = tokenize(name, residence.name, sorted(source.reader.request.columns, key=repr))
+            task = f"resident-to-array-{token}"
             shares = _Shares(range(count + 1), source, residence)
             self._add_tasks(task, FromShard(task, self.settings), shares, Packed(task, source.reader), {})
             self._map(name, identity, task, count)
@@ -102,7 +109,7 @@ class FusedLayers:
         self.dependencies[name], carried = set(inputs), plan
         threads = sum(slot.threads for slot in self.slots) if self.client else _THREADS_WITHOUT_A_CLIENT
         if len(shares) > _QUEUED_FROM * threads:
-            key = f"plan-{plan.name}"
+            key = f"plan-for-{plan.name}"
             self.layers[key], self.dependencies[key] = dask_adapter.data_layer({key: plan}), set()
             self.dependencies[name].add(key)
             carried = dask_adapter.reference(key)

@@ -5,14 +5,13 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
-from html import escape
 
 from distrag.compiler.program import Kernel
+from distrag.display import markup, picture
+from distrag.display.markup import counted
 from distrag.errors import Fallback
 
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+_LISTED_KERNELS = 4
 
 
 @dataclass(frozen=True, repr=False)
@@ -25,17 +24,18 @@ class Plan:
     tasks: int
     _deferred: int = 0
     _libraries: Sequence[str] = ()
+    _boxes: Sequence[picture.Box] = ()
 
     def _summary(self) -> str:
-        counts = [_counted(len(self.kernels), "kernel") + " for each partition", _counted(self.tasks, "task")]
+        counts = [counted(len(self.kernels), "kernel") + " for each partition", counted(self.tasks, "task")]
         later = (
             "; more is traced on the workers, because the type of an input is not declared" if self._deferred else ""
         )
-        return ", ".join([*counts, _counted(len(self.fallbacks), "fallback")]) + later
+        return ", ".join([*counts, counted(len(self.fallbacks), "fallback")]) + later
 
     def _titles(self) -> list[str]:
         return [
-            f"kernel {k}: {_counted(kernel.source.count(chr(10)), 'line')} of C++"
+            f"kernel {k}: {counted(kernel.source.count(chr(10)), 'line')} of C++"
             for k, kernel in enumerate(self.kernels)
         ]
 
@@ -55,12 +55,21 @@ class Plan:
         )
 
     def _repr_html_(self) -> str:
-        columns = ", ".join(f"<code>{escape(name)}</code>" for name in sorted(self.columns)) or "none"
-        fallbacks = "".join(f"<li><code>{escape(x.operation)}</code>: {escape(x.reason)}</li>" for x in self.fallbacks)
-        kernels = "".join(
-            f"<details><summary>{title}</summary><pre>{escape(kernel.source)}</pre></details>"
+        parts = [markup.heading(self._summary())]
+        if self._boxes:
+            parts.append(markup.scrolling(picture.svg(self._boxes, self._summary())))
+        if self.fallbacks:
+            rows = [(markup.code(x.operation), markup.text(x.reason)) for x in self.fallbacks]
+            parts.append(markup.table(("fallback", "reason"), rows))
+        if self._libraries:
+            parts.append(markup.table(("read by another library",), [(markup.text(x),) for x in self._libraries]))
+        if self.columns:
+            names = markup.scrolling(" ".join(map(markup.code, sorted(self.columns))))
+            parts.append(markup.folded(f"{counted(len(self.columns), 'column')} to read", names))
+        sources = [
+            markup.folded(title, f'<pre class="distrag-scroll">{markup.text(kernel.source)}</pre>')
             for title, kernel in zip(self._titles(), self.kernels, strict=True)
-        )
-        libraries = "".join(f"<p>Reading: {escape(line)}</p>" for line in self._libraries)
-        listed = f"<p>Fallbacks:</p><ul>{fallbacks}</ul>" if fallbacks else ""
-        return f"<div><p><b>{self._summary()}</b></p><p>Columns: {columns}</p>{libraries}{listed}{kernels}</div>"
+        ]
+        if len(sources) > _LISTED_KERNELS:
+            sources = [markup.folded(f"the source of {len(sources):,} kernels", "".join(sources))]
+        return markup.document(*parts, *sources)

@@ -13,9 +13,10 @@ from dask.base import unpack_collections
 
 from distrag import settings as configuration
 from distrag.errors import report_fallbacks
-from distrag.scheduler import dask_adapter, reports
+from distrag.scheduler import dask_adapter, progress_adapter, reports
 from distrag.scheduler.building.protocols import corrections
 from distrag.scheduler.members import current_client
+from distrag.scheduler.outline import outline
 from distrag.scheduler.plan import Plan
 from distrag.scheduler.rewrite import Rewritten, rewrite
 
@@ -37,7 +38,9 @@ def optimize(graph: Any, keys: Any, **_: Any) -> Any:
     for listener in listeners:
         listener(result)
     report_fallbacks(result.fallbacks, settings.fallback)
-    reports.begin(reports.Computation(result.expected, result.skipped), client)
+    computation = reports.Computation(result.expected, result.skipped)
+    reports.begin(computation, client)
+    progress_adapter.expect(computation)
     return result.graph
 
 
@@ -57,7 +60,7 @@ class Enabled:
             chosen = start._replace(**configuration.validated(settings))
             self._undo = ExitStack()
             self._undo.enter_context(dask.config.set({**dict.fromkeys(_HOOKS, optimize), "distrag": chosen._asdict()}))
-            for owner, name, replacement in () if self._active else list(corrections()):
+            for owner, name, replacement in () if self._active else [*corrections(), *progress_adapter.REPLACEMENTS]:
                 original = vars(owner).get(name, _ABSENT)
                 self._undo.callback(
                     *((delattr, owner, name) if original is _ABSENT else (setattr, owner, name, original))
@@ -118,4 +121,5 @@ def explain(*args: Any, **settings: Any) -> Plan:
         len(result.graph),
         result.deferred,
         result.libraries,
+        outline(result, collections),
     )

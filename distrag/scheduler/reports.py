@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import awkward as ak
 
 from distrag import metering
+from distrag.display import markup
+from distrag.display.bars import Progress
 from distrag.partition.spans import Skipped
 from distrag.scheduler import worker
 
@@ -54,12 +56,62 @@ class Report:
         heading = f"{'stage':12}{'seconds':>10}{'peak MB':>10}"
         return "\n".join([self._summary(), heading, *rows, *[f"skipped {each}" for each in self.skipped]])
 
+    def _repr_html_(self) -> str:
+        parts = [markup.heading(self._summary()), self._stage_table()]
+        if self.workers:
+            parts += [
+                markup.heading(f"{markup.counted(len(self.workers), 'worker')}, busiest first"),
+                self._worker_table(),
+            ]
+        if self.skipped:
+            parts += [markup.heading(f"{markup.counted(len(self.skipped), 'range')} skipped"), self._skipped_table()]
+        return markup.document(*parts)
+
+    def _seconds(self) -> float:
+        return sum(stage.seconds for stage in self.stages.values())
+
+    def _stage_table(self) -> str:
+        rows = [
+            (name, f"{seconds:,.3f}", markup.share(seconds, self._seconds()), f"{peak / 1e6:,.1f}")
+            for name, (seconds, peak) in self.stages.items()
+        ]
+        return markup.table(("stage", "seconds, all tasks", "share", "peak MB in a task"), rows, numeric=(1, 3))
+
+    def _worker_table(self) -> str:
+        rows = [
+            (
+                markup.text(name),
+                f"{own.events:,}",
+                f"{own.bytes_read / 1e6:,.1f}",
+                *[f"{stage.seconds:,.3f}" for stage in own.stages.values()],
+                f"{max(stage.peak_bytes for stage in own.stages.values()) / 1e6:,.1f}",
+            )
+            for name, own in sorted(self.workers.items(), key=lambda item: -item[1]._seconds())
+        ]
+        titles = ("worker", "events", "MB read", *[f"{name}, s" for name in self.stages], "peak MB")
+        return markup.table(titles, rows, numeric=range(1, len(titles)))
+
+    def _skipped_table(self) -> str:
+        rows = [
+            (
+                markup.code(f"{x.file}:{x.tree}" if x.tree else x.file),
+                f"{x.start:,} to {'the end' if x.stop is None else format(x.stop, ',')}",
+                markup.text(x.reason),
+            )
+            for x in self.skipped
+        ]
+        return markup.table(("file", "rows", "reason"), rows, numeric=(1,))
+
 
 class Expected(NamedTuple):
-    """One layer's tasks. If they count events, `source` names the input whose events those are."""
+    """One layer's tasks. If they count events, `source` names the input whose events those are.
+
+    `layer` is where the graph has them, if that is not the name in their records.
+    """
 
     tasks: int
     source: str | None = None
+    layer: str | None = None
 
 
 class Computation:
@@ -69,6 +121,7 @@ class Computation:
         self.layers, self.skipped, self.started = dict(layers), list(skipped), time.perf_counter()
         self.records: dict[tuple[str, Any], dict[str, Any]] = {}
         self.listeners: list[Callable[[dict[str, Any]], None]] = []
+        self._events: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def hear(self, record: dict[str, Any]) -> None:
@@ -76,8 +129,22 @@ class Computation:
             with self._lock:
                 is_new = (record["layer"], record["task"]) not in self.records
                 self.records[record["layer"], record["task"]] = record
+                self._events[record["layer"]] += record["events"] if is_new else 0
                 for listener in self.listeners if is_new else ():
                     listener(record)
+
+    def progress(self) -> Progress:
+        with self._lock:
+            tasks = sum(expected.tasks for expected in self.layers.values())
+            return Progress(len(self.records), tasks, self._distinct(self._events))
+
+    def _distinct(self, events_by_layer: Mapping[str, int]) -> int:
+        """An input that is passed over twice still has its events once."""
+        by_source: Counter[str] = Counter()
+        for layer, events in events_by_layer.items():
+            if source := self.layers[layer].source:
+                by_source[source] = max(by_source[source], events)
+        return by_source.total()
 
     def report(self) -> Report:
         with self._lock:
@@ -92,11 +159,6 @@ class Computation:
         by_layer: Counter[str] = Counter()
         for record in records:
             by_layer[record["layer"]] += record["events"]
-        # An input that is passed over twice still has its events once.
-        by_source: Counter[str] = Counter()
-        for layer, events in by_layer.items():
-            if source := self.layers[layer].source:
-                by_source[source] = max(by_source[source], events)
         stages = Stages()
         for k, name in enumerate(metering.STAGES):
             peak = max((record["peaks"][k] for record in records), default=0)
@@ -104,24 +166,31 @@ class Computation:
         found = [*skipped, *[Skipped(*each) for record in records for each in record["skipped"]]]
         distinct = {(each.file, each.tree, each.start, each.stop): each for each in found}
         ordered = sorted(distinct.values(), key=lambda each: (each.file, each.start))
-        return Report(by_source.total(), sum(record["bytes"] for record in records), ordered, stages, workers)
+        return Report(self._distinct(by_layer), sum(record["bytes"] for record in records), ordered, stages, workers)
 
 
 _last: Computation | None = None
+# The last one, and any that another thread's progress bar still follows.
+_followed: weakref.WeakSet[Computation] = weakref.WeakSet()
+_followed_lock = threading.Lock()
 _subscribed: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def begin(computation: Computation, client: Any) -> None:
     global _last
-    _last = computation
+    with _followed_lock:
+        _last = computation
+        _followed.add(computation)
     if client is not None and client not in _subscribed:
         client.subscribe_topic(_TOPIC, lambda event: _hear(event[1]))
         _subscribed.add(client)
 
 
 def _hear(record: dict[str, Any]) -> None:
-    if _last is not None:
-        _last.hear(record)
+    with _followed_lock:
+        computations = list(_followed)
+    for computation in computations:
+        computation.hear(record)
 
 
 def report() -> Report:

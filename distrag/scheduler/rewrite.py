@@ -41,10 +41,15 @@ class Rewritten:
     """`fused` counts the layers whose work is now a kernel's, or none at all.
 
     `deferred` counts the tasks' kinds that only the workers can trace, because an input's type is not declared.
-    `libraries` tells what another library decodes, and `skipped` what was left out before any task.
+    `libraries` tells what another library decodes, and `skipped` what was left out before any task. For the plan's
+    picture, `before` and `after` are the layers that `regions` were found in and made into, each still apart.
     """
 
     graph: HighLevelGraph
+    before: HighLevelGraph
+    after: HighLevelGraph
+    regions: list[Region] = field(default_factory=list)
+    columns_of: dict[str, frozenset[str]] = field(default_factory=dict)
     kernels: list[Kernel] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
     columns: frozenset[str] = frozenset()
@@ -56,7 +61,7 @@ class Rewritten:
 
 
 @dataclass
-class _Region:
+class Region:
     """`trees` are merged across partitions; `arrays` are wanted partition by partition."""
 
     stage: int
@@ -64,6 +69,11 @@ class _Region:
     inputs: dict[str, int]
     trees: list[str]
     arrays: list[str]
+    layer: str = ""
+    operations: int = 0
+    is_deferred: bool = False
+    kernels: Sequence[Kernel] = ()
+    fallbacks: Sequence[Fallback] = ()
 
 
 def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) -> Rewritten:
@@ -81,7 +91,9 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
         projections = rewriter.survey.projections
         for name, (report, state) in projections.items():
             layer = own.layers[name]
-            result.columns |= layer.necessary_columns(report, state) if layer.is_columnar else set()
+            if layer.is_columnar:
+                result.columns_of[name] = layer.necessary_columns(report, state)
+                result.columns |= result.columns_of[name]
             made.layers[name] = layer.project(report, state)
         if rewriter.may_run_eagerly or devices.choose("cpu") is None:
             # Eager Awkward also computes what no result needs, so it is given dask-awkward's wider choice.
@@ -93,13 +105,16 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
         result.libraries += source.reader.libraries()
         result.skipped += source.reader.forecast.skipped if source.reader.forecast else ()
     for region, work in planned:
-        made.add(work, region.inputs, region.trees, region.arrays)
+        region.layer = made.add(work, region.inputs, region.trees, region.arrays)
+        result.regions.append(region)
     for name, layer in HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted).layers.items():
         if isinstance(layer, AwkwardInputLayer):
             made.finish_input(name)
-    fused = HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted)
-    result.graph = fuse_roots(optimize_blockwise(fused, keys=keys), keys=keys).cull(set(keys))
-    result.expected = made.expected
+    result.after = HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted)
+    whole = fuse_roots(optimize_blockwise(result.after, keys=keys), keys=keys)
+    result.graph = whole.cull(set(keys))
+    is_partly_run = len(result.graph) < len(whole)
+    result.expected = made.expected_of(result.after.cull(set(keys))) if is_partly_run else made.expected
     return result
 
 
@@ -127,12 +142,11 @@ class _Rewriter:
     def __init__(self, survey: Survey, settings: Settings) -> None:
         self.survey, self.nodes, self.settings = survey, survey.nodes, settings
         self.layers, self.dependencies = survey.graph.layers, survey.graph.dependencies
-        self.result = Rewritten(
-            survey.graph, fallbacks=survey.fallbacks, fused=sum(x.fused for x in self.nodes.values())
-        )
+        graph, fused = survey.graph, sum(x.fused for x in self.nodes.values())
+        self.result = Rewritten(graph, graph, graph, fallbacks=survey.fallbacks, fused=fused)
         self.may_run_eagerly = False
 
-    def run(self, wanted: list[str]) -> list[tuple[_Region, Work]]:
+    def run(self, wanted: list[str]) -> list[tuple[Region, Work]]:
         self.survey.want_all(wanted)
         # Last first, because what a region must write depends on what later ones read.
         regions = sorted(self._regions(wanted), key=lambda region: -region.stage)
@@ -153,7 +167,7 @@ class _Rewriter:
                     stack.append(name)
         return fused, inputs
 
-    def _regions(self, wanted: list[str]) -> list[_Region]:
+    def _regions(self, wanted: list[str]) -> list[Region]:
         merged = self.survey.merged
         read = [
             key
@@ -162,14 +176,14 @@ class _Rewriter:
             for key in self.dependencies.get(name, ())
         ]
         leaving = {*wanted, *read}
-        regions: list[_Region] = []
+        regions: list[Region] = []
         for name, node in self.nodes.items():
             if name not in merged and not (node.fused and name in leaving and not _is_plain_field(node.value)):
                 continue
             maker = self.nodes[merged.get(name, name)]
             assert maker.call is not None
             inputs = self._ancestry([merged.get(name, name)])[1]
-            region = _Region(
+            region = Region(
                 maker.stage, maker.call.partitions, inputs, [name] * (name in merged), [name] * (name not in merged)
             )
             for other in [
@@ -186,7 +200,7 @@ class _Rewriter:
             regions.append(region)
         return regions
 
-    def _work(self, region: _Region) -> Work:
+    def _work(self, region: Region) -> Work:
         outputs = [*(self.survey.merged[tree] for tree in region.trees), *region.arrays]
         fused = self._ancestry(outputs)[0]
         steps = {name: _lean(node.call) for name, node in self.nodes.items() if name in fused and node.call}
@@ -194,14 +208,16 @@ class _Rewriter:
         fields = [demand.wanted() if isinstance(demand, Demand) else None for demand in demands]
         recipe = Recipe(list(region.inputs), steps, list(zip(outputs, fields, strict=True)), len(region.trees))
         prepared, fallbacks = self._prepare(recipe, region, demands)
+        region.operations, region.fallbacks = len(steps), fallbacks
         merges = [reductions.merge_of(self.layers[tree]) for tree in region.trees]
         return Work(recipe, prepared, merges, self.settings, set(fallbacks))
 
-    def _prepare(self, recipe: Recipe, region: _Region, demands: list[Any]) -> tuple[Prepared | None, list[Fallback]]:
+    def _prepare(self, recipe: Recipe, region: Region, demands: list[Any]) -> tuple[Prepared | None, list[Fallback]]:
         if any(demand is UNKNOWN for demand in demands):
             for name, _ in recipe.outputs:
                 self.survey.want_ancestors(name)
             self.result.deferred += 1
+            region.is_deferred = True
             return None, []
         inputs = [self.nodes[name] for name in region.inputs]
         examples = [node.example for node in inputs]
@@ -225,7 +241,7 @@ class _Rewriter:
             self.result.fused = max(self.result.fused - len(recipe.steps), 0)
             self.result.fallbacks.append(Fallback("the whole partition", str(reason)))
             return None, self.result.fallbacks[-1:]
-        self.result.kernels[:0] = routine.program.kernels
+        self.result.kernels[:0] = region.kernels = routine.program.kernels
         self.result.fallbacks += routine.fallbacks
         self.result.fused -= min(len(routine.fallbacks), len(recipe.steps))
         if len(counts) < len(inputs):

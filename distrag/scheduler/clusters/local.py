@@ -34,5 +34,7 @@ def _on_cpus(workers: int | None, options: dict[str, Any]) -> Any:
     refuse_unknown("local", options, parameters(*_PASSED_ON), "distributed.LocalCluster")
     if probe.count() and options.get("processes", True):
         options["env"] = {"CUDA_VISIBLE_DEVICES": "", **options.get("env", {})}
+    if not options.get("processes", True) and not options.get("security"):
+        options.setdefault("protocol", "tcp://")  # Dask's own choice, inproc, takes no host
     # Reading holds the GIL, so each core gets a process.
     return LocalCluster(n_workers=workers or CPU_COUNT, **{"threads_per_worker": 1, **options})
