@@ -1,18 +1,22 @@
 """The decoders of baskets and pages, on blocks that are made here: right on valid ones, and safe on any."""
 
 import struct
+from contextlib import suppress
 from functools import partial
+from importlib import import_module
 
 import cramjam
+import dask
 import numpy as np
 import pytest
 import xxhash
 
 from distrag.partition.decoding import blocks
 from distrag.partition.decoding.batch import Batch, Irregular
-from distrag.partition.decoding.targets import on_host
+from distrag.partition.decoding.targets import Target, on_host
 from distrag.scheduler.place import Place
 from distrag.settings import current
+from tests.test_zstd_check import damaged
 
 pytestmark = pytest.mark.usefixtures("nvcomp")
 KEY, GUARD = 60, 512
@@ -46,8 +50,8 @@ def basket(lengths, values, header, spoil=bytes):
     starts = np.cumsum([KEY, *map(len, entries)])
     raw = spoil(b"".join(entries) + np.array([len(rows) + 1, *starts[:-1], 0], ">i4").tobytes())
 
-    def stored(codec):
-        payload = framed(raw, codec)
+    def stored(codec, most=3000):
+        payload = framed(raw, codec, most)
         sizes = struct.pack(">i2xi4xh", KEY + len(payload), len(raw), KEY)
         return sizes.ljust(KEY - 9, b"\0") + struct.pack(">iix", len(rows), starts[-1]) + payload
 
@@ -101,7 +105,9 @@ def as_lists(lengths, values, header):
 
 @pytest.mark.parametrize("codec", [None, *PACKERS])
 @pytest.mark.parametrize("header", [0, 1, 10])
-def test_baskets_of_lists(codec, header):
+def test_baskets_of_lists(codec, header, device, monkeypatch):
+    if device == "gpu" and codec != b"XZ" and import_module("distrag.gpu.nvcomp").is_installed():
+        monkeypatch.delattr(Target, "decode")  # the host must not be needed
     rng = np.random.default_rng(header)
     for dtype, numbers in [("u1", 1), ("i2", 1), ("f4", 1), ("f8", 1), ("f4", 3)]:
         lengths, values = lists_of(rng, dtype, numbers)
@@ -158,7 +164,7 @@ def spoiled(rng, content, first=None, last=None):
     return bytes(content)
 
 
-def test_fuzzed_baskets_are_refused_or_give_valid_lists(device):
+def test_fuzzed_baskets_are_refused_or_give_valid_lists():
     rng, refused = np.random.default_rng(2), 0
     for _ in range(600):
         header, codec = rng.choice([0, 1, 10]), [None, *PACKERS][rng.integers(5)]
@@ -166,9 +172,8 @@ def test_fuzzed_baskets_are_refused_or_give_valid_lists(device):
         if rng.random() < 0.5:
             stored = basket(lengths, values, header, partial(spoiled, rng, last=4 * len(lengths) + 8))(codec)
         else:
-            # nvCOMP promises nothing for a damaged stream, so on a GPU only what our own code reads is damaged.
             stored = basket(lengths, values, header)(codec)
-            stored = spoiled(rng, stored, KEY + 3 if device == "gpu" else rng.choice([KEY + 9, len(stored)]))
+            stored = spoiled(rng, stored, rng.choice([KEY + 9, len(stored)]))
         try:
             got, offsets, _ = decoded(stored, **as_lists(lengths, values, header))
         except (Damage, Irregular):
@@ -177,6 +182,27 @@ def test_fuzzed_baskets_are_refused_or_give_valid_lists(device):
             assert offsets[0] == 0 and (np.diff(offsets) >= 0).all()
             assert offsets[-1] * values[:1].itemsize * values.shape[1] == len(got)
     assert 150 < refused < 600
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("codec", [b"ZS", b"ZL", b"L4"])
+def test_a_gpu_treats_damaged_streams_as_the_host_does(codec):
+    rng, refused = np.random.default_rng(4), 0
+
+    def outcome(device):
+        with dask.config.set({"distrag.device": device}), suppress(Damage):
+            return [part.tobytes() for part in decoded(stored, **as_lists(lengths, values, 0))[:2]]
+
+    for _ in range(20):
+        lengths = rng.poisson(3, int(rng.choice([300, 12_000])))
+        values = rng.exponential(30, (lengths.sum(), 1)).astype("f4")
+        sound = basket(lengths, values, 0)(codec, 1 << 22)
+        for _ in range(30):
+            stored = sound[: KEY + 9] + damaged(rng, sound[KEY + 9 :])
+            on_the_host = outcome("cpu")
+            assert outcome("gpu") == on_the_host
+            refused += on_the_host is None
+    assert refused > 200
 
 
 def test_fuzzed_indexes_are_refused_or_stay_in_their_cluster():

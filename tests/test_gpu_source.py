@@ -37,4 +37,4 @@ def test_a_constant_is_not_in_the_source():
 
 
 def test_the_decoders_compile():
-    assert b"decode_blocks" in nvrtc.compile_source(blocks.source("device.cuh"), "sm_80", "cubin")
+    assert b"decode_blocks" in nvrtc.compile_source(blocks.source("zstd.h", "device.cuh"), "sm_80", "cubin")

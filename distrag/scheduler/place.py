@@ -14,7 +14,7 @@ from distrag.scheduler import worker
 from distrag.settings import Settings, size_in_bytes
 
 # The decoded bytes of one piece. On the host it should stay in the cache; nvCOMP wants thousands of frames at once.
-HOST_PIECE, GPU_PIECE = 32 << 20, 256 << 20
+HOST_PIECE, GPU_PIECE = 32 << 20, 512 << 20
 # How many pieces are loaded while one is computed. On a GPU each holds about six times its size meanwhile.
 HOST_AHEAD, GPU_AHEAD = 1, 3
 _PIECES_IN_A_BUDGET = 32

@@ -46,9 +46,9 @@ PROBLEMS = {
 }
 
 
-def source(driver: str) -> str:
+def source(*parts: str) -> str:
     here = files("distrag.partition.decoding")
-    return header("operations.h") + here.joinpath("blocks.h").read_text() + here.joinpath(driver).read_text()
+    return header("operations.h") + "".join(here.joinpath(name).read_text() for name in ("blocks.h", *parts))
 
 
 def starts_of(sizes: np.ndarray, alignment: int = 1) -> tuple[np.ndarray, int]:

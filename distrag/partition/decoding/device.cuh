@@ -18,6 +18,14 @@ struct Threads {
   }
 };
 
+// A block of 64 threads takes one frame. The sequences' part has a warp to itself, so that it runs beside the others.
+extern "C" __global__ __launch_bounds__(64) void vet_zstd(const u8* const* starts, const i64* lengths, const i64* sizes, i32* unsound) {
+  __shared__ zstd::Room room;
+  if (threadIdx.x >= zstd::SEQUENCES && threadIdx.x != 32) return;
+  const int part = min(threadIdx.x, u32(zstd::SEQUENCES));
+  if (!zstd::is_sound(starts[blockIdx.x], lengths[blockIdx.x], sizes[blockIdx.x], part, room)) *unsound = 1;
+}
+
 // nvCOMP's deflate wants input that starts at a multiple of four, and ROOT's frames start anywhere.
 extern "C" __global__ void align_frames(const u8** starts, const i64* sizes, u8* const* aligned) {
   const u8* const from = starts[blockIdx.x];

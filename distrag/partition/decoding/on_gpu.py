@@ -33,8 +33,9 @@ def _idle_streams(device: int) -> queue.LifoQueue[Any]:
     return queue.LifoQueue()
 
 
-def _launch(name: str, count: int, *arguments: Any) -> None:
-    kernels.module_function("decoding", lambda: blocks.source("device.cuh"), name)((count,), (256,), arguments)
+def _launch(name: str, count: int, *arguments: Any, threads: int = 256) -> None:
+    function = kernels.module_function("decoding", lambda: blocks.source("zstd.h", "device.cuh"), name)
+    function((count,), (threads,), arguments)
 
 
 def _rounded(size: int) -> int:
@@ -121,7 +122,7 @@ class GpuTarget(Target):
     def _look_for_damage(
         self, table: np.ndarray, staged: np.ndarray, size: int, raise_problem: Callable[[], None], fault: Exception
     ) -> None:
-        """nvCOMP promises nothing for damaged input, so a fault may be the file's."""
+        """nvCOMP promises nothing for damaged input, and deflate is checked only afterwards."""
         try:
             Target(self.threads).decode(table, staged, size, raise_problem)
         except OSError as damage:
@@ -138,7 +139,10 @@ class GpuTarget(Target):
             table["raw"] = np.where(table["frames"] > 0, raw.data.ptr + places, packed.data.ptr + table["at"])
             on_device = cp.asarray(table.view(np.int64))
             for codec in np.unique(frames["codec"]):
-                kept += _expand(frames[frames["codec"] == codec], table, on_device, packed.data.ptr)
+                started = _expand(frames[frames["codec"] == codec], table, on_device, packed.data.ptr)
+                if not started:
+                    return None
+                kept += started
             _launch("decode_blocks", len(table), on_device, arena)
             with metering.stage("decompress", sum(array.nbytes for array in kept)):
                 found = on_device.get().view(table.dtype)
@@ -149,7 +153,10 @@ class GpuTarget(Target):
 
 
 def _expand(frames: np.ndarray, table: np.ndarray, table_on_device: Any, packed: int) -> list[Any]:
-    """Start to decompress frames of one codec. What is returned must live until that is done."""
+    """Start to decompress frames of one codec. What is returned must live until that is done.
+
+    Nothing is started or returned if one of them is unsound.
+    """
     codec, kept = int(frames["codec"][0]), []
     rows = [packed + frames["at"], frames["packed"], frames["size"], table["raw"][frames["block"]] + frames["into"]]
     if codec == blocks.ZLIB:
@@ -161,6 +168,10 @@ def _expand(frames: np.ndarray, table: np.ndarray, table_on_device: Any, packed:
     if aligned:
         _launch("align_frames", len(frames), starts, lengths, *aligned)
     written, statuses = cp.zeros(len(frames), np.int64), cp.zeros(len(frames), np.int32)
+    if codec == blocks.ZSTD:
+        _launch("vet_zstd", len(frames), starts, lengths, sizes, statuses, threads=64)
+        if statuses[0].item():
+            return []
     name, listed = _FORMATS[codec], cp.asarray(frames.view(np.int64))
     scratch = _bytes(nvcomp.scratch_bytes(name, len(frames), int(rows[2].max()), int(rows[2].sum())))
     nvcomp.decompress(name, starts, lengths, sizes, written, scratch, outputs, statuses)
