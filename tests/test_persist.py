@@ -125,7 +125,11 @@ def test_on_a_cluster_a_few_tasks_go_to_the_data(tmp_path, client):
     assert (report.events, report.bytes_read) == (2000, 0)
     assert [each.events for each in report.workers.values()] == [1000, 1000]
     assert_equal(events.Jet_pt[events.passed].compute(), expected.Jet_pt[expected.passed])
-    assert all(client.run(shards_here).values())
+    held = client.run(shards_here)
+    assert all(held.values())
+    assert_equal(events.Jet_pt[events.passed].compute(), expected.Jet_pt[expected.passed])
+    assert [each.events for each in distrag.report().workers.values()] == [1000, 1000]
+    assert client.run(shards_here) == held
 
     del events
     gc.collect()

@@ -21,7 +21,7 @@ _GIANT_LIST = 1 << 18
 TEAMS = ((2048, BLOCK, _GIANT_LIST), (24, 8, 8192), (0, 1, 1024))
 _MOST_DEFERRED = 1 << 18
 _MOST_BLOCKS = 8192
-_FIRST_SCRATCH, _MOST_GUESSED_SCRATCH = 16 << 20, 1 << 30
+_SCRATCH_FOR_AN_ITEM, _FIRST_SCRATCH, _MOST_GUESSED_SCRATCH = 32, 16 << 20, 1 << 30
 _scratch_for_each_row: dict[str, float] = {}
 
 
@@ -35,7 +35,8 @@ class _Launch:
         _, self.team, self.long_list = next(team for team in TEAMS if mean >= team[0])
         if kernel.uses_scratch:
             likely = int(1.25 * self.rows * _scratch_for_each_row.get(kernel.digest, 0))
-            self.scratch = max(_FIRST_SCRATCH, min(likely, _MOST_GUESSED_SCRATCH))
+            first = min(_FIRST_SCRATCH, _SCRATCH_FOR_AN_ITEM * (work.items + self.rows))
+            self.scratch = max(first, min(likely, _MOST_GUESSED_SCRATCH))
         self.kept: list[Any] = []
 
     def start(self, status: int, explain: int, memory: StageMemory) -> None:

@@ -17,7 +17,7 @@ from distrag.scheduler import versions
 from distrag.scheduler.kernel_store import KernelStore
 
 NAME = "distrag"
-RESIDENT = "resident-"
+RESIDENT, SHARD = "resident-", "resident-shard-"
 # A task fails once it has been running in this many CUDA contexts when they were poisoned.
 MOST_POISONINGS = 3
 _SECONDS_TO_NOTICE_A_DEATH = 5
@@ -28,6 +28,11 @@ class _Place(NamedTuple):
     cores: frozenset[int]
     gpu: str | None
     gpu_bytes: int
+
+
+def _starts_with(prefix: str, key: Any) -> bool:
+    name = key[0] if isinstance(key, tuple) and key else key
+    return isinstance(name, str) and name.startswith(prefix)
 
 
 class _GreeterAsText:
@@ -118,10 +123,13 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
                 adapter.note_to_worker(self.scheduler, address, "distrag-sharing", **self._sharing(place))
 
     def transition(self, key: Any, start: str, finish: str, *_: Any, **__: Any) -> None:
-        if finish == "waiting":
-            name = key[0] if isinstance(key, tuple) and key else key
-            if isinstance(name, str) and name.startswith(RESIDENT):
-                adapter.forbid_stealing(self.scheduler, key)
+        if finish == "waiting" and _starts_with(RESIDENT, key):
+            adapter.forbid_stealing(self.scheduler, key)
+            for shard in adapter.inputs_of(self.scheduler, key):
+                if _starts_with(SHARD, shard):
+                    adapter.send_to_holders(self.scheduler, shard, key)
+        elif finish == "memory" and _starts_with(SHARD, key):
+            adapter.send_to_holders(self.scheduler, key)
         elif finish == "forgotten":
             self.poisonings.pop(key, None)
         elif finish == "processing" and self.problems and adapter.assignee(self.scheduler, key) in self.problems:

@@ -76,6 +76,18 @@ def forbid_stealing(scheduler: Any, key: Any) -> None:
     stealing.fast_tasks.add(scheduler.tasks[key].prefix.name)
 
 
+def inputs_of(scheduler: Any, key: Any) -> list[Any]:
+    return [task.key for task in scheduler.tasks[key].dependencies]
+
+
+def send_to_holders(scheduler: Any, held: Any, key: Any = None) -> None:
+    """This task, or all that wait for `held`, should run where that is. Dask would copy so small a thing instead."""
+    result = scheduler.tasks[held]
+    for task in result.waiters or () if key is None else [scheduler.tasks[key]]:
+        task.worker_restrictions = {holder.address for holder in result.who_has or ()} or None
+        task.loose_restrictions = True
+
+
 def assigned(scheduler: Any, address: str) -> list[Any]:
     return [task.key for task in scheduler.workers[address].processing]
 
