@@ -9,6 +9,7 @@ import warnings
 import awkward as ak
 import dask
 import dask_awkward as dak
+import hist.dask
 import numpy as np
 import pytest
 import uproot
@@ -17,7 +18,7 @@ from dask.core import get_dependencies
 from distributed import Client
 
 import distrag
-from distrag.scheduler.building.protocols import corrections
+from distrag.scheduler import plugin
 from tests import cases
 from tests.compare import assert_same
 from tests.samples import as_dict, filled
@@ -237,6 +238,28 @@ def test_across_partitions_on_a_cluster(device):
     same(results(numbers), got)
 
 
+def test_a_client_computes_a_histogram_in_the_background():
+    with distrag.cluster(gpus=0, workers=1, processes=False) as cluster, Client(cluster) as client, distrag.enable():
+        lazy = hist.dask.Hist.new.Reg(4, 0, 8, name="x").Double().fill(dak.from_awkward(ak.Array(range(4)), 2) * 2)
+        got = client.compute(lazy).result()
+        assert type(got) is hist.Hist and got == lazy.compute()
+    assert got.axes.name == ("x",) and got.values().tolist() == [1, 1, 1, 1]
+
+
+def test_the_configuration_can_be_passed_to_workers():
+    """SSHCluster sends it this way."""
+    with distrag.enable(fan_in=3):
+        passed = dask.config.deserialize(dask.config.serialize(dask.config.global_config))
+    assert passed["distrag"]["fan_in"] == 3
+
+
+def test_an_optimiser_that_was_configured_before_is_set_aside():
+    with dask.config.set(awkward_array_optimize=False):
+        with distrag.enable():
+            assert len(distrag.explain(query(dak.from_awkward(EVENTS, 2))).kernels) >= 1
+        assert dask.config.get("awkward_array_optimize") is False
+
+
 def test_float32_sums_accumulate_in_float64():
     values = np.ones(4000, np.float32)
     values[0] = 2**24  # in float32, adding one to this changes nothing
@@ -288,7 +311,7 @@ def test_field_names_are_only_data():
 
 
 def patched_state():
-    return [vars(owner).get(name) for owner, name, _ in corrections()], repr(dask.config.config)
+    return [vars(owner).get(name) for owner, name, _ in plugin._replacements()], repr(dask.config.config)
 
 
 def test_disable_restores_dask_awkward(events):

@@ -11,6 +11,7 @@ import dask_histogram.boost
 import dask_histogram.core as histogram_core
 from cachetools import LRUCache
 from dask.base import tokenize
+from dask.context import globalmethod
 from dask.highlevelgraph import Layer
 from dask_awkward.layers import AwkwardMaterializedLayer
 from dask_awkward.lib import core, operations, reducers, structure
@@ -22,6 +23,14 @@ from distrag.scheduler.layers import Applied
 
 prepare_whole_reduction = core._prepare_axis_none_chunk
 add_histograms = histogram_core.hist_safe_sum
+# Each kind of collection, with the key of Dask's configuration that overrides its optimiser.
+OPTIMISER_KEYS = {
+    core.Array: "awkward_array_optimize",
+    core.Scalar: "awkward_scalar_optimize",
+    dask_histogram.boost.Histogram: "histogram_optimize",
+    histogram_core.AggHistogram: "histogram_optimize",
+    histogram_core.PartitionedHistogram: "histogram_optimize",
+}
 
 
 def meta_of(collection: Any) -> Any:
@@ -158,12 +167,33 @@ def _build_graph(self: Any) -> None:
     self._dask, self._dask_name = self._staged_result.dask, self._staged_result.name
 
 
+def _in_memory(results: list[Any], kind: type) -> Any:
+    histogram = kind(results[0])
+    vars(histogram).pop("_dask", None)
+    return histogram
+
+
+def _postcompute(self: Any) -> tuple[Any, ...]:
+    """dask-histogram's own holds the lazy histogram and its graph, so `Client.compute` cannot pickle it."""
+    return _in_memory, (self._in_memory_type,)
+
+
 def _from_json_map(function: Any, *inputs: Any, token: Any = None, **options: Any) -> Any:
     """dask-awkward leaves the paths out of the token, so two reads of different files can become one layer."""
     return from_map(function, *inputs, token=tokenize(token, inputs), **options)
 
 
+def optimised_by(optimise: Callable[..., Any]) -> Iterator[tuple[Any, str, Any]]:
+    """With one function for all of them, Dask hands over arrays, scalars and histograms together.
+
+    It is set on the classes, because clusters pass Dask's configuration on as JSON, which cannot hold a function.
+    """
+    for owner, key in OPTIMISER_KEYS.items():
+        yield owner, "__dask_optimize__", globalmethod(optimise, key=key)
+
+
 def corrections() -> Iterator[tuple[Any, str, Any]]:
     """(owner, attribute, replacement) while distrag is enabled."""
     yield dask_histogram.boost.Histogram, "_build_taskgraph", _build_graph
+    yield dask_histogram.boost.Histogram, "__dask_postcompute__", _postcompute
     yield json, "from_map", _from_json_map

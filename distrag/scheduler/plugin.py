@@ -13,15 +13,13 @@ from dask.base import unpack_collections
 
 from distrag import settings as configuration
 from distrag.errors import report_fallbacks
-from distrag.scheduler import dask_adapter, progress_adapter, reports
+from distrag.scheduler import dak_adapter, dask_adapter, progress_adapter, reports
 from distrag.scheduler.building.protocols import corrections
 from distrag.scheduler.members import current_client
 from distrag.scheduler.outline import outline
 from distrag.scheduler.plan import Plan
 from distrag.scheduler.rewrite import Rewritten, rewrite
 
-# With one function under all three keys, Dask hands over arrays, scalars and histograms together.
-_HOOKS = ("awkward_array_optimize", "awkward_scalar_optimize", "histogram_optimize")
 _DASK_OPTIONS = frozenset(
     """scheduler traverse optimize_graph num_workers pool chunksize
     workers allow_other_workers resources retries priority""".split()
@@ -44,6 +42,10 @@ def optimize(graph: Any, keys: Any, **_: Any) -> Any:
     return result.graph
 
 
+def _replacements() -> list[tuple[Any, str, Any]]:
+    return [*dak_adapter.optimised_by(optimize), *corrections(), *progress_adapter.REPLACEMENTS]
+
+
 class Enabled:
     """What `enable` returns. As a `with` block, it puts everything back as it was at the block's end."""
 
@@ -59,8 +61,11 @@ class Enabled:
             start = configuration.current() if inherit else self._configured
             chosen = start._replace(**configuration.validated(settings))
             self._undo = ExitStack()
-            self._undo.enter_context(dask.config.set({**dict.fromkeys(_HOOKS, optimize), "distrag": chosen._asdict()}))
-            for owner, name, replacement in () if self._active else [*corrections(), *progress_adapter.REPLACEMENTS]:
+            self._undo.enter_context(dask.config.set({"distrag": chosen._asdict()}))
+            # An optimiser in Dask's configuration would win over ours.
+            for key in dask.config.config.keys() & dak_adapter.OPTIMISER_KEYS.values():
+                self._undo.callback(dask.config.config.update, {key: dask.config.config.pop(key)})
+            for owner, name, replacement in () if self._active else _replacements():
                 original = vars(owner).get(name, _ABSENT)
                 self._undo.callback(
                     *((delattr, owner, name) if original is _ABSENT else (setattr, owner, name, original))
