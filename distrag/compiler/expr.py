@@ -8,6 +8,7 @@ is purely a matter of speed. Errors are separate statements.
 | ---------- | -------------------------------------------------------------------------------------- |
 | leaves     | const (in the source), param and data (run-time), var, column, extent, result          |
 | scalars    | NumPy's ufunc names, select, cast, load, span, size, search, rank, extern, ...         |
+| tidy lists | offset, length: a list's start and span, where `tidy.py` has assumed them valid        |
 | statements | for, cursor, if, seq, yield; after lifting also update, fail                           |
 | loops      | fold, pick, table, scatter: each closes a nest of statements that ends in yields       |
 | arrays     | scan, argsort, unique, firsts                                                          |
@@ -118,6 +119,29 @@ def walk(roots: Iterable[Expr], seen: set[Expr] | None = None) -> Iterator[Expr]
             seen.add(expr)
             yield expr
             stack.extend(expr.args[::-1])
+
+
+class Frozen:
+    """Expressions that outlive their workspace. However deep they are, they can be pickled."""
+
+    def __init__(self, roots: Iterable[Expr]) -> None:
+        places: dict[Expr, int] = {}
+        self.parts: list[tuple[str, str, list[int], Any]] = []
+
+        def place(expr: Expr) -> int:
+            if expr not in places:
+                self.parts.append((expr.op, expr.dtype, [place(arg) for arg in expr.args], expr.attr))
+                places[expr] = len(places)
+            return places[expr]
+
+        self.roots = [place(root) for root in roots]
+
+    def thawed(self) -> list[Expr]:
+        """The same expressions in the current workspace."""
+        made: list[Expr] = []
+        for op, dtype, args, attr in self.parts:
+            made.append(node(op, dtype, tuple([made[k] for k in args]), attr))
+        return [made[k] for k in self.roots]
 
 
 def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 
 from distrag.compiler import loops
-from distrag.compiler.expr import Expr
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import Expr, Frozen, workspace
+from distrag.compiler.flatten import flatten
 from distrag.compiler.pool import pool
-from distrag.compiler.program import Kernel
+from distrag.compiler.program import Kernel, Launch
 from distrag.compiler.render import Interface, Renderer
 from distrag.compiler.reroll import reroll
 from distrag.compiler.tabulate import tabulate
 from distrag.compiler.teams import TeamRenderer, longest_list
+from distrag.compiler.tidy import Tidied, tidy
 
 
 @cache
@@ -25,32 +29,85 @@ def prelude() -> str:
     return header("operations.h") + header("host_math.h") + header("prelude.h")
 
 
-def build_kernel(statements: list[Expr]) -> Kernel:
+def build_launch(statements: list[Expr], alike: Mapping[Expr, Expr]) -> Launch:
     """All statements start with the same loop over rows."""
-    rows = statements[0].args[2] if len({statement.args[2] for statement in statements}) == 1 else statements[0].args[1]
-    body = tabulate(loops.merge(reroll(pool([statement.args[-1] for statement in statements]))), rows)
-    interface = Interface()
+    count = statements[0].args[1]
+    rows = statements[0].args[2] if len({statement.args[2] for statement in statements}) == 1 else count
+    bodies = [statement.args[-1] for statement in statements]
+    return Launch(_build_kernel(tidy(bodies, rows, alike), rows, count), count, _General([rows, count, *bodies]))
+
+
+class _General:
+    """Builds the kernel that assumes nothing, if it is ever needed."""
+
+    def __init__(self, parts: list[Expr]) -> None:
+        self.parts = Frozen(parts)
+        self.kernel: Kernel | None = None
+
+    def __call__(self) -> Kernel:
+        if self.kernel is None:
+            with workspace():
+                rows, count, *bodies = self.parts.thawed()
+                self.kernel = _build_kernel(Tidied(bodies, s.TRUE, {}), rows, count)
+        return self.kernel
+
+
+def _joined(statements: list[Expr], rows: Expr) -> Expr:
+    return tabulate(loops.merge(reroll(statements)), rows)
+
+
+def _function(signature: str, renderer: Renderer) -> str:
+    return f"FN {signature} {{\n{renderer.text()}\n}}"
+
+
+def _value(signature: str, renderer: Renderer, value: Expr) -> str:
+    renderer.block(value)
+    renderer.line(f"return {renderer.name(value)};")
+    return _function(signature, renderer)
+
+
+def _build_kernel(tidied: Tidied, rows: Expr, count: Expr) -> Kernel:
+    statements, interface = pool(tidied.statements), Interface()
+    staying, flats = flatten(statements, tidied.packed if rows is count else {})
+    # A row that is left to a team of threads cannot take its share of the items.
+    if flats and longest_list(loops.merge(staying)) is not s.ZERO:
+        staying, flats = statements, []
+    body = _joined(staying, rows)
+
+    functions, opening = [], []
+    if tidied.condition is not s.TRUE:
+        functions.append(
+            _value("bool is_tidy(const State& s, const i64 row)", Renderer(interface, rows), tidied.condition)
+        )
+        opening = ["  if (!is_tidy(s, row)) return untidy(s.context.status);"]
 
     row = Renderer(interface, rows)
+    for k, flat in enumerate(flats):
+        item = Renderer(interface, *flat.length.args[2:])
+        item.block_loading_first(loops.merge(reroll(flat.statements)))
+        functions.append(_function(f"void run_item{k}(const State& s, const i64 row)", item))
+        limits = ", ".join(map(row.name, flat.length.args[2:]))
+        row.line(f"EACH_ITEM(run_item{k}, {row.name(flat.offsets)}, {row.name(count)}, {limits});")
+    if flats:
+        row.line(f"if (row >= {row.name(count)}) return;")
+    row.lines += opening
     row.block(body)
-    functions = [f"FN void run_row(const State& s, const i64 row) {{\n{row.text()}\n}}"]
+    functions.append(_function("void run_row(const State& s, const i64 row)", row))
 
     longest = longest_list(body)
-    measure = Renderer(interface, rows)
-    measure.block(longest)
-    measure.line(f"return {measure.name(longest)};")
-    functions.append(f"FN i64 longest_list(const State& s, const i64 row) {{\n{measure.text()}\n}}")
+    functions.append(_value("i64 longest_list(const State& s, const i64 row)", Renderer(interface, rows), longest))
 
     team_source, independent = None, False
     if longest.op != "const" and not interface.externs:
         team = TeamRenderer(interface, rows)
+        team.lines += opening
         team.render(body)
         independent = not team.communicates
         team_source = (
-            f"template <class Team>\nFN void run_row(const State& s, const i64 row, Team& team) {{\n{team.text()}\n}}\n"
+            f"template <class Team>\n{_function('void run_row(const State& s, const i64 row, Team& team)', team)}\n"
         )
     source = "\n\n".join([interface.declaration(), *functions]) + "\n"
     if "op::random" in source:  # other kernels need not compile the generator
         source = header("random.h") + source
-    needs = row.uses_scratch, bool(interface.accumulators), row.deepest_loop, independent
+    needs = row.uses_scratch, bool(interface.accumulators), row.deepest_loop, independent, bool(flats)
     return Kernel(source, team_source, tuple(interface.arguments), tuple(interface.externs), *needs)

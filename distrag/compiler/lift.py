@@ -13,9 +13,10 @@ from distrag.compiler import loops
 from distrag.compiler import scalar as s
 from distrag.compiler.evaluate import runs_on_host
 from distrag.compiler.expr import Expr, node, rewriter
-from distrag.compiler.kernel import build_kernel
+from distrag.compiler.kernel import build_launch
 from distrag.compiler.loops import FIRST_LEVEL, NOTHING_TO_DO, Guard, Loop
-from distrag.compiler.program import Allocation, Call, HostCheck, Launch, Primitive, Program, Stage
+from distrag.compiler.program import Allocation, Call, HostCheck, Primitive, Program, Stage
+from distrag.compiler.tidy import alike_lists
 from distrag.compiler.values import Check, Failure
 
 # Partition-wide sums keep float64, and atomic updates need whole words.
@@ -58,7 +59,7 @@ class _Lifter:
         self.ready: dict[Expr, int] = {}
         self.results: dict[Expr, Expr] = {}
         self.checked: set[object] = set()
-        self.failures: list[Failure] = []
+        self.failures: dict[int, Failure] = {}
         self.strip = rewriter(lambda expr: expr.args[0] if expr.op == "rank" else expr)
         self.rewrite = rewriter(self._lift)
 
@@ -95,8 +96,8 @@ class _Lifter:
         if (check.steps, check.failure) in self.checked:
             return
         self.checked.add((check.steps, check.failure))
-        number = len(self.failures)
-        self.failures.append(check.failure)
+        number = len(self.failures) + 1
+        self.failures[number] = check.failure
         if all(isinstance(step, Guard) for step in check.steps):
             failed = self.for_host(s.both(*[step.condition for step in check.steps if isinstance(step, Guard)]))
             details = tuple(self.for_host(detail) for detail in check.details)
@@ -165,6 +166,7 @@ class _Lifter:
         return result
 
     def finish(self) -> list[Stage]:
-        for (stage, rows), statements in self.statements.items():
-            self.stages[stage].launches.append(Launch(build_kernel(statements), rows))
+        alike = alike_lists(statement for statements in self.statements.values() for statement in statements)
+        for (stage, _), statements in self.statements.items():
+            self.stages[stage].launches.append(build_launch(statements, alike))
         return [self.stages[k] for k in sorted(self.stages)]

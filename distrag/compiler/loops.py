@@ -7,13 +7,14 @@ over variations, which `reroll` wraps around finished statements.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import BINDERS, STATEMENTS, Expr, memo, node, with_args
 
 VARIATION, FIRST_LEVEL = 0, 1
+ROW = 1 << FIRST_LEVEL
 
 
 class Loop(NamedTuple):
@@ -170,6 +171,39 @@ def _substitute(expr: Expr, mapping: Mapping[int, Expr], mask: int, done: dict[o
             result = s.build(op, expr.dtype, args, expr.attr)
     done[key] = result
     return result
+
+
+def dependents(roots: Iterable[Expr], mask: int, leaves: Container[Expr] = ()) -> Iterator[Expr]:
+    """Every part that depends on the variables in `mask`, except `leaves` and what only they use."""
+    seen, stack = set(), list(roots)[::-1]
+    while stack:
+        expr = stack.pop()
+        if expr.free & mask and expr not in seen and expr not in leaves:
+            seen.add(expr)
+            yield expr
+            stack.extend(expr.args[::-1])
+
+
+def replacer(known: Mapping[Expr, Expr], mask: int) -> Callable[[Expr], Expr]:
+    """Replaces whole expressions that depend on the variables in `mask`, and simplifies what uses them."""
+    done = dict(known)
+
+    def replace(expr: Expr) -> Expr:
+        if not expr.free & mask or not expr.args:
+            return expr
+        if expr not in done:
+            args = tuple([replace(arg) for arg in expr.args])
+            if expr.op == "if":
+                done[expr] = _when(*args)
+            elif expr.op in BINDERS and args[-1] is NOTHING_TO_DO:
+                done[expr] = NOTHING_TO_DO
+            elif expr.op in STATEMENTS or args == expr.args:
+                done[expr] = with_args(expr, args)
+            else:
+                done[expr] = s.build(expr.op, expr.dtype, args, expr.attr)
+        return done[expr]
+
+    return replace
 
 
 def move(steps: Steps, mapping: Mapping[int, Expr], level: int) -> tuple[Steps, dict[int, Expr], int]:

@@ -10,17 +10,26 @@ typedef float f32;        typedef double f64;
 #define RARE __device__ __noinline__
 #define LIBM(name) ::name
 #define UNLIKELY(x) (x)
+#define ROLLED _Pragma("unroll 1")  // a warp runs every part of an unrolled loop that any of its threads needs
+typedef i32 narrow;  // an index that is known to fit 32 bits
 FN u64 bits_of(f64 x) { return __double_as_longlong(x); }
 FN f64 from_bits(u64 x) { return __longlong_as_double(x); }
+// Without `volatile`, the assembler moves a load into the branch that uses it.
+template <class T> FN T read_now(const volatile T* place) { return *place; }
 FN int ones_in(u64 x) { return __popcll(x); }
+FN int lowest_one(u32 x) { return __ffs(x) - 1; }
 #else
 #define FN inline __attribute__((always_inline))
 #define RARE inline __attribute__((noinline))
 #define LIBM(name) __builtin_##name
 #define UNLIKELY(x) __builtin_expect(x, 0)
+#define ROLLED
+typedef i64 narrow;
 FN u64 bits_of(f64 x) { u64 y; __builtin_memcpy(&y, &x, 8); return y; }
 FN f64 from_bits(u64 x) { f64 y; __builtin_memcpy(&y, &x, 8); return y; }
+template <class T> FN T read_now(const T* place) { return *place; }
 FN int ones_in(u64 x) { return __builtin_popcountll(x); }
+FN int lowest_one(u32 x) { return __builtin_ctz(x); }
 #endif
 
 FN f64 infinity() { return from_bits(0x7ff0000000000000ull); }
@@ -86,8 +95,8 @@ template <class T> RARE T far_remainder(T a, T b) {
 template <class T> FN T remainder(T a, T b) {
   if constexpr (is_real<T>) {
     // Angles are at most one period out, and there this gives the same bits as fmod does.
-    if (UNLIKELY(!(a > -b && a < b + b && b < T(1e38)))) return far_remainder(a, b);
-    return a + (a < 0 ? b : T(0)) - (a >= b ? b : T(0));
+    const T r = a + (a < 0 ? b : T(0)) - (a >= b ? b : T(0));
+    return UNLIKELY(!(r >= 0 && r < b)) ? far_remainder(a, b) : r;
   } else {
     const T r = fmod(a, b);
     return r != 0 && (r < T(0)) != (b < T(0)) ? T(r + b) : r;
@@ -139,7 +148,11 @@ template <class T> FN u64 order_key(T x) {
 }
 
 template <class T> FN T load(const T* array, i64 index, i64 limit) { return u64(index) < u64(limit) ? array[index] : T(0); }
-FN i64 span(i64 start, i64 stop, i64 limit) { return u64(start) <= u64(stop) && u64(stop) <= u64(limit) ? stop - start : 0; }
+FN bool within(i64 start, i64 stop, i64 limit) { return (u64(start) <= u64(stop)) & (u64(stop) <= u64(limit)); }
+FN i64 span(i64 start, i64 stop, i64 limit) { return within(start, stop, limit) ? stop - start : 0; }
+// These two are right for a tidy list. For any other, a length is at least not negative.
+FN i64 offset(i64 start) { return start; }
+FN i64 length(i64 start, i64 stop) { return subtract(stop, start) & 0x3fffffff; }
 template <class T> FN i64 search(const T* array, i64 size, i64 start, i64 stop, T x) {
   i64 low = start, high = start + span(start, stop, size);
   while (low < high) {
@@ -152,7 +165,7 @@ template <class T> FN i64 search(const T* array, i64 size, i64 start, i64 stop, 
 }  // namespace op
 
 namespace fold {
-#define FOLD(name, result) struct name { template <class T> FN T operator()(T a, T b) const { return result; } };
+#define FOLD(name, result) struct name { template <class T, class U> FN T operator()(T a, U item) const { const T b = item; return result; } };
 FOLD(add, op::add(a, b)) FOLD(multiply, op::multiply(a, b)) FOLD(logical_or, a || b) FOLD(logical_and, a && b)
 FOLD(minimum, b < a ? b : a) FOLD(maximum, b > a ? b : a)
 }  // namespace fold

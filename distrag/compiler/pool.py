@@ -37,6 +37,8 @@ def pool(statements: list[Expr]) -> list[Expr]:
             return s.param(len(table.attr) // np.dtype(table.dtype).itemsize, role="table size")
         if expr.op == "load":
             index, limit = rest
+            if limit is s.UNLIMITED:
+                return s.load(whole, s.add(start, index), limit, expr.attr)
             return s.load(whole, s.select(s.lt(index, 0), -1, s.add(start, index)), s.add(start, limit), expr.attr)
         size, first, last, x = rest
         begin = s.add(start, first)

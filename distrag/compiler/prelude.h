@@ -99,6 +99,25 @@ struct Allocation {
   T* const name = UNLIKELY((n) > 64) ? (T*)name##_heap.take(s.context.status, (n) * sizeof(T)) : name##_local; if (!name) give_up
 #endif
 
+// Which of up to 32 items passed a test.
+struct Marks {
+  u32 bits = 0; int tried = 0, count;
+  template <class T> FN Marks(T left) : count(left < 32 ? left : 32) {}
+  FN void mark(bool passed) { bits |= u32(passed) << tried++; }
+  FN int take() { const int place = lowest_one(bits); bits &= bits - 1; return place; }
+};
+
+// The earliest error that there can be. The host then repeats the launch with a kernel that assumes nothing.
+FN void untidy(Status* status) { status->error = ~0ull; }
+
+// Deals the items of all rows' lists out to the launch's rows, so that neighbours read neighbours.
+// Other rows may turn out untidy, so the range is checked here too.
+template <class T, class... Limits> FN bool whole_content(const T* offsets, i64 rows, Limits... limits) {
+  return (op::within(offsets[0], offsets[rows], op::minimum(limits, 0x3fffffffll)) & ...);
+}
+#define EACH_ITEM(visit, offsets, rows, ...) if (!s.context.explain && whole_content(offsets, rows, __VA_ARGS__)) \
+  for (i64 item = offsets[0] + row, last = offsets[rows]; item < last; item += s.context.end) visit(s, item)
+
 RARE void fail(Status* status, u64 explain, i64 row, i64 check, i64 a, i64 b) {
   const u64 error = ~(u64(check) << 40 | u64(row));
   raise_to(&status->error, error);

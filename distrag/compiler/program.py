@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
@@ -41,7 +42,8 @@ class Extern(Protocol):
 class Kernel:
     """C++ for both devices, and what to pass to it. The source holds no constant and no name of the user's.
 
-    `team_source` gives a long row to many threads; it is None where no row can be long.
+    `team_source` gives a long row to many threads; it is None where no row can be long. A kernel that `is_flat`
+    deals its lists' items out to the rows of the launch, and may be launched over more rows than there are.
     """
 
     source: str = field(repr=False)
@@ -52,6 +54,7 @@ class Kernel:
     accumulates: bool
     loop_depth: int
     has_independent_items: bool
+    is_flat: bool
 
     @cached_property
     def constants(self) -> tuple[bytes, ...]:
@@ -72,8 +75,11 @@ class Kernel:
 
 
 class Launch(NamedTuple):
+    """If `kernel` meets a row that is not tidy, `general` gives one that assumes nothing."""
+
     kernel: Kernel
     rows: Expr
+    general: Callable[[], Kernel]
 
 
 class Allocation(NamedTuple):
@@ -120,11 +126,11 @@ class Stage:
 
 @dataclass
 class Program:
-    """A check's number is its place in `failures`; of several that fail, the lowest is raised."""
+    """A check's number is its key in `failures`; of several that fail, the lowest is raised."""
 
     stages: list[Stage]
     outputs: tuple[Expr, ...]
-    failures: list[Failure]
+    failures: dict[int, Failure]
 
     @property
     def kernels(self) -> list[Kernel]:

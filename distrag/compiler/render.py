@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import STATEMENTS, Expr, node
+from distrag.compiler.expr import STATEMENTS, Expr, node, with_args
 from distrag.compiler.program import Argument
-from distrag.compiler.schedule import INLINE, LOOPS, invariants, is_short_circuit, leaves_early, schedule
+from distrag.compiler.ranges import ARITHMETIC, Range, range_of
+from distrag.compiler.schedule import INLINE, LOOPS, invariants, is_short_circuit, leaves_early, schedule, sieve
+from distrag.compiler.tidy import MOST_ITEMS
 
 CTYPES = {dtype: "bool" if dtype == "bool" else dtype[0] + dtype.lstrip("uintfloa") for dtype in s.DTYPES}
 _INFIX = {"logical_and": "&", "logical_or": "|"}
+_COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
 _SPECIAL_FLOATS = {"inf": "infinity()", "-inf": "-infinity()", "nan": "not_a_number()"}
 
 
@@ -24,6 +27,22 @@ def literal(value: Any, dtype: str) -> str:
     if dtype == "bool":
         return "true" if value else "false"
     return f"{CTYPES[dtype]}({value})" if abs(value) < 2**31 else f"{CTYPES[dtype]}({value % 2**64}ull)"
+
+
+def _tidy_loops(closed: Expr) -> tuple[list[Expr], Expr]:
+    """The outermost loops of a fold or pick, as far as they run within tidy lists, and what is inside them."""
+    found, statement = [], closed.args[-1]
+    while statement.op == "if" or (statement.op == "for" and statement.args[2].op == "length"):
+        found += [statement] * (statement.op == "for")
+        statement = statement.args[-1]
+    return found, statement
+
+
+def _counts_items(fold: Expr) -> bool:
+    around, last = _tidy_loops(fold)
+    if fold.attr != "add" or len(around) != 1 or last.op != "yield":
+        return False
+    return last.args[0] is s.ONE or (last.args[0].op == "cast" and range_of(last.args[0], ()) is not None)
 
 
 class Interface:
@@ -48,15 +67,16 @@ class Interface:
 
 
 class Renderer:
-    """Renders a row for one thread."""
+    """Renders a row for one thread. The row is less than each of `limits`."""
 
-    def __init__(self, interface: Interface, rows: Expr) -> None:
+    def __init__(self, interface: Interface, *limits: Expr) -> None:
         self.interface = interface
         self.lines: list[str] = []
         self.cursors: list[str] = []
         self.indent = "  "
         self.names: dict[Expr, str] = {s.var(loops.FIRST_LEVEL): "row"}
-        self.extents: dict[int, Expr] = {loops.FIRST_LEVEL: rows}
+        self.extents: dict[int, tuple[Expr, ...]] = {loops.FIRST_LEVEL: limits}
+        self.ranges: dict[str, Range] = {}  # of the variables that are declared narrow
         self.serial = 0
         self.uses_scratch = False
         self.loops_around = self.deepest_loop = 0
@@ -89,7 +109,23 @@ class Renderer:
             return literal(expr.attr, expr.dtype)
         if expr.op in INLINE:
             return self.interface.field("number" if expr.op in ("param", "extent", "size") else "array", expr)
-        return self.names[expr]
+        name = self.names[expr]
+        return f"i64({name})" if name in self.ranges else name
+
+    def indices(self, exprs: Sequence[Expr]) -> list[str]:
+        """Their names, as narrow numbers if all are. A GPU's compiler widens a loop whose variable is ever widened."""
+        if not all(map(self.range, exprs)):
+            return [self.name(expr) for expr in exprs]
+        return [f"narrow({expr.attr})" if expr.op == "const" else self.names[expr] for expr in exprs]
+
+    def range(self, expr: Expr) -> Range | None:
+        return range_of(expr, ()) if expr.op == "const" else self.ranges.get(self.names.get(expr, ""))
+
+    def declared(self, name: str, dtype: str, known: Range | None) -> str:
+        if known is None:
+            return f"{CTYPES[dtype]} {name}"
+        self.ranges[name] = known
+        return f"narrow {name}"
 
     def has(self, expr: Expr) -> bool:
         return expr.op in INLINE or expr in self.names
@@ -113,16 +149,28 @@ class Renderer:
             else:
                 self.define(first, self._scalar(first))
 
+    def block_loading_first(self, body: Expr) -> None:
+        """Neighbouring items share cache lines, so a guard saves no reading. It would only make a load wait."""
+        row = s.var(loops.FIRST_LEVEL)
+        for x in loops.dependents([body], loops.ROW):
+            if x.op == "load" and x.args[1] is row and self._is_in_range(*x.args[1:]):
+                self.define(x, f"read_now({self.name(x.args[0])} + row{' + 1' * x.attr})")
+        self.block(body)
+
     def define(self, expr: Expr, value: str, qualifier: str = "const ") -> str:
         name = self.names[expr] = self.fresh("v")
-        self.line(f"{qualifier}{CTYPES[expr.dtype]} {name} = {value};")
+        known = range_of(expr, [self.range(arg) for arg in expr.args])
+        self.line(f"{qualifier}{self.declared(name, expr.dtype, known)} = {value};")
         return name
 
     def _scalar(self, expr: Expr) -> str:
         op = expr.op
         if op == "load" and self._is_in_range(*expr.args[1:]):
-            return f"{self.name(expr.args[0])}[{self.name(expr.args[1])}{' + 1' * expr.attr}]"
-        args = [self.name(arg) for arg in expr.args]
+            return f"{self.name(expr.args[0])}[{self.indices(expr.args[1:2])[0]}{' + 1' * expr.attr}]"
+        if op in _COMPARISONS or (op in ARITHMETIC and range_of(expr, [self.range(arg) for arg in expr.args])):
+            args = self.indices(expr.args)
+        else:
+            args = [self.name(arg) for arg in expr.args[: 2 if op == "length" else None]]
         if op in _INFIX:
             return f" {_INFIX[op]} ".join(args)
         if op == "load":
@@ -135,12 +183,13 @@ class Renderer:
         return f"op::{op}({', '.join(args)})"
 
     def _is_in_range(self, index: Expr, limit: Expr) -> bool:
-        if index.op == "var":
-            return self.extents.get(index.attr) is limit
+        if index.op == "var" and limit in self.extents.get(index.attr, ()):
+            return True
         if index.op == "add" and index.args[1].op == "var":
-            extent = self.extents.get(index.args[1].attr)
-            return extent is not None and extent.op == "span" and extent.args[::2] == (index.args[0], limit)
-        return False
+            for extent in self.extents.get(index.args[1].attr, ()):
+                if extent.op in ("span", "length") and extent.args[0] is index.args[0] and limit in extent.args[2:]:
+                    return True
+        return limit is s.UNLIMITED
 
     def _select(self, group: list[Expr]) -> None:
         condition = self.name(group[0].args[0])
@@ -180,16 +229,29 @@ class Renderer:
 
     @staticmethod
     def _gathering(expr: Expr, name: str) -> Expr:
-        return loops.retarget(expr.args[-1], lambda last: node("gather", "void", last.args, (expr.op, expr.attr, name)))
+        def gather(last: Expr) -> Expr:
+            value, guards = last.args[0], []
+            # Where only the second side of a condition can decide `any` or `all`, the first is a plain guard.
+            while expr.op == "fold" and is_short_circuit(value) and _INFIX.keys() == {expr.attr, value.op}:
+                first, value = value.args
+                guards.append(loops.Guard(first if expr.attr == "logical_or" else s.negate(first)))
+            return loops.nest(
+                tuple(guards), node("gather", "void", (value, *last.args[1:]), (expr.op, expr.attr, name))
+            )
+
+        return loops.retarget(expr.args[-1], gather)
 
     def declare(self, expr: Expr) -> str:
         name, ctype = self.fresh(expr.op), CTYPES[expr.dtype]
         if expr.op == "fold":
-            self.line(f"{ctype} {name} = {literal(s.identity(expr.attr, expr.dtype), expr.dtype)};")
+            known = (0, MOST_ITEMS) if _counts_items(expr) else None
+            empty = literal(s.identity(expr.attr, expr.dtype), expr.dtype)
+            self.line(f"{self.declared(name, expr.dtype, known)} = {empty};")
         elif expr.op == "pick":
             _, key_type, depth = expr.attr
-            point = ", ".join(f"{name}_{k + 1} = 0" for k in range(depth))
-            self.line(f"bool {name}_0 = false; {CTYPES[key_type]} {name}_key = 0; i64 {point};")
+            known = (0, MOST_ITEMS) if len(_tidy_loops(expr)[0]) == depth else None
+            point = "".join(f" {self.declared(f'{name}_{k + 1}', s.INDEX, known)} = 0;" for k in range(depth))
+            self.line(f"bool {name}_0 = false; {CTYPES[key_type]} {name}_key = 0;{point}")
         else:
             self.allocate(name, ctype, self.name(expr.args[0]))
             self.line(f"i64 {name}_used = 0;")
@@ -210,8 +272,10 @@ class Renderer:
 
     def _gather(self, statement: Expr) -> None:
         op, kind, name = statement.attr
-        value, *point = (self.name(arg) for arg in statement.args)
-        if op == "table":
+        value, *point = (self.indices([arg])[0] for arg in statement.args)
+        if op == "marks":
+            self.line(f"{name}.mark({value});")
+        elif op == "table":
             self.append(name, value)
         elif op == "pick":
             keep = " ".join(f"{name}_{k} = {v};" for k, v in enumerate(["true", *point]))
@@ -255,7 +319,7 @@ class Renderer:
             self.block(statement.args[1])
 
     def _for(self, statement: Expr) -> None:
-        start, stop = (self.name(arg) for arg in statement.args[:2])
+        start, stop = self.indices(statement.args[:2])
         hoisted = invariants(statement)
         if all(self.has(expr) for expr in hoisted):
             self.loop(statement, start, stop)
@@ -265,9 +329,34 @@ class Renderer:
             self.loop(statement, start, stop)
 
     def loop(self, statement: Expr, start: str, stop: str) -> None:
+        first, last = (self.range(arg) for arg in statement.args[:2])
+        known = (0, max(last[1] - 1, 0)) if first and last else None
+        if parts := sieve(statement):
+            self._sifted_loop(*parts, start, stop, known)
+            return
         variable = self.fresh("k")
-        with self.braces(f"for (i64 {variable} = {start}; {variable} < {stop}; ++{variable})"):
+        with self.braces(
+            f"for ({self.declared(variable, s.INDEX, known)} = {start}; {variable} < {stop}; ++{variable})"
+        ):
             self.body(statement, variable)
+
+    def _sifted_loop(self, test: Expr, rest: Expr, start: str, stop: str, known: Range | None) -> None:
+        """Marks which of the next 32 items pass, and then visits those. So no thread idles through a heavy body."""
+        base, marks, tried, passed = (self.fresh(prefix) for prefix in ("base", "marks", "k", "k"))
+        ctype = "narrow" if known and known[1] <= MOST_ITEMS else "i64"
+        with self.braces(f"for ({ctype} {base} = {start}; {base} < {stop}; {base} += 32)"):
+            self.line(f"Marks {marks}({stop} - {base});")
+            with self.braces(f"ROLLED while ({marks}.tried < {marks}.count)"):
+                self.line(f"const {self.declared(tried, s.INDEX, known)} = {base} + {marks}.tried;")
+                self.body(
+                    with_args(
+                        test, (*test.args[:-1], node("gather", "void", test.args[-1].args, ("marks", None, marks)))
+                    ),
+                    tried,
+                )
+            with self.braces(f"while ({marks}.bits)"):
+                self.line(f"const {self.declared(passed, s.INDEX, known)} = {base} + {marks}.take();")
+                self.body(rest, passed)
 
     def body(self, binder: Expr, variable: str) -> None:
         level, outer_names, outer_extents = binder.attr, self.names, self.extents
@@ -277,7 +366,7 @@ class Renderer:
         self.names[s.var(level)] = variable
         self.extents = {k: extent for k, extent in outer_extents.items() if visible >> k & 1}
         if binder.op == "for":
-            self.extents[level] = binder.args[2]
+            self.extents[level] = (binder.args[2],)
         varies = binder.op == "for" and binder.args[1].free != 0
         self.loops_around += varies
         self.deepest_loop = max(self.deepest_loop, self.loops_around)

@@ -42,6 +42,8 @@ def var(level: int) -> Expr:
 
 
 TRUE, FALSE, ZERO, ONE = const(1, "bool"), const(0, "bool"), const(0), const(1)
+# The limit of a load whose index cannot be out of range.
+UNLIMITED = const(2**62)
 
 _FOLDED: dict[str, Any] = {
     "add": operator.add,
@@ -54,6 +56,7 @@ _FOLDED: dict[str, Any] = {
     "equal": operator.eq,
     "not_equal": operator.ne,
 }
+_NATURAL = frozenset({"var", "span", "length", "extent", "size", "rank"})
 _ON_ITSELF = {"less": FALSE, "not_equal": FALSE, "less_equal": TRUE, "equal": TRUE}
 
 
@@ -101,7 +104,7 @@ def _index_arithmetic(op: str, dtype: str, a: Expr, b: Expr) -> Expr | None:
 
 def is_natural(expr: Expr) -> bool:
     """Whether the expression is known not to be negative."""
-    return expr.op in ("var", "span", "extent", "size", "rank") or (expr.op == "const" and expr.attr >= 0)
+    return expr.op in _NATURAL or (expr.op == "const" and expr.attr >= 0)
 
 
 def _select(condition: Expr, a: Expr, b: Expr) -> Expr:

@@ -10,7 +10,9 @@ from __future__ import annotations
 from collections.abc import Container, Iterable
 from typing import NamedTuple
 
-from distrag.compiler.expr import STATEMENTS, Expr, memo
+from distrag.compiler import loops
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import STATEMENTS, Expr, memo, with_args
 
 INLINE = frozenset({"const", "param", "data", "column", "extent", "result", "size"})
 LOOPS = frozenset({"fold", "pick", "table"})
@@ -80,6 +82,25 @@ def invariants(binder: Expr) -> list[Expr]:
             elif expr.op not in INLINE:
                 found.append(expr)
     return found
+
+
+def _conjuncts(condition: Expr) -> list[Expr]:
+    return [x for arg in condition.args for x in _conjuncts(arg)] if condition.op == "logical_and" else [condition]
+
+
+def sieve(loop: Expr) -> tuple[Expr, Expr] | None:
+    """If a cheap guard spares inner loops: the loop that yields that guard, and the loop without it."""
+    *head, body = loop.args
+    if body.op != "if" or loop.attr == loops.VARIATION:
+        return None
+    bit, conditions = 1 << loop.attr, _conjuncts(body.args[0])
+    cheap = [x for x in conditions if not x.costly & bit]
+    if not cheap:
+        return None
+    rest = loops.nest((loops.Guard(s.both(*[x for x in conditions if x.costly & bit])),), body.args[1])
+    if not any(part.op == "for" for part in loops.dependents([rest], bit)):
+        return None
+    return with_args(loop, (*head, loops.yields((), s.both(*cheap)))), with_args(loop, (*head, rest))
 
 
 def _header(expr: Expr) -> object:

@@ -15,6 +15,7 @@ CELLS = struct.Struct("<QQIIiI")
 STATUS_WORDS = 8
 ERROR, SCRATCH_USED, DEFERRED, DETAILS = 0, 1, 2, 5
 ROW_BITS = 40
+UNTIDY = 2**64 - 1  # an error that no check gives, because their numbers start at 1
 
 
 class Cells(NamedTuple):

@@ -12,9 +12,8 @@ from contextlib import contextmanager
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import STATEMENTS, Expr, rewriter, walk
+from distrag.compiler.loops import ROW
 from distrag.compiler.render import Interface, Renderer
-
-_ROW = 1 << loops.FIRST_LEVEL
 
 
 def longest_list(body: Expr) -> Expr:
@@ -22,7 +21,7 @@ def longest_list(body: Expr) -> Expr:
     bounds = [expr.args[1] for expr in walk([body]) if expr.op == "for"]
     longest = s.ZERO
     for expr in walk(bounds):
-        if expr.op == "span" and expr.free == _ROW and not expr.costly:
+        if expr.op in ("span", "length") and expr.free == ROW and not expr.costly:
             longest = s.greatest(expr, longest)
     return longest
 
@@ -43,7 +42,7 @@ class TeamRenderer(Renderer):
 
     def render(self, body: Expr) -> None:
         def spread(expr: Expr) -> Expr:
-            return loops.picked_by_folds(expr) if expr.op == "picked" and expr.free < 2 * _ROW else expr
+            return loops.picked_by_folds(expr) if expr.op == "picked" and expr.free < 2 * ROW else expr
 
         self.block(rewriter(spread)(body))
 

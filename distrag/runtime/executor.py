@@ -14,7 +14,7 @@ from distrag.compiler.evaluate import evaluate
 from distrag.compiler.expr import Expr, Unsupported
 from distrag.compiler.program import Call, Kernel, Stage
 from distrag.compiler.scalar import DTYPES
-from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, Cells, Device, Outcome, Output, Work
+from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, UNTIDY, Cells, Device, Outcome, Output, Work
 from distrag.runtime import inputs as sources
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.binding import Buffers
@@ -23,7 +23,12 @@ from distrag.trace.sinks import Template
 from distrag.trace.tree import leaves, map_leaves
 
 _CHECK = "distrag_check"
+_ITEMS_FOR_EACH_ROW = 4
 _ITEM_BYTES = {name: np.dtype(name).itemsize for name in DTYPES}
+
+
+class _Untidy(Exception):
+    """A kernel met a row that it was not specialised for."""
 
 
 def run(
@@ -36,10 +41,15 @@ def run(
 ) -> Any:
     """`inputs` are by source number, and start at `first_row` of their partition. Result arrays are on `backend`."""
     state = _Run(routine, inputs, device, partition, first_row)
-    state.start_stages()
-    # The results are put together while the last kernels run; whatever needs their values waits.
-    results = _assemble(routine.results, _Results(state, routine.program.outputs, backend))
-    state.finish()
+    try:
+        results = state.results_on(backend)
+    except _Untidy:
+        state.assumes_tidy = False
+    # Outside the handler, so that the first attempt's outputs are freed, and an error is not chained to it.
+    if not state.assumes_tidy:
+        bound, state = state.bound, _Run(routine, inputs, device, partition, first_row, assumes_tidy=False)
+        state.bound.update({source: bound[source] for source in bound.keys() & state.sources.keys()})
+        results = state.results_on(backend)
     if metering.current():
         metering.held("compute", state.written_bytes + sum(bound.size() for bound in state.bound.values()))
     return results
@@ -69,9 +79,16 @@ def _assemble(templates: Any, results: _Results) -> Any:
 
 class _Run:
     def __init__(
-        self, routine: Routine, inputs: Mapping[int, Any], device: Device, partition: int | None, first_row: int
+        self,
+        routine: Routine,
+        inputs: Mapping[int, Any],
+        device: Device,
+        partition: int | None,
+        first_row: int,
+        assumes_tidy: bool = True,
     ) -> None:
         self.routine, self.device, self.partition, self.first_row = routine, device, partition, first_row
+        self.assumes_tidy = assumes_tidy
         self.written_bytes = 0
         self.sources = {**routine.constants, **inputs}
         self.bound: dict[int, sources.Bound] = {}
@@ -135,7 +152,14 @@ class _Run:
         self.tables.append(self.device.table(leaf.attr, leaf.dtype))
         return self.device.address(self.tables[-1])
 
-    def start_stages(self) -> None:
+    def results_on(self, backend: str) -> Any:
+        self._start_stages()
+        # The results are put together while the last kernels run; whatever needs their values waits.
+        results = _assemble(self.routine.results, _Results(self, self.routine.program.outputs, backend))
+        self.finish()
+        return results
+
+    def _start_stages(self) -> None:
         stages = self.routine.program.stages
         for k, stage in enumerate(stages):
             self._wait()
@@ -162,8 +186,11 @@ class _Run:
             outputs = [Output(each.dtype, each.kind, self.integer(each.length)) for each in stage.allocations]
             self.written_bytes += sum(output.length * _ITEM_BYTES[output.dtype] for output in outputs)
             places = {each.result: k for k, each in enumerate(stage.allocations)}
-            sized = [(kernel, self.integer(rows)) for kernel, rows in stage.launches]
-            work = [self._work(kernel, rows, places) for kernel, rows in sized if rows > 0]
+            work = [
+                self._work(kernel if self.assumes_tidy else general(), count, places)
+                for kernel, rows, general in stage.launches
+                if (count := self.integer(rows)) > 0
+            ]
             outcome = self.device.execute(outputs, work)
             self.running = outcome, outputs, work
             for result, k in places.items():
@@ -179,6 +206,8 @@ class _Run:
         errors = [status[ERROR] for status in outcome.wait()]
         if any(errors):
             error = max(errors)
+            if error == UNTIDY:
+                raise _Untidy
             number, row = divmod(~error & 2**64 - 1, 1 << ROW_BITS)
             again = work[errors.index(error)]._replace(begin=row, end=row + 1, items=0)
             status = self.device.execute([output._replace(length=0) for output in outputs], [again], error).wait()[0]
@@ -204,7 +233,7 @@ class _Run:
                 fields[k] = CELLS.pack(*cells[place])
             return b"".join(fields)
 
-        return Work(kernel, 0, rows, arguments, items)
+        return Work(kernel, 0, max(rows, items // _ITEMS_FOR_EACH_ROW) if kernel.is_flat else rows, arguments, items)
 
     def _fail(self, number: int, row: int | None, details: Sequence[int]) -> None:
         if self.error is None or number < self.error[0]:

@@ -85,8 +85,9 @@ def _by_thresholds(axis: Any, x: Expr) -> Expr | None:
     estimate = s.add(s.mul(x, _setting(scale, "scale", x.dtype)), _setting(shift, "shift", x.dtype))
     top = _setting(axis.size + 1, "top", x.dtype)
     estimate = s.select(s.lt(estimate, top), estimate, top)  # NaN overflows
-    low = s.cast(s.apply("truncate", s.select(s.lt(0, estimate), estimate, 0), dtype="int32"), s.INDEX)
-    return s.add(low, s.cast(s.le(s.lookup(s.data(table), low), x), s.INDEX))
+    low = s.apply("truncate", s.select(s.lt(0, estimate), estimate, 0), dtype="int32")
+    threshold = s.load(s.data(table), s.cast(low, s.INDEX), s.UNLIMITED)
+    return s.cast(s.add(low, s.cast(s.le(threshold, x), "int32")), s.INDEX)
 
 
 def _regular(axis: Any, x: Expr, size: Expr) -> Expr:
