@@ -33,8 +33,8 @@ lint: $(VENV)/lint.installed
 	$(VENV)/bin/mypy
 
 $(VENV)/bin/pip:
-	@$(PYTHON) -c 'import sys; newest = 12 if "$(GPU)" else 99; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, newest))' \
-		|| { echo "distrag needs Python 3.11 or newer, and with a GPU 3.11 or 3.12; try: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
+	@$(PYTHON) -c 'import sys; newest = 12 if "$(GPU)" else 13; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, newest))' \
+		|| { echo "distrag needs Python 3.11 to 3.13, and with a GPU 3.11 or 3.12; try: make PYTHON=python3.12 $(MAKECMDGOALS)"; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/demo$(GPU).installed: pyproject.toml | $(VENV)/bin/pip

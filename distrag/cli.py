@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from collections.abc import Sequence
 from contextlib import nullcontext
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +40,12 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--workers", type=_positive, help="default: one for each GPU, or else for each core")
     demo.set_defaults(run=_demo)
 
+    tutorial = commands.add_parser("tutorial", help="copy the tutorial notebook here")
+    tutorial.add_argument(
+        "path", nargs="?", type=Path, default=Path("distrag-tutorial.ipynb"), help="default: %(default)s"
+    )
+    tutorial.set_defaults(run=_tutorial)
+
     doctor = commands.add_parser("doctor", help="check this machine or a cluster, and say how to mend what is wrong")
     doctor.add_argument("address", nargs="?", metavar="ADDRESS", help="a Dask scheduler, to check all of its workers")
     for option, holds in (("ca-file", "authority's certificate"), ("cert", "client's certificate"), ("key", "key")):
@@ -61,6 +69,17 @@ def _demo(arguments: argparse.Namespace) -> None:
         run.demo(arguments.files, arguments.events, arguments.output, arguments.device, arguments.workers)
     except run.BadInput as error:
         raise _Failure(error) from error
+
+
+def _tutorial(arguments: argparse.Namespace) -> None:
+    notebook = resources.files("distrag.demo").joinpath("tutorial.ipynb").read_bytes()
+    try:
+        with arguments.path.open("xb") as file:
+            file.write(notebook)
+    except OSError as error:
+        raise _Failure(f"cannot write {arguments.path}: {error.strerror}; give the name of a new file") from error
+    print(f"Wrote {arguments.path}. To open it, with Dask's dashboard:")
+    print(f"  pip install 'distrag[notebook]'\n  jupyter lab {shlex.quote(str(arguments.path))}")
 
 
 def _doctor(arguments: argparse.Namespace) -> None:

@@ -75,15 +75,26 @@ def pretend(monkeypatch, packages):
 
 def test_a_package_of_another_version(monkeypatch):
     pretend(monkeypatch, {"dask": "2026.1.0"})
-    assert "dask is 2026.1.0 (needs ==2025.2.0); run pip install ." in problems()["packages"]
+    assert "dask is 2026.1.0 (needs ==2025.2.0); run pip install distrag" in problems()["packages"]
 
 
+def test_a_gpu_under_a_python_that_is_too_new(monkeypatch):
+    monkeypatch.setattr(checks, "driver_version", lambda: (13, 0))
+    monkeypatch.setattr(probe, "count", lambda: 1)
+    monkeypatch.setattr(probe, "suits_python", lambda: False)
+    monkeypatch.setattr(probe, "obstacle", probe.obstacle.__wrapped__)
+    assert "make an environment with Python 3.11 or 3.12" in problems()["GPU packages"]
+    with pytest.raises(RuntimeError, match=r"make an environment with Python 3\.11 or 3\.12"):
+        distrag.cluster()
+
+
+@pytest.mark.skipif(not probe.suits_python(), reason="this Python is then the only finding")
 @pytest.mark.parametrize(
     ("driver", "cupy", "subject", "message"),
     [
         ((11, 8), [], "driver", "update it"),
         ((13, 0), [], "GPU packages", "cupy-cuda13x is missing"),
-        ((12, 4), [], "GPU packages", "pip install '.[gpu-cu12]'"),
+        ((12, 4), [], "GPU packages", "pip install 'distrag[gpu-cu12]'"),
         ((12, 4), [13], "GPU packages", "for CUDA 13, which the driver lacks"),
         ((13, 0), [12, 13], "GPU packages", "are mixed"),
     ],

@@ -20,7 +20,7 @@ from distrag.demo import adl
 from distrag.demo.files import write_events
 from distrag.gpu import probe
 
-PARTITION_EVENTS = 500_000
+FILE_EVENTS = 500_000
 BRANCHES = [
     "MET_pt",
     "MET_phi",
@@ -61,21 +61,9 @@ def _entries(path: Path) -> int:
 
 
 def _generate(client: Client, folder: Path, events: int) -> list[Path]:
-    sizes = [min(PARTITION_EVENTS, events - start) for start in range(0, events, PARTITION_EVENTS)]
+    sizes = [min(FILE_EVENTS, events - start) for start in range(0, events, FILE_EVENTS)]
     jobs = [client.submit(write_events, folder / f"events-{seed}.root", size, seed) for seed, size in enumerate(sizes)]
     return [job.result() for job in tqdm(jobs, "writing events", unit="file", leave=False, disable=None)]
-
-
-def _events(entries: Sequence[tuple[Path, int]]) -> Any:
-    def steps(count: int) -> list[list[int]]:
-        return [[start, min(start + PARTITION_EVENTS, count)] for start in range(0, count, PARTITION_EVENTS)]
-
-    files = [
-        {str(path.absolute()): {"object_path": "Events", "steps": steps(count)}} for path, count in entries if count
-    ]
-    if not files:
-        raise BadInput("the files hold no events")
-    return uproot.dask(files, open_files=False, filter_name=BRANCHES)
 
 
 def _draw(histograms: dict[str, Any], path: Path) -> None:
@@ -88,20 +76,23 @@ def _draw(histograms: dict[str, Any], path: Path) -> None:
 
 
 def demo(files: Sequence[Path], generated: int, picture: Path, device: str, workers: int | None) -> None:
-    entries = [(path, _entries(path)) for path in files]
+    if files and not sum(map(_entries, files)):
+        raise BadInput("the files hold no events")
     if not picture.absolute().parent.is_dir():
         raise BadInput(f"the folder of {picture} does not exist")
     if device == "gpu" and probe.obstacle():
         raise BadInput(f"--device gpu, but {probe.obstacle()}")
     on_gpu = device != "cpu" and probe.obstacle() is None
+    if device == "auto" and probe.count() and not on_gpu:
+        print(f"The demo runs on the CPU: {probe.obstacle()}")
     with (
         tempfile.TemporaryDirectory(prefix="distrag-demo-") as folder,
         distrag.cluster(gpus=None if on_gpu else 0, workers=workers, silence_logs=logging.ERROR) as cluster,
         Client(cluster) as client,
         distrag.enable(device),
     ):
-        entries = entries or [(path, _entries(path)) for path in _generate(client, Path(folder), generated)]
-        events, total = _events(entries), sum(count for _, count in entries)
+        events = distrag.read(files or _generate(client, Path(folder), generated), "Events")
+        total = len(events)
         where = f"{len(cluster.workers)} {'GPU' if on_gpu else 'CPU'} worker(s)"
         print(f"{total:,} events in {events.npartitions} partition(s), on {where}")
         histograms, rows = {}, []

@@ -23,7 +23,6 @@ from distrag.doctor import kept_kernels
 from distrag.gpu import probe
 
 _EXTRAS = {13: "gpu", 12: "gpu-cu12"}
-_NEWEST_GPU_PYTHON = (3, 12)
 
 
 class Finding(NamedTuple):
@@ -50,15 +49,11 @@ def _unmet(extra: str) -> Iterator[str]:
                 yield f"{needed.name} is {found or 'missing'} (needs {needed.specifier})"
 
 
-def _install(extra: str = "") -> str:
-    target = f"'.[{extra}]'" if extra else "."
-    return f"run pip install {target} in distrag's folder"
-
-
 def _versions() -> Iterator[Finding]:
-    yield Finding("Python", f"{platform.python_version()} at {sys.executable}")
+    limit = "" if probe.suits_python() else " (for the CPU only: a GPU needs Python 3.11 or 3.12)"
+    yield Finding("Python", f"{platform.python_version()} at {sys.executable}{limit}")
     if unmet := ", ".join(_unmet("")):
-        yield Finding("packages", unmet, _install())
+        yield Finding("packages", unmet, "run pip install distrag, which puts its requirements back")
     else:
         shown = (f"{name} {_installed(name)}" for name in ("awkward", "dask", "dask-awkward", "uproot"))
         yield Finding("packages", f"distrag {distrag.__version__}, {', '.join(shown)}")
@@ -100,17 +95,17 @@ def _gpus() -> Iterator[Finding]:
 
 
 def _gpu_packages(usable: int) -> Finding:
-    remedy = _install(_EXTRAS[usable])
-    if sys.version_info[:2] > _NEWEST_GPU_PYTHON:
-        remedy = f"make an environment with Python 3.11 or 3.12, and {remedy}"
+    if not probe.suits_python():
+        return Finding("GPU packages", "they do not support this Python", probe.how_to_install(_EXTRAS[usable]))
+    afresh = f"install distrag with its {_EXTRAS[usable]} extra in a new environment"
     present = [major for major in _EXTRAS if _installed(f"cupy-cuda{major}x")]
     if len(present) > 1:
-        return Finding("GPU packages", "those for CUDA 12 and 13 are mixed", f"in a new environment, {remedy}")
+        return Finding("GPU packages", "those for CUDA 12 and 13 are mixed", afresh)
     major = present[0] if present else usable
     if major > usable:
-        return Finding("GPU packages", f"for CUDA {major}, which the driver lacks", f"in a new environment, {remedy}")
+        return Finding("GPU packages", f"for CUDA {major}, which the driver lacks", afresh)
     if unmet := ", ".join(_unmet(_EXTRAS[major])):
-        return Finding("GPU packages", unmet, remedy if major == usable else _install(_EXTRAS[major]))
+        return Finding("GPU packages", unmet, probe.how_to_install(_EXTRAS[major]))
     shown = (f"{name} {_installed(name)}" for name in (f"cupy-cuda{major}x", "cuda-cccl", "dask-cuda"))
     return Finding("GPU packages", ", ".join(shown))
 
@@ -156,7 +151,7 @@ def _kernel(device: str) -> Iterator[Finding]:
 _ABOVE = "mend any problem above first; then run distrag cache clear, and check"
 # The subject, the check, and the remedy for when the check itself raises.
 _CHECKS: tuple[tuple[str, Callable[[], Iterator[Finding]], str], ...] = (
-    ("packages", _versions, _install()),
+    ("packages", _versions, "install distrag again"),
     ("settings", _settings, "correct the DASK_DISTRAG__ variables, or the distrag section of Dask's configuration"),
     ("GPUs", _gpus, "check that nvidia-smi works"),
     ("C++ compiler", _compiler, "name a working g++ or clang++ in the variable CXX"),

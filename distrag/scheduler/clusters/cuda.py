@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from distrag.gpu.probe import INSTALL
+from distrag.gpu.probe import how_to_install
 
 try:
     import dask_cuda
 except ImportError as error:
-    raise RuntimeError(f"GPU workers need dask-cuda ({error}); {INSTALL}, or pass gpus=0") from error
+    raise RuntimeError(f"GPU workers need dask-cuda ({error}); {how_to_install()}, or pass gpus=0") from error
 
 
 class LocalCUDACluster(dask_cuda.LocalCUDACluster):  # type: ignore[misc]

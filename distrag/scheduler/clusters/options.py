@@ -15,8 +15,7 @@ from dask.utils import parse_bytes
 
 def missing_extra(kind: str, error: ImportError) -> ImportError:
     return ImportError(
-        f"distrag.cluster({kind!r}) needs distrag's {kind} extra ({error}); "
-        f"run pip install '.[{kind}]' in distrag's folder"
+        f"distrag.cluster({kind!r}) needs distrag's {kind} extra ({error}); run pip install 'distrag[{kind}]'"
     )
 
 
