@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 from distrag.errors import FallbackError, FallbackWarning
 from distrag.runtime.fused import fuse
 from distrag.scheduler.clusters import cluster
-from distrag.udfs.function import udf
 
 if _TYPE_CHECKING:
     from distrag.randomness.function import random
@@ -14,6 +13,7 @@ if _TYPE_CHECKING:
     from distrag.scheduler.files.reading import read
     from distrag.scheduler.plugin import compute, disable, enable, explain
     from distrag.scheduler.reports import report
+    from distrag.udfs.function import udf
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,6 +36,7 @@ _HOMES = {
     "random": "randomness.function",
     "read": "scheduler.files.reading",
     "report": "scheduler.reports",
+    "udf": "udfs.function",
 }
 
 

@@ -150,3 +150,18 @@ def test_wrong_fills_raise_as_in_hist(fill, error, message):
     for variant in (function, distrag.fuse(function, fallback="raise")):
         with pytest.raises(error, match=message):
             variant(EVENTS)
+
+
+@pytest.mark.parametrize("note", ["plain", ["mutable"]])
+def test_results_of_repeated_calls_share_nothing(note):
+    fused = distrag.fuse(
+        lambda x: hist.Hist(hist.axis.Regular(4, 0, 4, name="x", metadata=note), metadata=note).fill(x)
+    )
+    x = ak.Array([0.5, 2.5])
+    first = fused(x)
+    first.axes[0].label, first.name, first[0] = "changed", "changed", 9
+    second = fused(x)
+    assert (second.axes["x"].label, second.name, second.values().tolist()) == ("x", None, [1, 0, 1, 0])
+    assert second.metadata == second.axes[0].metadata == note
+    assert (second.axes[0].metadata is first.axes[0].metadata) == (note == "plain")
+    assert first.copy().axes[0].label == "changed"

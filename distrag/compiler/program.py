@@ -62,8 +62,19 @@ class Kernel:
         return tuple(value.attr[0].ljust(8, b"\0") if value.op == "param" else b"" for _, value in self.arguments)
 
     @cached_property
+    def inputs(self) -> dict[int, list[tuple[int, Expr]]]:
+        """The fields that hold each source's columns and lengths."""
+        found: dict[int, list[tuple[int, Expr]]] = {}
+        for k, (_, value) in enumerate(self.arguments):
+            if value.op in ("column", "extent"):
+                found.setdefault(value.attr[0], []).append((k, value))
+        return found
+
+    @cached_property
     def variables(self) -> tuple[tuple[int, str, Expr], ...]:
-        return tuple((k, kind, value) for k, (kind, value) in enumerate(self.arguments) if value.op != "param")
+        """The fields that are neither constants nor inputs."""
+        numbered = enumerate(self.arguments)
+        return tuple((k, kind, value) for k, (kind, value) in numbered if value.op not in ("param", "column", "extent"))
 
     @cached_property
     def state_bytes(self) -> int:

@@ -145,8 +145,6 @@ class _Run:
         return self.copied[leaf.attr]
 
     def _address(self, leaf: Expr) -> int:
-        if leaf.op == "column":
-            return self._bound(leaf.attr[0]).address(leaf.attr[1], self.device)
         if leaf.op == "result":
             return self.device.address(self.array(leaf))
         self.tables.append(self.device.table(leaf.attr, leaf.dtype))
@@ -219,14 +217,16 @@ class _Run:
 
     def _work(self, kernel: Kernel, rows: int, places: Mapping[int, int]) -> Work:
         fields, written, items = list(kernel.constants), [], 0
+        for source, read in kernel.inputs.items():
+            bound = self._bound(source)
+            for k, leaf in read:
+                fields[k] = bound.fields.get(leaf) or bound.field(leaf, self.device)
+            items = max(items, bound.items * rows // max(bound.limits[()], 1))
         for k, kind, expr in kernel.variables:
             if kind == "cells":
                 written.append((k, places[expr.attr]))
-                continue
-            fields[k] = (self._address(expr) if kind == "array" else self.integer(expr)).to_bytes(8, "little")
-            if expr.op == "column":
-                bound = self.bound[expr.attr[0]]
-                items = max(items, bound.items * rows // max(bound.limits[()], 1))
+            else:
+                fields[k] = (self._address(expr) if kind == "array" else self.integer(expr)).to_bytes(8, "little")
 
         def arguments(cells: Sequence[Cells]) -> bytes:
             for k, place in written:

@@ -17,7 +17,7 @@ from distrag.compiler.expr import Unsupported
 from distrag.cpu.toolchain import NO_COMPILER
 from distrag.errors import Fallback, report_fallbacks
 from distrag.runtime import devices, dlpack, executor
-from distrag.runtime.snapshot import Same, Unrepeatable, is_library, snapshot
+from distrag.runtime.snapshot import Unrepeatable, is_library, snapshot
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.binding import signature
 from distrag.trace.boost_adapter import take_contents
@@ -36,6 +36,7 @@ class _Traced(NamedTuple):
     routine: Routine
     lengths: list[int] | None
     behaviours: tuple[Any, ...] | None
+    tables: list[Any]  # the arrays' own behaviours, whose ids are in the key
 
 
 # Shared, so that `fuse(function)(array)` is quick even if `fuse` is called anew each time.
@@ -125,13 +126,14 @@ class Fused:
             )
             plain = None if simple else map_leaves(lambda x: Ellipsis if isinstance(x, ak.Array) else x, arguments)
             attrs = list(map(adapter.attrs_of, arrays))
-            types = [(signature(x.layout), None if x.behavior is None else Same(x.behavior)) for x in arrays]
+            types = [(signature(x.layout), id(x.behavior)) for x in arrays]
             key = (snapshot(self.function, plain, attrs if any(attrs) else None), length_classes(arrays), *types)
             found = _traces.get(key)
             if found is None or not self._still_holds(found, arrays):
                 trace, routine, _ = self._trace(arguments, arrays, in_place=False)
                 lengths = [len(array) for array in arrays] if trace.used_lengths else None
-                found = _Traced(routine, lengths, _user_behaviours(arrays) if trace.has_named_records() else None)
+                behaviours = _user_behaviours(arrays) if trace.has_named_records() else None
+                found = _Traced(routine, lengths, behaviours, [array.behavior for array in arrays])
                 with _traces_lock:
                     _traces[key] = found
                     if len(_traces) > _KEPT_TRACES:

@@ -9,6 +9,7 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
+from distrag.compiler.expr import Expr
 from distrag.compiler.state import Device
 from distrag.trace.awkward_adapter import buffer_identity
 from distrag.trace.binding import CONTENT, Binding, Buffers, Column
@@ -18,12 +19,12 @@ _SHORT_LISTS = 16
 
 
 class Bound:
-    """`buffers` are wherever the array has them. `addresses` are those of the ones that are on the device."""
+    """`buffers` are wherever the array has them. `fields` are addresses and lengths as kernels get them."""
 
     def __init__(self, binding: Binding, layout: Content | Buffers, device: Device) -> None:
         self.buffers, self.limits = binding.bind(layout)
         self.limits.setdefault((), int(layout.length))
-        self.addresses: dict[Column, int] = {}
+        self.fields: dict[Expr, bytes] = {}
         self._uploaded: dict[object, Any] = {}
         self.items = 0
         for column, level in binding.columns.items():
@@ -72,10 +73,13 @@ class Bound:
     def size(self) -> int:
         return sum({buffer_identity(buffer): buffer.nbytes for buffer in self.buffers.values()}.values())
 
-    def address(self, column: Column, device: Device) -> int:
-        if column not in self.addresses:
-            self.addresses[column] = device.address(self.on_device(column, device))
-        return self.addresses[column]
+    def field(self, leaf: Expr, device: Device) -> bytes:
+        """The address of a column, or the length of a level."""
+        if leaf not in self.fields:
+            part = leaf.attr[1]
+            value = self.limits[part] if leaf.op == "extent" else device.address(self.on_device(part, device))
+            self.fields[leaf] = value.to_bytes(8, "little")
+        return self.fields[leaf]
 
 
 # By the layout's id, for as long as it lives. Most partitions have no second use, so the first only leaves a mark.

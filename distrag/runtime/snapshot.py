@@ -19,7 +19,8 @@ import awkward as ak
 import boost_histogram as bh
 import numpy as np
 
-_PLAIN = (type(None), bool, int, str, bytes, range, type(Ellipsis))
+_PLAIN = {type(None), bool, int, str, bytes, range, type(Ellipsis)}
+_COMMONEST = {types.FunctionType, functools.partial, tuple, list, dict}
 _UNCHANGING = (types.BuiltinFunctionType, np.ufunc, np.dtype, enum.Enum, PurePath, bh.axis.Axis, bh.storage.Storage)
 _UNCHANGING_PACKAGES = {"correctionlib", "numba", "logging"}
 # `distrag.random` is pure, but it checks where it is called from.
@@ -43,19 +44,14 @@ class Unrepeatable(Exception):
     """The function can see something that may change unnoticed, so it is traced at every call."""
 
 
-class Same:
-    """Equal only for the very same object, which it keeps alive."""
+class _Alive(list[Any]):
+    """The objects that a fingerprint names by their ids, which no others may take. It has no part in equality."""
 
-    __slots__ = ("target",)
-
-    def __init__(self, target: Any) -> None:
-        self.target = target
-
-    def __hash__(self) -> int:
-        return id(self.target)
+    def __hash__(self) -> int:  # type: ignore[override]
+        return 0
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Same) and other.target is self.target
+        return isinstance(other, _Alive)
 
 
 @functools.cache
@@ -81,13 +77,18 @@ def _names(code: types.CodeType) -> tuple[str, ...]:
 def snapshot(*roots: Any) -> tuple[Any, ...]:
     walker = _Walker()
     walker.all(roots, ())
-    return tuple(walker.facts)
+    return (*walker.facts, walker.alive)
 
 
 class _Walker:
     def __init__(self) -> None:
         self.facts: list[Any] = []
         self.seen: dict[Any, int] = {}
+        self.alive = _Alive()
+
+    def same(self, value: Any) -> None:
+        self.facts.append((id, id(value)))
+        self.alive.append(value)
 
     def all(self, values: Iterable[Any], names: tuple[str, ...]) -> None:
         for value in values:
@@ -98,16 +99,23 @@ class _Walker:
         kind, facts = type(value), self.facts
         if kind in _PLAIN:
             facts.append((kind, value))
+        elif kind in _COMMONEST:
+            self._once(value, names)
         elif kind in (float, complex) or isinstance(value, np.generic):
             facts.append((kind, repr(value)))
         elif kind is types.ModuleType:
             self._module(value, names)
         elif isinstance(value, ak.Array):
-            facts += [Same(value.layout), Same(value.behavior)]
+            self.same(value.layout)
+            self.same(value.behavior)
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
             facts.append((value.dtype, value.shape, hashlib.sha1(value.tobytes(), usedforsecurity=False).digest()))
-        elif id(value) in self.seen:
-            facts.append(self.seen[id(value)])
+        else:
+            self._once(value, names)
+
+    def _once(self, value: Any, names: tuple[str, ...]) -> None:
+        if id(value) in self.seen:
+            self.facts.append(self.seen[id(value)])
         else:
             self.seen[id(value)] = len(self.seen)
             self._container(value, names)
@@ -129,13 +137,14 @@ class _Walker:
         elif kind is types.FunctionType:
             self._function(value)
         elif kind is functools.partial:
-            self.all((kind, value.func, value.args, value.keywords), names)
+            facts.append(kind)
+            self.all((value.func, value.args, value.keywords), names)
         elif kind in (types.MethodType, slice, property, staticmethod, classmethod):
             facts.append(kind)
             parts = ("__func__", "__self__", "start", "stop", "step", "fget")
             self.all([getattr(value, part) for part in parts if hasattr(value, part)], names)
         elif isinstance(value, type):
-            facts.append(Same(value))
+            self.same(value)
             if not _has_no_settings(value.__module__):
                 own = [
                     x
@@ -144,14 +153,14 @@ class _Walker:
                 ]
                 self.all([*value.__bases__, *own], names)
         elif hasattr(value, "__wrapped__"):
-            facts.append(Same(value))
+            self.same(value)
             self.add(value.__wrapped__, names)
         elif isinstance(value, _UNCHANGING) or kind.__module__.partition(".")[0] in _UNCHANGING_PACKAGES:
             if getattr(value, "__module__", None) in _IMPURE_MODULES or isinstance(
                 getattr(value, "__self__", None), (list, dict, set)
             ):
                 raise Unrepeatable
-            facts.append(Same(value))
+            self.same(value)
         elif kind is types.SimpleNamespace or (
             not is_library(kind.__module__) and hasattr(value, "__dict__") and not isinstance(value, bh.Histogram)
         ):
@@ -163,9 +172,9 @@ class _Walker:
         if _has_no_settings(function.__module__) and "<locals>" not in function.__qualname__:
             if function.__module__ in _IMPURE_MODULES:
                 raise Unrepeatable
-            self.facts.append(Same(function))
+            self.same(function)
             return
-        self.facts.append(Same(function.__code__))
+        self.same(function.__code__)
         if _has_no_settings(function.__globals__.get("__name__")) and hasattr(function, "__wrapped__"):
             self.add(function.__wrapped__, ())
             return

@@ -39,9 +39,13 @@ class Blank:
     def extents(self) -> list[int]:
         return [axis.extent for axis in self.axes]
 
+    @cached_property
+    def _is_plain(self) -> bool:
+        return boost_adapter.is_plain(self.start)
+
     def make(self, grown: dict[int, Any]) -> Any:
         if self.start is not None and self.is_empty and not grown:
-            return self.start.copy()
+            return boost_adapter.copy_of_plain(self.start) if self._is_plain else self.start.copy()
         histogram = self.cls(*[grown.get(k, axis) for k, axis in enumerate(self.axes)], storage=self.storage())
         vars(histogram).update(copy.deepcopy(self.attributes))
         return histogram

@@ -20,6 +20,26 @@ def mark_weighted(histogram: bh.Histogram[Any]) -> None:
     histogram._variance_known = False
 
 
+def is_plain(histogram: Any) -> bool:
+    """Whether it is of a library's own class, and a copy may share all its attributes and those of its axes."""
+    attributes = [value for owner in (histogram, *histogram.axes) for value in vars(owner).values()]
+    is_own = type(histogram).__module__.partition(".")[0] in ("boost_histogram", "hist")
+    return is_own and all(type(value) in (type(None), bool, int, float, str) for value in attributes)
+
+
+def copy_of_plain(histogram: Any) -> Any:
+    """Its `copy` takes as long as all the rest of a small fused call."""
+    twin = object.__new__(type(histogram))
+    twin._hist = contents = histogram._hist.__copy__()
+    vars(twin).update(vars(histogram))
+    axes = []
+    for k, axis in enumerate(histogram.axes):
+        contents._set_axis_metadata(k, vars(axis).copy())
+        axes.append(axis._convert_cpp(contents.axis(k)))
+    twin.axes = tuple.__new__(type(histogram.axes), axes)
+    return twin
+
+
 def take_contents(histogram: Any, other: Any) -> None:
     histogram._hist, histogram.axes, histogram._variance_known = other._hist, other.axes, other._variance_known
 
