@@ -15,6 +15,7 @@ import pytest
 import uproot
 from dask.base import collections_to_dsk
 from dask.core import get_dependencies
+from dask.sizeof import sizeof
 from distributed import Client
 
 import distrag
@@ -224,6 +225,15 @@ def test_fan_in_is_bounded(fan_in):
     for scheduler in ("sync", "threads"):
         got = distrag.compute(*lazy, fan_in=fan_in, scheduler=scheduler)
         same((*many_partitions(numbers), filled(numbers)), got)
+
+
+def test_large_histograms_are_merged_in_smaller_groups(monkeypatch):
+    monkeypatch.setattr("distrag.scheduler.fused_layers._BYTES_IN_A_MERGE", 25_000)
+    with distrag.enable(fallback="raise"):
+        lazy = hist.dask.Hist.new.Reg(1000, 0, 40).Double().fill(dak.from_awkward(ak.Array(np.arange(40.0)), 20))
+        graph, result = dict(collections_to_dsk([lazy])), lazy.compute()
+    assert max(len(get_dependencies(graph, key)) for key in graph) == 3
+    assert result.sum() == 40 and sizeof((result,)) > 8000
 
 
 def test_across_partitions_on_a_cluster(device):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import awkward as ak
@@ -13,12 +13,13 @@ from cachetools import LRUCache
 from dask.base import tokenize
 from dask.context import globalmethod
 from dask.highlevelgraph import Layer
-from dask_awkward.layers import AwkwardMaterializedLayer
+from dask_awkward.layers import AwkwardInputLayer, AwkwardMaterializedLayer
 from dask_awkward.lib import core, operations, reducers, structure
 from dask_awkward.lib.io import json
 from dask_awkward.lib.io.io import FromAwkwardFn, from_map
 from dask_awkward.utils import first, second
 
+from distrag.scheduler.dask_adapter import Each
 from distrag.scheduler.layers import Applied
 
 prepare_whole_reduction = core._prepare_axis_none_chunk
@@ -35,6 +36,14 @@ OPTIMISER_KEYS = {
 
 def meta_of(collection: Any) -> Any:
     return collection._meta
+
+
+def input_layer(name: str, function: Any, inputs: Sequence[Any]) -> AwkwardInputLayer:
+    """Its constructor would hash the inputs, which takes seconds for 100,000."""
+    layer = AwkwardInputLayer(name=name, inputs=[(name, type(function).__name__)], io_func=function)
+    (key,) = layer.io_deps
+    layer.inputs, layer.io_deps[key], layer.numblocks[key] = inputs, Each(name, inputs), (len(inputs),)
+    return layer
 
 
 def set_divisions(array: core.Array, divisions: tuple[Any, ...]) -> None:

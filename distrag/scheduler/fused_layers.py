@@ -12,7 +12,7 @@ from dask_awkward.layers import AwkwardInputLayer
 from tlz import identity
 
 from distrag.partition.reader import Reader
-from distrag.scheduler import dask_adapter, reductions
+from distrag.scheduler import dak_adapter, dask_adapter, reductions
 from distrag.scheduler.dask_adapter import Call, Partition, layer_of, single_task
 from distrag.scheduler.files import grouping
 from distrag.scheduler.files.inputs_adapter import Source
@@ -27,6 +27,8 @@ from distrag.settings import Settings
 # Dask queues tasks, whatever they depend on, once there are more than this many for each thread.
 _QUEUED_FROM = 2
 _THREADS_WITHOUT_A_CLIENT = 32
+# Large results are merged in smaller groups than `fan_in`, down to pairs.
+_BYTES_IN_A_MERGE = 1 << 30
 # Inputs that distrag adds itself hold no events.
 _NOT_EVENTS = ("random-spans",)
 
@@ -72,7 +74,8 @@ class FusedLayers:
         if trees:
             merged = f"merge-{label_of(trees)}-{token}"
             together = Merge(functools.partial(merge_all, merged, work.merges))
-            self.layers[merged] = Tree(merged, contributions, len(shares), together, self.settings.fan_in)
+            fan_in = min(max(_BYTES_IN_A_MERGE // max(work.histogram_bytes(), 1), 2), self.settings.fan_in)
+            self.layers[merged] = Tree(merged, contributions, len(shares), together, fan_in)
             self.dependencies[merged], self.expected[merged] = {contributions}, Expected(len(self.layers[merged]))
             for k, tree in enumerate(trees):
                 finish = functools.partial(reductions.finish_one, k, work.merges[k])
@@ -96,7 +99,7 @@ class FusedLayers:
             self.expected[task] = Expected(count, name)
         elif not layer.produces_tasks and not name.startswith(_NOT_EVENTS):
             function = MeasuredInput(name, layer.io_func)
-            self.layers[name] = AwkwardInputLayer(name=name, inputs=list(enumerate(layer.inputs)), io_func=function)
+            self.layers[name] = dak_adapter.input_layer(name, function, list(enumerate(layer.inputs)))
             self.expected[name] = Expected(count, name)
 
     def _map(self, name: str, function: Any, source: str, partitions: int) -> None:

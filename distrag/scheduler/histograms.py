@@ -7,6 +7,13 @@ from typing import Any
 
 import boost_histogram as bh
 import numpy as np
+from dask.sizeof import sizeof
+
+
+@sizeof.register(bh.Histogram)  # type: ignore[untyped-decorator]
+def bytes_of(histogram: Any) -> int:
+    """Dask would take it for a few bytes, and so neither spill it nor mind moving it."""
+    return int(histogram.view(flow=True).nbytes)
 
 
 def add_histograms(parts: Sequence[Any]) -> Any:

@@ -15,7 +15,7 @@ from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardTreeReductionLayer
 
 from distrag.scheduler import dak_adapter
 from distrag.scheduler.dask_adapter import call_of, layer_of
-from distrag.scheduler.histograms import add_histograms
+from distrag.scheduler.histograms import add_histograms, bytes_of
 from distrag.scheduler.layers import Merge, Tree
 from distrag.trace.tree import leaves
 from distrag.trace.types import leaf_type
@@ -54,7 +54,7 @@ def combine_each(merges: Sequence[Merge], bundles: Sequence[tuple[Any, ...]]) ->
 def size_of(contributions: Any) -> int:
     """The bytes of the histograms and arrays among them."""
     found = [x.value if isinstance(x, Subtotal) else x for x in leaves(contributions)]
-    return sum(x.view(flow=True).nbytes if isinstance(x, bh.Histogram) else getattr(x, "nbytes", 0) for x in found)
+    return sum(bytes_of(x) if isinstance(x, bh.Histogram) else getattr(x, "nbytes", 0) for x in found)
 
 
 def finish_one(k: int, merge: Merge, bundle: tuple[Any, ...]) -> Any:

@@ -20,7 +20,7 @@ from distrag.errors import Fallback
 from distrag.partition.reader import Reader
 from distrag.partition.spans import Skipped
 from distrag.runtime import devices
-from distrag.scheduler import reductions
+from distrag.scheduler import dak_adapter, reductions
 from distrag.scheduler.dask_adapter import Call
 from distrag.scheduler.files.inputs_adapter import Source, source_of
 from distrag.scheduler.files.residences import residence_of
@@ -94,7 +94,10 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
             if layer.is_columnar:
                 result.columns_of[name] = layer.necessary_columns(report, state)
                 result.columns |= result.columns_of[name]
-            made.layers[name] = layer.project(report, state)
+            if isinstance(layer.io_func, Reader):
+                made.layers[name] = dak_adapter.input_layer(name, layer.io_func.project(report, state), layer.inputs)
+            else:
+                made.layers[name] = layer.project(report, state)
         if rewriter.may_run_eagerly or devices.choose("cpu") is None:
             # Eager Awkward also computes what no result needs, so it is given dask-awkward's wider choice.
             made.layers.update(
@@ -128,7 +131,7 @@ def _with_own_readers(graph: HighLevelGraph, client: Any) -> tuple[HighLevelGrap
         if isinstance(found, str):
             declined[name] = found
         elif found and not isinstance(getattr(layer, "io_func", None), Reader):
-            layers[name] = AwkwardInputLayer(name=name, inputs=found.partitions, io_func=found.reader)
+            layers[name] = dak_adapter.input_layer(name, found.reader, found.partitions)
     return HighLevelGraph(layers, dependencies), declined
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,6 +24,7 @@ from distrag.scheduler.place import Place
 from distrag.settings import Settings
 from distrag.trace import awkward_adapter
 from distrag.trace.binding import Path, signature
+from distrag.trace.bins import HistogramTemplate
 from distrag.trace.demand import Demand, Fields
 from distrag.trace.planning import Routine, build_routine
 from distrag.trace.recorder import Trace, name_of, tracing
@@ -156,6 +158,11 @@ class Work:
         self._report([fallback])
         with metering.stage("compute"):
             return self.recipe.run(values)
+
+    def histogram_bytes(self) -> int:
+        """Of one partial result, as far as planning tells."""
+        results = leaves(self.prepared.routine.results) if self.prepared else []
+        return sum(8 * len(x.sums) * math.prod(x.blank.extents) for x in results if isinstance(x, HistogramTemplate))
 
     def routine_for(self, values: Sequence[Any]) -> tuple[Routine, Sequence[int]]:
         """A partition that is not as the graph declared, or comes with a computed number, is traced here."""
