@@ -15,6 +15,7 @@ from distrag.compiler.expr import Expr, Unsupported
 from distrag.compiler.program import Call, Kernel, Stage
 from distrag.compiler.scalar import DTYPES
 from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, UNTIDY, Cells, Device, Outcome, Output, Work
+from distrag.compiler.tidy import MOST_ITEMS
 from distrag.runtime import inputs as sources
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.binding import Buffers
@@ -233,7 +234,13 @@ class _Run:
                 fields[k] = CELLS.pack(*cells[place])
             return b"".join(fields)
 
-        return Work(kernel, 0, max(rows, items // _ITEMS_FOR_EACH_ROW) if kernel.is_flat else rows, arguments, items)
+        return Work(
+            kernel,
+            0,
+            max(rows, min(items, MOST_ITEMS) // _ITEMS_FOR_EACH_ROW) if kernel.is_flat else rows,
+            arguments,
+            items,
+        )
 
     def _fail(self, number: int, row: int | None, details: Sequence[int]) -> None:
         if self.error is None or number < self.error[0]:

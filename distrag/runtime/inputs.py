@@ -12,7 +12,7 @@ from awkward.contents import Content
 from distrag.compiler.expr import Expr
 from distrag.compiler.state import Device
 from distrag.trace.awkward_adapter import buffer_identity
-from distrag.trace.binding import CONTENT, Binding, Buffers, Column
+from distrag.trace.binding import CONTENT, UNBOUNDED, Binding, Buffers, Column
 
 # Below this mean length, no list is worth a second look at the offsets.
 _SHORT_LISTS = 16
@@ -36,13 +36,13 @@ class Bound:
         level, offsets = (*column.path, CONTENT), self.buffers[column]
         limit = self.limits.get(level, 0)
         if not for_gpu or column.role != "offsets" or len(offsets) < 2:
-            return limit
+            return 0 if limit == UNBOUNDED else limit  # of some lists only the offsets are read
         if not isinstance(offsets, np.ndarray):
-            return limit if limit < _SHORT_LISTS * len(offsets) else int(offsets[-1]) - int(offsets[0])
+            return limit if limit < _SHORT_LISTS * len(offsets) else min(int(offsets[-1] - offsets[0]), limit)
         items = int(offsets[-1]) - int(offsets[0])
         if 2 * items < limit:
             self._trim(binding, column, level)
-        return items
+        return min(items, limit)
 
     def _trim(self, binding: Binding, column: Column, level: tuple[Any, ...]) -> None:
         """Send only the part of the content that these rows use."""

@@ -17,7 +17,7 @@ from distrag.trace import awkward_adapter as adapter
 # A step is a field's name, the number of a union's alternative, or CONTENT.
 Path = tuple[str | int | None, ...]
 CONTENT = None
-_UNBOUNDED = 2**62
+UNBOUNDED = 2**62
 
 
 class Column(NamedTuple):
@@ -107,20 +107,20 @@ class Binding:
         """The buffers, and for each level a length that all its buffers have room for."""
         if isinstance(source, Buffers):
             found = {column: _readable(source.arrays[self.stored_as(column)]) for column in self.columns}
-            limits = {**dict.fromkeys(self.levels, _UNBOUNDED), (): source.length}
+            limits = {**dict.fromkeys(self.levels, UNBOUNDED), (): source.length}
         else:
             found, limits = self._search(source)
         for column, level in self.columns.items():
             if column.role != "size":
                 room = len(found[column]) * (8 if column.role == "bits" else 1) - (column.role == "offsets")
-                limits[level] = min(limits.get(level, _UNBOUNDED), room)
-        if limits.get((), _UNBOUNDED) < source.length:
+                limits[level] = min(limits.get(level, UNBOUNDED), room)
+        if limits.get((), UNBOUNDED) < source.length:
             raise ValueError(f"invalid layout: an array of length {source.length} has a buffer of {limits[()]} items")
         return found, limits
 
     def _search(self, layout: Content) -> tuple[dict[Column, Any], dict[Path, int]]:
         nodes: dict[Path, Any] = {(): self._standard(layout)}
-        buffers, limits = {}, dict.fromkeys(self.levels, _UNBOUNDED)
+        buffers, limits = {}, dict.fromkeys(self.levels, UNBOUNDED)
         for column in self.columns:
             holder = self._node(nodes, self.stored_as(column).path)
             if column.role == "size":
