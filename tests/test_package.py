@@ -73,6 +73,13 @@ def test_demo(generated, request, tmp_path, device):
     assert (tmp_path / "distrag-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_demo_without_a_compiler_says_so_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    command = [sys.executable, "-m", "distrag", "demo", "--events", "100", "--workers", "1", "--device", "cpu"]
+    output = subprocess.check_output(command, cwd=tmp_path, stderr=subprocess.STDOUT, text=True)
+    assert output.count("install g++ or clang++") == 1 and "Q8" in output
+
+
 def test_demo_names_what_is_wrong_with_a_file(tmp_path, capsys):
     (tmp_path / "text.root").write_text("not a ROOT file" * 99)
     with uproot.recreate(tmp_path / "other.root") as file:

@@ -16,6 +16,7 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 import distrag
+from distrag.cpu import toolchain
 from distrag.demo import adl
 from distrag.demo.files import write_events
 from distrag.gpu import probe
@@ -85,11 +86,14 @@ def demo(files: Sequence[Path], generated: int, picture: Path, device: str, work
     on_gpu = device != "cpu" and probe.obstacle() is None
     if device == "auto" and probe.count() and not on_gpu:
         print(f"The demo runs on the CPU: {probe.obstacle()}")
+    fuses = on_gpu or toolchain.compiler() is not None
+    if not fuses:  # said once here, instead of in a warning from every query
+        print(f"The demo runs in eager Awkward, which is slow: {toolchain.NO_COMPILER}")
     with (
         tempfile.TemporaryDirectory(prefix="distrag-demo-") as folder,
         distrag.cluster(gpus=None if on_gpu else 0, workers=workers, silence_logs=logging.ERROR) as cluster,
         Client(cluster) as client,
-        distrag.enable(device),
+        distrag.enable(device, "warn" if fuses else "ignore"),
     ):
         events = distrag.read(files or _generate(client, Path(folder), generated), "Events")
         total = len(events)
