@@ -10,14 +10,14 @@ _STYLE = """
 .distrag {line-height: 1.4; max-width: 100%; min-width: 0}
 div.distrag p, div.distrag details {margin: .5em 0}
 div.distrag summary {cursor: pointer; display: list-item}
-div.distrag .distrag-scroll {overflow: auto; max-height: 42em; max-width: 100%}
+div.distrag .distrag-scroll {overflow: auto; max-height: 60em; max-width: 100%; scrollbar-color: #888 transparent}
 div.distrag pre.distrag-scroll {margin: .4em 0; padding: .6em; white-space: pre; color: inherit; background: #8882}
 div.distrag code {color: inherit; background: #8882; padding: 0 .3em; border-radius: 3px}
 div.distrag table {border-collapse: collapse; table-layout: auto; margin: .3em 0; color: inherit}
 div.distrag table tbody tr:nth-child(n) {background: none}
-div.distrag th, div.distrag td {padding: .2em .8em; border-bottom: 1px solid #8884; vertical-align: top;
-  max-width: none; text-align: left; white-space: pre-wrap; overflow-wrap: break-word}
-div.distrag .distrag-number {text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums}
+div.distrag th, div.distrag td {padding: .2em .6em; border-bottom: 1px solid #8884; vertical-align: top;
+  max-width: none; text-align: left !important; white-space: pre-wrap; overflow-wrap: break-word}
+div.distrag .distrag-number {text-align: right !important; white-space: nowrap; font-variant-numeric: tabular-nums}
 div.distrag .distrag-share {display: inline-block; height: .8em; border-radius: 2px; background: #3b82f6b0}
 """
 
