@@ -5,6 +5,7 @@ import pytest
 
 import distrag
 from distrag.demo import adl
+from distrag.gpu import drivers
 from distrag.partition.decoding import blocks
 from tests.samples import filled, kernels_of, sample
 from tests.test_long_lists import on_long_lists
@@ -21,13 +22,13 @@ def test_kernels_compile(function, events):
     kernels = kernels_of(function, events)
     assert any(kernel.team_source for kernel in kernels)
     for kernel in kernels:
-        assert nvrtc.compile_source(nvrtc.rows_source(kernel), "sm_90", "ltoir")
-        for team in (8, nvrtc.GRID) if kernel.team_source else ():
-            assert nvrtc.compile_source(nvrtc.teams_source(kernel, team), "sm_90", "ltoir")
+        assert nvrtc.compile_source(drivers.rows_source(kernel), "sm_90", "ltoir")
+        for team in (8, drivers.GRID) if kernel.team_source else ():
+            assert nvrtc.compile_source(drivers.teams_source(kernel, team), "sm_90", "ltoir")
 
 
 def test_merging_compiles():
-    assert b"merge_add_float64" in nvrtc.compile_source(nvrtc.cells_source(), "sm_80", "cubin")
+    assert b"merge_add_float64" in nvrtc.compile_source(drivers.cells_source(), "sm_80", "cubin")
 
 
 def test_a_constant_is_not_in_the_source():

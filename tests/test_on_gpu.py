@@ -26,6 +26,15 @@ def test_arrays_stay_on_the_inputs_back_end(device):
     assert_same(mixed(events), {k: ak.to_backend(x, "cpu") if isinstance(x, ak.Array) else x for k, x in got.items()})
 
 
+def test_pinned_memory_is_sent_as_it_is(monkeypatch):
+    import cupyx
+
+    monkeypatch.setattr("distrag.gpu.transfer._copiers", None)
+    values = cupyx.empty_pinned(3_000_000, np.int64)
+    values[:] = np.arange(len(values))
+    assert distrag.fuse(lambda x: ak.sum(x * 2), fallback="raise")(ak.from_numpy(values[5:])) == 2 * values[5:].sum()
+
+
 def test_a_fallback_between_kernels_on_cuda_arrays():
     def function(e):
         return ak.str.length(ak.str.upper(e.words[e.x > 0])) + e.n

@@ -9,6 +9,7 @@ import uproot
 
 import distrag
 from distrag import random
+from distrag.gpu import drivers
 from distrag.scheduler.work import Recipe
 from tests.compare import assert_same
 from tests.samples import TTBAR, assert_fuses, kernels_of, sample
@@ -230,7 +231,7 @@ def every_distribution(x):
 def test_the_gpus_source_compiles():
     nvrtc = pytest.importorskip("distrag.gpu.nvrtc", exc_type=ImportError)
     kernel = kernels_of(every_distribution, events().x)[-1]
-    assert "op::random(" in kernel.source and nvrtc.compile_source(nvrtc.rows_source(kernel), "sm_90", "ltoir")
+    assert "op::random(" in kernel.source and nvrtc.compile_source(drivers.rows_source(kernel), "sm_90", "ltoir")
 
 
 @pytest.mark.gpu

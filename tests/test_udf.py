@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import distrag
+from distrag.gpu import drivers
 from tests.compare import assert_same
 from tests.samples import assert_fuses, kernels_of
 
@@ -223,7 +224,7 @@ def test_it_links_into_the_gpus_kernel():
 
     (kernel,) = kernels_of(everything, X, N)
     assert len(kernel.externs) == 5
-    assert nvrtc.compile_module(nvrtc.rows_source(kernel), "sm_90", kernel.externs).startswith(b"\x7fELF")
+    assert nvrtc.compile_module(drivers.rows_source(kernel), "sm_90", kernel.externs).startswith(b"\x7fELF")
 
 
 @pytest.mark.gpu

@@ -54,7 +54,7 @@ class Gpu:
             totals, stream = cp.ndarray(len(array) + 1, np.int64), cp.cuda.get_current_stream()
             totals.data.memset_async(0, 8, stream)
             if len(array):
-                kernels.inclusive_scan(array, totals[1:], stream)
+                kernels.on_demand("algorithms").inclusive_scan(array, totals[1:], stream)
             return totals
         if op == "argsort":
             return cp.argsort(array, kind="stable")

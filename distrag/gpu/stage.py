@@ -12,7 +12,7 @@ import numpy as np
 from distrag.compiler.program import Kernel
 from distrag.compiler.state import CONTEXT, DEFERRED, SCRATCH_USED, Output, Work
 from distrag.gpu import kernels
-from distrag.gpu.nvrtc import BLOCK, GRID, LARGEST_STATE, is_operator, sorted_rows
+from distrag.gpu.drivers import BLOCK, GRID, LARGEST_STATE, is_operator, sorted_rows
 from distrag.gpu.outputs import StageMemory
 
 # (mean list length from which it is used, threads for each row, longest list that it takes on). A row with a
@@ -57,7 +57,7 @@ class _Launch:
         if self.team > 1:
             self._launch_teams(self.team, blocks, -1)
         elif is_operator(kernel):
-            kernels.launch_operator(kernel, state, self.rows, memory.stream)
+            kernels.on_demand("algorithms").launch_operator(kernel, state, self.rows, memory.stream)
         else:
             kernels.rows_function(kernel)((blocks,), (BLOCK,), (self.state,), shared_mem=memory.layout.shared_bytes)
 

@@ -19,11 +19,20 @@ def _copiers() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))), "distrag-copy")
 
 
+def _is_pinned(source: np.ndarray) -> bool:
+    kinds = [cp.cuda.runtime.pointerGetAttributes(source.ctypes.data + at).type for at in (0, len(source) - 1)]
+    return kinds == [cp.cuda.runtime.memoryTypeHost] * 2
+
+
 def to_device(array: np.ndarray) -> Any:
     if array.nbytes <= _CHUNK:
         return cp.asarray(array)  # CuPy stages this through its pinned pool
     target, source = cp.empty(array.shape, array.dtype), array.view(np.uint8)
     stream, device = cp.cuda.get_current_stream(), cp.cuda.runtime.getDevice()
+    if _is_pinned(source):
+        target.data.copy_from_host_async(source.ctypes.data, len(source), stream)
+        stream.synchronize()  # the caller may then change or free its array
+        return target
 
     def copy(start: int) -> None:
         part = source[start : start + _CHUNK]
