@@ -98,7 +98,8 @@ def _connect(arguments: argparse.Namespace) -> Any:
     }
     try:
         security = Security(**{name: path for name, path in keys.items() if path})
-        return Client(arguments.address, security=security)
+        # A default Client that fails to connect stays in Dask's configuration.
+        return Client(arguments.address, security=security, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise _Failure(
             f"cannot connect to {arguments.address}: {error}\nGive the address of a running scheduler, such as "

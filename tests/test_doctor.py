@@ -143,3 +143,4 @@ def test_an_address_where_nothing_listens(capsys):
     with socket.socket() as closed, dask.config.set({"distributed.comm.timeouts.connect": "200ms"}):
         closed.bind(("127.0.0.1", 0))
         assert "Give the address of a running scheduler" in failure(capsys, "tcp://{}:{}".format(*closed.getsockname()))
+    assert dask.config.get("scheduler", None) is None

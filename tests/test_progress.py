@@ -200,4 +200,7 @@ def test_ctrl_c_in_a_real_terminal():
     finally:
         process.kill()
         os.close(ours)
-    assert re.search(rb"stopped at [23]/5 tasks after \d\d:\d\d *\r\ninterrupted", seen)
+    # Dask may log the cancelled wait in between.
+    assert re.search(rb"stopped at [23]/5 tasks after \d\d:\d\d *\r\n(?s:.*)interrupted", seen), seen.decode(
+        errors="replace"
+    )
