@@ -101,9 +101,8 @@ class GpuTarget(Target):
             return len(table) > 0
         if (packed["codecs"] >> blocks.LZMA).any() or not nvcomp.is_installed():
             return False
-        return bool(
-            packed["size"].sum() >= (packed["size"] // packed["frames"]).max() * self.threads * FRAMES_FOR_EACH_CORE
-        )
+        largest = (packed["size"] // packed["frames"]).max()
+        return bool(table["size"].sum() >= largest * self.threads * FRAMES_FOR_EACH_CORE)
 
     def decode(self, table: np.ndarray, staged: np.ndarray, size: int, raise_problem: Callable[[], None]) -> Any:
         if self._suits_nvcomp(table):
