@@ -5,7 +5,7 @@ import numpy as np
 
 import distrag
 
-FUNCTIONS = (np.sin, np.cos, np.sinh, np.arcsinh, np.arctan2, np.hypot)
+FUNCTIONS = (np.sin, np.cos, np.exp, np.log, np.sinh, np.cosh, np.tanh, np.arcsinh, np.arctan2, np.hypot)
 
 
 def test_within_a_unit_in_the_last_place(device):
@@ -23,3 +23,19 @@ def test_within_a_unit_in_the_last_place(device):
         np.testing.assert_array_equal(got[~finite], want[~finite])
         np.testing.assert_array_equal(np.signbit(got[finite]), np.signbit(want[finite]))
         np.testing.assert_array_max_ulp(got[finite], want[finite], 1 if device == "cpu" else 4)
+
+
+def test_the_same_bits_beside_an_extreme_argument_and_in_a_list():
+    """One argument that a series cannot take sends its neighbours down another path, as does a list with gaps."""
+    x = np.random.default_rng(1).uniform(0.01, 9, 3000).astype(np.float32)
+    fused = distrag.fuse(lambda x: [f(*[x, x - 3][: f.nin]) for f in FUNCTIONS])
+    beside = x.copy()
+    beside[::100] = np.nan
+    usual = ~np.isnan(beside)
+    lists = ak.unflatten(x, np.full(1000, 3))
+    for plain, mixed, nested, gapped in zip(
+        *map(fused, (ak.Array(x), ak.Array(beside), lists, lists[::2])), strict=True
+    ):
+        assert ak.array_equal(plain[usual], mixed[usual])
+        assert ak.array_equal(plain, ak.flatten(nested))
+        assert ak.array_equal(nested[::2], gapped, same_content_types=False)

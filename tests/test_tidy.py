@@ -9,7 +9,7 @@ import pytest
 from awkward import contents, index
 
 import distrag
-from distrag.compiler.kernel import _General
+from distrag.compiler.launch import Launch
 from tests.samples import assert_fuses, kernels_of
 
 RNG = np.random.default_rng(5)
@@ -46,8 +46,13 @@ def over_rows(x, y):
 @pytest.fixture
 def repeats(monkeypatch):
     """The launches that were made with the kernel that assumes nothing."""
-    seen, build = [], _General.__call__
-    monkeypatch.setattr(_General, "__call__", lambda self: seen.append(self) or build(self))
+    seen, kernel = [], Launch.kernel
+
+    def noting(launch, build, assumes_tidy):
+        seen.extend([] if assumes_tidy else [launch])
+        return kernel(launch, build, assumes_tidy)
+
+    monkeypatch.setattr(Launch, "kernel", noting)
     return seen
 
 
@@ -130,8 +135,15 @@ def test_an_error_beside_a_flat_loop():
         distrag.fuse(lambda x: (ak.sum(x), x[:, 0]))(ragged(OFFSETS, X))
 
 
+def test_checks_and_writes_stay_with_their_rows():
+    x = ak.Array([[1, 2, 3], [], [4, -1]])
+    assert_fuses(lambda x: ak.ravel(ak.full_like(x, 7)), x)
+    with pytest.raises(ValueError, match=r"negative integer powers.*in row 2\)"):
+        distrag.fuse(lambda x: ak.sum(x**x))(x)
+
+
 def test_the_general_kernel_can_be_built_in_another_process():
     arrays = ragged(OFFSETS, X), ragged(OFFSETS, Y)
     program = distrag.fuse(over_items)._routine((arrays, {}), list(arrays))[0].program
     (here,), (there,) = (each.stages[0].launches for each in (program, pickle.loads(pickle.dumps(program))))
-    assert there.general().source == here.general().source != here.kernel.source
+    assert there.kernel(assumes_tidy=False).source == here.kernel(assumes_tidy=False).source != here.kernel().source

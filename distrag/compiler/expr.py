@@ -124,24 +124,24 @@ def walk(roots: Iterable[Expr], seen: set[Expr] | None = None) -> Iterator[Expr]
 class Frozen:
     """Expressions that outlive their workspace. However deep they are, they can be pickled."""
 
-    def __init__(self, roots: Iterable[Expr]) -> None:
+    def __init__(self, *groups: Iterable[Expr]) -> None:
         places: dict[Expr, int] = {}
-        self.parts: list[tuple[str, str, list[int], Any]] = []
+        self._parts: list[tuple[str, str, list[int], Any]] = []
 
         def place(expr: Expr) -> int:
             if expr not in places:
-                self.parts.append((expr.op, expr.dtype, [place(arg) for arg in expr.args], expr.attr))
+                self._parts.append((expr.op, expr.dtype, [place(arg) for arg in expr.args], expr.attr))
                 places[expr] = len(places)
             return places[expr]
 
-        self.roots = [place(root) for root in roots]
+        self._groups = [[place(root) for root in roots] for roots in groups]
 
-    def thawed(self) -> list[Expr]:
+    def thawed(self) -> list[list[Expr]]:
         """The same expressions in the current workspace."""
         made: list[Expr] = []
-        for op, dtype, args, attr in self.parts:
+        for op, dtype, args, attr in self._parts:
             made.append(node(op, dtype, tuple([made[k] for k in args]), attr))
-        return [made[k] for k in self.roots]
+        return [[made[k] for k in group] for group in self._groups]
 
 
 def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:

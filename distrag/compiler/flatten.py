@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr
+from distrag.compiler.expr import Expr, walk
 from distrag.compiler.loops import FIRST_LEVEL, ROW
 
 
@@ -23,8 +23,10 @@ def of_item(expr: Expr, length: Expr, level: int) -> Expr | None:
     """The expression as a function of the place in the content; None if it needs the row, or has loops or checks."""
     own = ROW | 1 << level
     place = s.add(length.args[0], s.var(level))
-    parts = loops.dependents([expr], own, leaves={place})
-    if expr.free & ~own or any(part.op in ("var", "for", "cursor", "fail") for part in parts):
+    # Cursors and checks need the row, though they do not name it.
+    if expr.free & ~own or any(part.op in ("for", "cursor", "fail") for part in walk([expr])):
+        return None
+    if any(part.op == "var" for part in loops.dependents([expr], own, leaves={place})):
         return None
     return loops.replacer({place: s.var(FIRST_LEVEL)}, own)(expr)
 

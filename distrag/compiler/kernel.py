@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Frozen, workspace
+from distrag.compiler.expr import Expr
 from distrag.compiler.flatten import flatten
 from distrag.compiler.pool import pool
-from distrag.compiler.program import Kernel, Launch
+from distrag.compiler.program import Kernel
 from distrag.compiler.render import Interface, Renderer
 from distrag.compiler.reroll import reroll
 from distrag.compiler.tabulate import tabulate
 from distrag.compiler.teams import TeamRenderer, longest_list
-from distrag.compiler.tidy import Tidied, tidy
+from distrag.compiler.tidy import Tidied
 
 
 @cache
@@ -29,33 +29,6 @@ def prelude() -> str:
     return header("operations.h") + header("host_math.h") + header("prelude.h")
 
 
-def build_launch(statements: list[Expr], alike: Mapping[Expr, Expr]) -> Launch:
-    """All statements start with the same loop over rows."""
-    count = statements[0].args[1]
-    rows = statements[0].args[2] if len({statement.args[2] for statement in statements}) == 1 else count
-    bodies = [statement.args[-1] for statement in statements]
-    return Launch(_build_kernel(tidy(bodies, rows, alike), rows, count), count, _General([rows, count, *bodies]))
-
-
-class _General:
-    """Builds the kernel that assumes nothing, if it is ever needed."""
-
-    def __init__(self, parts: list[Expr]) -> None:
-        self.parts = Frozen(parts)
-        self.kernel: Kernel | None = None
-
-    def __call__(self) -> Kernel:
-        if self.kernel is None:
-            with workspace():
-                rows, count, *bodies = self.parts.thawed()
-                self.kernel = _build_kernel(Tidied(bodies, s.TRUE, {}), rows, count)
-        return self.kernel
-
-
-def _joined(statements: list[Expr], rows: Expr) -> Expr:
-    return tabulate(loops.merge(reroll(statements)), rows)
-
-
 def _function(signature: str, renderer: Renderer) -> str:
     return f"FN {signature} {{\n{renderer.text()}\n}}"
 
@@ -66,13 +39,14 @@ def _value(signature: str, renderer: Renderer, value: Expr) -> str:
     return _function(signature, renderer)
 
 
-def _build_kernel(tidied: Tidied, rows: Expr, count: Expr) -> Kernel:
+def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
+    """The kernel for a thread, or a team of threads, on each row."""
     statements, interface = pool(tidied.statements), Interface()
-    staying, flats = flatten(statements, tidied.packed if rows is count else {})
+    staying, flats = flatten(statements, tidied.packed)
     # A row that is left to a team of threads cannot take its share of the items.
     if flats and longest_list(loops.merge(staying)) is not s.ZERO:
         staying, flats = statements, []
-    body = _joined(staying, rows)
+    body = tabulate(loops.merge(reroll(staying)), rows)
 
     functions, opening = [], []
     if tidied.condition is not s.TRUE:
@@ -87,9 +61,9 @@ def _build_kernel(tidied: Tidied, rows: Expr, count: Expr) -> Kernel:
         item.block_loading_first(loops.merge(reroll(flat.statements)))
         functions.append(_function(f"void run_item{k}(const State& s, const i64 row)", item))
         limits = ", ".join(map(row.name, flat.length.args[2:]))
-        row.line(f"EACH_ITEM(run_item{k}, {row.name(flat.offsets)}, {row.name(count)}, {limits});")
+        row.line(f"EACH_ITEM(run_item{k}, {row.name(flat.offsets)}, {row.name(rows)}, {limits});")
     if flats:
-        row.line(f"if (row >= {row.name(count)}) return;")
+        row.line(f"if (row >= {row.name(rows)}) return;")
     row.lines += opening
     row.block(body)
     functions.append(_function("void run_row(const State& s, const i64 row)", row))
@@ -106,8 +80,18 @@ def _build_kernel(tidied: Tidied, rows: Expr, count: Expr) -> Kernel:
         team_source = (
             f"template <class Team>\n{_function('void run_row(const State& s, const i64 row, Team& team)', team)}\n"
         )
+    return replace(
+        finished(interface, functions),
+        team_source=team_source,
+        uses_scratch=row.uses_scratch,
+        loop_depth=row.deepest_loop,
+        has_independent_items=independent,
+        is_flat=bool(flats),
+    )
+
+
+def finished(interface: Interface, functions: list[str]) -> Kernel:
     source = "\n\n".join([interface.declaration(), *functions]) + "\n"
     if "op::random" in source:  # other kernels need not compile the generator
         source = header("random.h") + source
-    needs = row.uses_scratch, bool(interface.accumulators), row.deepest_loop, independent, bool(flats)
-    return Kernel(source, team_source, tuple(interface.arguments), tuple(interface.externs), *needs)
+    return Kernel(source, tuple(interface.arguments), tuple(interface.externs), bool(interface.accumulators))

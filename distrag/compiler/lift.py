@@ -13,7 +13,7 @@ from distrag.compiler import loops
 from distrag.compiler import scalar as s
 from distrag.compiler.evaluate import runs_on_host
 from distrag.compiler.expr import Expr, node, rewriter
-from distrag.compiler.kernel import build_launch
+from distrag.compiler.launch import Launch
 from distrag.compiler.loops import FIRST_LEVEL, NOTHING_TO_DO, Guard, Loop
 from distrag.compiler.program import Allocation, Call, HostCheck, Primitive, Program, Stage
 from distrag.compiler.tidy import alike_lists
@@ -168,5 +168,5 @@ class _Lifter:
     def finish(self) -> list[Stage]:
         alike = alike_lists(statement for statements in self.statements.values() for statement in statements)
         for (stage, _), statements in self.statements.items():
-            self.stages[stage].launches.append(build_launch(statements, alike))
+            self.stages[stage].launches.append(Launch(statements, alike))
         return [self.stages[k] for k in sorted(self.stages)]

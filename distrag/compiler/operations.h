@@ -41,10 +41,10 @@ namespace op {
 
 #define REAL1(name, c) FN f32 name(f32 x) { return LIBM(c##f)(x); } FN f64 name(f64 x) { return LIBM(c)(x); }
 #define REAL2(name, c) FN f32 name(f32 x, f32 y) { return LIBM(c##f)(x, y); } FN f64 name(f64 x, f64 y) { return LIBM(c)(x, y); }
-REAL1(sqrt, sqrt) REAL1(cbrt, cbrt) REAL1(exp, exp) REAL1(exp2, exp2) REAL1(expm1, expm1) REAL1(erf, erf)
-REAL1(log, log) REAL1(log2, log2) REAL1(log10, log10) REAL1(log1p, log1p)
+REAL1(sqrt, sqrt) REAL1(cbrt, cbrt) REAL1(exp2, exp2) REAL1(expm1, expm1) REAL1(erf, erf)
+REAL1(log2, log2) REAL1(log10, log10) REAL1(log1p, log1p)
 REAL1(tan, tan) REAL1(arcsin, asin) REAL1(arccos, acos) REAL1(arctan, atan)
-REAL1(cosh, cosh) REAL1(tanh, tanh) REAL1(arccosh, acosh) REAL1(arctanh, atanh)
+REAL1(arccosh, acosh) REAL1(arctanh, atanh)
 REAL1(floor, floor) REAL1(ceil, ceil) REAL1(trunc, trunc) REAL1(rint, rint) REAL1(absolute, fabs)
 REAL2(power, pow) REAL2(fmod, fmod) REAL2(copysign, copysign)
 REAL2(nextafter, nextafter)
@@ -52,9 +52,11 @@ REAL2(nextafter, nextafter)
 // On the host, the float32 versions of these are in host_math.h.
 #ifdef __CUDACC__
 REAL1(sin, sin) REAL1(cos, cos) REAL1(sinh, sinh) REAL1(arcsinh, asinh) REAL2(arctan2, atan2) REAL2(hypot, hypot)
+REAL1(exp, exp) REAL1(log, log) REAL1(cosh, cosh) REAL1(tanh, tanh)
 #else
 #define WIDE(name, c) template <class... T> FN f64 name(T... x) { return LIBM(c)(x...); }
 WIDE(sin, sin) WIDE(cos, cos) WIDE(sinh, sinh) WIDE(arcsinh, asinh) WIDE(arctan2, atan2) WIDE(hypot, hypot)
+WIDE(exp, exp) WIDE(log, log) WIDE(cosh, cosh) WIDE(tanh, tanh)
 #endif
 
 // Integers wrap, which C++ promises only for unsigned ones.
@@ -92,10 +94,11 @@ template <class T> RARE T far_remainder(T a, T b) {
   const T r = fmod(a, b);
   return r == 0 ? copysign(T(0), b) : (r < 0) != (b < 0) ? r + b : r;
 }
+// Angles are at most one period out. If this lands within the period, it has the same bits as fmod gives.
+template <class T> FN T near_remainder(T a, T b) { return a + (a < 0 ? b : T(0)) - (a >= b ? b : T(0)); }
 template <class T> FN T remainder(T a, T b) {
   if constexpr (is_real<T>) {
-    // Angles are at most one period out, and there this gives the same bits as fmod does.
-    const T r = a + (a < 0 ? b : T(0)) - (a >= b ? b : T(0));
+    const T r = near_remainder(a, b);
     return UNLIKELY(!(r >= 0 && r < b)) ? far_remainder(a, b) : r;
   } else {
     const T r = fmod(a, b);

@@ -103,7 +103,10 @@ struct Allocation {
 struct Marks {
   u32 bits = 0; int tried = 0, count;
   template <class T> FN Marks(T left) : count(left < 32 ? left : 32) {}
-  FN void mark(bool passed) { bits |= u32(passed) << tried++; }
+  FN void mark(bool passed) {
+    bits |= u32(passed) << tried++;
+    asm("" : "+r"(bits));  // the loop is too short to repay vectors
+  }
   FN int take() { const int place = lowest_one(bits); bits &= bits - 1; return place; }
 };
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from distrag.compiler.expr import Expr
 from distrag.compiler.values import Failure
+
+if TYPE_CHECKING:
+    from distrag.compiler.launch import Launch
 
 CONTEXT_BYTES = 96
 
@@ -40,21 +42,21 @@ class Extern(Protocol):
 
 @dataclass(frozen=True)
 class Kernel:
-    """C++ for both devices, and what to pass to it. The source holds no constant and no name of the user's.
+    """C++, and what to pass to it. The source holds no constant and no name of the user's.
 
     `team_source` gives a long row to many threads; it is None where no row can be long. A kernel that `is_flat`
     deals its lists' items out to the rows of the launch, and may be launched over more rows than there are.
     """
 
     source: str = field(repr=False)
-    team_source: str | None = field(repr=False)
     arguments: tuple[Argument, ...] = field(repr=False)
     externs: tuple[Extern, ...] = field(repr=False)
-    uses_scratch: bool
     accumulates: bool
-    loop_depth: int
-    has_independent_items: bool
-    is_flat: bool
+    team_source: str | None = field(default=None, repr=False)
+    uses_scratch: bool = False
+    loop_depth: int = 0
+    has_independent_items: bool = False
+    is_flat: bool = False
 
     @cached_property
     def constants(self) -> tuple[bytes, ...]:
@@ -83,14 +85,6 @@ class Kernel:
     @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.source.encode()).hexdigest()
-
-
-class Launch(NamedTuple):
-    """If `kernel` meets a row that is not tidy, `general` gives one that assumes nothing."""
-
-    kernel: Kernel
-    rows: Expr
-    general: Callable[[], Kernel]
 
 
 class Allocation(NamedTuple):
@@ -145,4 +139,4 @@ class Program:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [launch.kernel for stage in self.stages for launch in stage.launches]
+        return [launch.kernel() for stage in self.stages for launch in stage.launches]

@@ -56,6 +56,13 @@ class Interface:
     def field(self, kind: str, value: Expr) -> str:
         return "s." + self.arguments.setdefault(Argument(kind, value), f"{kind[0]}{len(self.arguments)}")
 
+    def cells(self, kind: str, target: Expr) -> str:
+        cells = self.field("cells", target)
+        if kind != "set":
+            empty = literal(s.identity(kind, target.dtype), target.dtype)
+            self.accumulators[cells] = f"  visit(fold::{kind}(), {cells}, {empty});"
+        return cells
+
     def declaration(self) -> str:
         templates = {"number": "alignas(8) {}", "array": "const {}*", "cells": "Cells<{}>"}
         fields = [
@@ -144,16 +151,18 @@ class Renderer:
                 self._short_circuit(first)
             elif first.op == "argsort":
                 self.argsort(first)
+            elif first.op == "shortcut":
+                self.define(first, self.name(first.args[0]))
             elif first.op == "picked":
                 self.names[first] = f"{self.name(first.args[0])}_{first.attr}"
             else:
-                self.define(first, self._scalar(first))
+                self.define(first, self.scalar(first))
 
     def block_loading_first(self, body: Expr) -> None:
         """Neighbouring items share cache lines, so a guard saves no reading. It would only make a load wait."""
         row = s.var(loops.FIRST_LEVEL)
         for x in loops.dependents([body], loops.ROW):
-            if x.op == "load" and x.args[1] is row and self._is_in_range(*x.args[1:]):
+            if x.op == "load" and x.args[1] is row and self.is_in_range(*x.args[1:]):
                 self.define(x, f"read_now({self.name(x.args[0])} + row{' + 1' * x.attr})")
         self.block(body)
 
@@ -163,9 +172,9 @@ class Renderer:
         self.line(f"{qualifier}{self.declared(name, expr.dtype, known)} = {value};")
         return name
 
-    def _scalar(self, expr: Expr) -> str:
+    def scalar(self, expr: Expr) -> str:
         op = expr.op
-        if op == "load" and self._is_in_range(*expr.args[1:]):
+        if op == "load" and self.is_in_range(*expr.args[1:]):
             return f"{self.name(expr.args[0])}[{self.indices(expr.args[1:2])[0]}{' + 1' * expr.attr}]"
         if op in _COMPARISONS or (op in ARITHMETIC and range_of(expr, [self.range(arg) for arg in expr.args])):
             args = self.indices(expr.args)
@@ -182,7 +191,7 @@ class Renderer:
             return f"{expr.attr.symbol}({', '.join(args)})"
         return f"op::{op}({', '.join(args)})"
 
-    def _is_in_range(self, index: Expr, limit: Expr) -> bool:
+    def is_in_range(self, index: Expr, limit: Expr) -> bool:
         if index.op == "var" and limit in self.extents.get(index.attr, ()):
             return True
         if index.op == "add" and index.args[1].op == "var":
@@ -210,7 +219,7 @@ class Renderer:
     def _short_circuit(self, expr: Expr) -> None:
         first, second = expr.args
         if self.has(second):
-            self.define(expr, self._scalar(expr))
+            self.define(expr, self.scalar(expr))
             return
         name = self.define(expr, self.name(first), qualifier="")
         with self.braces(f"if ({'' if expr.op == 'logical_and' else '!'}{name})"):
@@ -220,15 +229,14 @@ class Renderer:
     def close_loops(self, group: list[Expr]) -> None:
         """Run the loops of these folds, picks and tables as one."""
         names = [self.declare(expr) for expr in group]
-        nests = [self._gathering(expr, name) for expr, name in zip(group, names, strict=True)]
+        nests = [self.gathering(expr, name) for expr, name in zip(group, names, strict=True)]
         with self.braces(""):
             self.block(loops.merge(nests))
         if leaves_early(group[0]):
             self.line(f"{names[0]}_done:;")
         self.names.update(zip(group, names, strict=True))
 
-    @staticmethod
-    def _gathering(expr: Expr, name: str) -> Expr:
+    def gathering(self, expr: Expr, name: str) -> Expr:
         def gather(last: Expr) -> Expr:
             value, guards = last.args[0], []
             # Where only the second side of a condition can decide `any` or `all`, the first is a plain guard.
@@ -303,13 +311,8 @@ class Renderer:
     def _update(self, statement: Expr) -> None:
         kind, target = statement.attr
         index, value = (self.name(arg) for arg in statement.args)
-        cells = self.interface.field("cells", target)
-        if kind == "set":
-            self.effect(f"store({cells}, {index}, {value});")
-            return
-        empty = literal(s.identity(kind, target.dtype), target.dtype)
-        self.interface.accumulators[cells] = f"  visit(fold::{kind}(), {cells}, {empty});"
-        self.effect(f"accumulate(fold::{kind}(), {cells}, {index}, {value});")
+        start = "store(" if kind == "set" else f"accumulate(fold::{kind}(), "
+        self.effect(f"{start}{self.interface.cells(kind, target)}, {index}, {value});")
 
     def _fail(self, statement: Expr) -> None:
         self.effect(f"fail(s.context.status, s.context.explain, row, {', '.join(map(self.name, statement.args))});")

@@ -248,6 +248,11 @@ def span(start: Expr, stop: Expr, limit: Expr) -> Expr:
     return node("span", INDEX, (start, stop, limit))
 
 
+def shortcut(exact: Expr, guess: Expr, is_sure: Expr) -> Expr:
+    """`exact`, which equals `guess` where `is_sure`. Vector code tries the guess first."""
+    return node("shortcut", exact.dtype, (exact, guess, is_sure))
+
+
 def order_key(x: Expr) -> Expr:
     """An unsigned number that sorts as `x` does, with both zeros equal."""
     return node("order_key", "uint64", (x,))

@@ -61,7 +61,7 @@ def _needs(expr: Expr) -> Needs:
     if op in LOOPS:
         inner = needs(args[-1])
         return Needs([*args[:-1], *inner.always], inner.branches)
-    return Needs(list(args), [])
+    return Needs(list(args[:1] if op == "shortcut" else args), [])
 
 
 def operands(expr: Expr) -> list[Expr]:

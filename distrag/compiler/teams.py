@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import reduce
 
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
@@ -16,14 +17,14 @@ from distrag.compiler.loops import ROW
 from distrag.compiler.render import Interface, Renderer
 
 
-def longest_list(body: Expr) -> Expr:
-    """The length of the longest input list that bounds a loop of the row; zero if none does."""
+def looped_lists(body: Expr) -> list[Expr]:
+    """The lengths of the input lists that bound the row's loops."""
     bounds = [expr.args[1] for expr in walk([body]) if expr.op == "for"]
-    longest = s.ZERO
-    for expr in walk(bounds):
-        if expr.op in ("span", "length") and expr.free == ROW and not expr.costly:
-            longest = s.greatest(expr, longest)
-    return longest
+    return [expr for expr in walk(bounds) if expr.op in ("span", "length") and expr.free == ROW and not expr.costly]
+
+
+def longest_list(body: Expr) -> Expr:
+    return reduce(lambda longest, length: s.greatest(length, longest), looped_lists(body), s.ZERO)
 
 
 def _writes_in_order(statement: Expr) -> bool:
@@ -64,11 +65,11 @@ class TeamRenderer(Renderer):
         together = [expr for expr in group if expr.op != "pick"]
         self.common.update(names[expr] for expr in together)
         with self.braces(""):
-            self.block(loops.merge(self._gathering(expr, names[expr]) for expr in together))
+            self.block(loops.merge(self.gathering(expr, names[expr]) for expr in together))
         for expr, name in names.items():
             if expr.op == "pick":
                 with self.alone(), self.braces(""):
-                    self.block(self._gathering(expr, name))
+                    self.block(self.gathering(expr, name))
                 self.line(f"{name}_done:;")
             else:
                 self.line(
@@ -131,7 +132,7 @@ class TeamRenderer(Renderer):
             opening = len(self.lines)
             with self.braces("for (int writing = 0; writing < 2; ++writing)"):
                 with self.alone():
-                    super().loop(statement, "mine.start", "mine.stop")
+                    super().loop(statement, "min(mine.start, mine.stop)", "mine.stop")
                 for c in cursors:
                     self.line(f"if (!writing) {c} = {c}_before + team.scan({c}, {c}_total);")
             self.lines[opening:opening] = [

@@ -60,8 +60,8 @@ def _compared_lengths(statement: Expr) -> Iterator[tuple[Expr, Expr]]:
             yield extents.get(a, a), b
 
 
-def alike_lists(statements: Iterable[Expr]) -> dict[Expr, Expr]:
-    """For each list that should have the same offsets as some others, one of them all."""
+def alike_lists(statements: Iterable[Expr]) -> dict[Expr, int]:
+    """Lists that should have the same offsets get the same number."""
     groups: dict[Expr, list[Expr]] = {}
     for statement in statements:
         for pair in _compared_lengths(statement):
@@ -70,12 +70,13 @@ def alike_lists(statements: Iterable[Expr]) -> dict[Expr, Expr]:
                 if first is not second:
                     first += second
                     groups.update(dict.fromkeys(second, first))
-    return {span: group[0] for span, group in groups.items()}
+    numbers = {span: k for k, span in enumerate(groups)}
+    return {span: numbers[group[0]] for span, group in groups.items()}
 
 
-def tidy(statements: Sequence[Expr], rows: Expr, alike: Mapping[Expr, Expr]) -> Tidied:
+def tidy(statements: Sequence[Expr], rows: Expr, alike: Mapping[Expr, int]) -> Tidied:
     """The statements are bodies of the loop over rows."""
-    groups: defaultdict[Expr, list[Expr]] = defaultdict(list)
+    groups: defaultdict[Expr | int, list[Expr]] = defaultdict(list)
     for span in filter(_is_row_list, loops.dependents(statements, ROW)):
         groups[alike.get(span, span)].append(span)
     known: dict[Expr, Expr] = {}

@@ -1,21 +1,31 @@
-"""The CPU as a device. One thread runs a partition; Dask supplies the parallelism."""
+"""The CPU as a device. Under Dask one thread runs a partition; `fuse` may divide the rows among several."""
 
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from distrag.compiler.scalar import identity
-from distrag.compiler.state import CONTEXT, SCRATCH_USED, STATUS_WORDS, Cells, Outcome, Output, Work
+from distrag.compiler.state import CONTEXT, ERROR, SCRATCH_USED, STATUS_WORDS, Cells, Outcome, Output, Work
 from distrag.cpu import toolchain
+
+# Rows and items that repay starting a thread, even in the lightest kernel.
+_WORK_FOR_A_THREAD = 1 << 18
+_Status = ctypes.c_uint64 * STATUS_WORDS
 
 
 class Cpu:
+    """`cores` tells how many threads a launch may take. It is asked only for large ones."""
+
     backend = "cpu"
+
+    def __init__(self, cores: Callable[[], int] = lambda: 1) -> None:
+        self.cores = cores
 
     def identity(self) -> object:
         return "cpu"
@@ -43,18 +53,41 @@ class Cpu:
 
     def execute(self, outputs: Sequence[Output], work: Sequence[Work], explain: int = 0) -> Outcome:
         arrays = [_allocate(output) for output in outputs]
-        cells = [Cells(array.ctypes.data, len(array)) for array in arrays]
-        statuses = []
-        for kernel, begin, end, arguments, _ in work:
-            status = (ctypes.c_uint64 * STATUS_WORDS)()
-            context = CONTEXT.pack(ctypes.addressof(status), explain, begin, end, *[0] * 8)
-            toolchain.load(kernel)(context + arguments(cells))
-            if status[SCRATCH_USED]:
-                raise MemoryError(
-                    f"there is no memory for the table of {status[SCRATCH_USED]:,} bytes that one row needs"
-                )
-            statuses.append(list(status))
-        return _Finished(arrays, statuses)
+        return _Finished(arrays, [self._launch(each, outputs, arrays, explain) for each in work])
+
+    def _launch(self, work: Work, outputs: Sequence[Output], arrays: list[np.ndarray], explain: int) -> list[int]:
+        rows = work.end - work.begin
+        # Each further thread clears and merges its own copy of the cells that accumulate.
+        copied = [k for k, output in enumerate(outputs) if output.kind != "set"]
+        threads = min(rows, (rows + work.items) // (_WORK_FOR_A_THREAD + sum([outputs[k].length for k in copied])))
+        if threads < 2 or (threads := min(threads, self.cores())) < 2:
+            return _run(work, work.begin, work.end, work.arguments(_cells(arrays)), explain)
+        copies = [
+            [_allocate(x) if k in copied else arrays[k] for k, x in enumerate(outputs)] for _ in range(threads - 1)
+        ]
+        states = [work.arguments(_cells(own)) for own in (arrays, *copies)]
+        edges = [work.begin + rows * k // threads for k in range(threads + 1)]
+        toolchain.load(work.kernel)
+        with ThreadPoolExecutor(threads - 1) as pool:
+            others = [pool.submit(_run, work, edges[k], edges[k + 1], states[k], explain) for k in range(1, threads)]
+            statuses = [_run(work, edges[0], edges[1], states[0], explain), *[other.result() for other in others]]
+        with np.errstate(all="ignore"):
+            for own in copies:
+                for k in copied:
+                    getattr(np, outputs[k].kind)(arrays[k], own[k], out=arrays[k])
+        return max(statuses, key=lambda status: status[ERROR])
+
+
+def _cells(arrays: Sequence[np.ndarray]) -> list[Cells]:
+    return [Cells(array.ctypes.data, len(array)) for array in arrays]
+
+
+def _run(work: Work, begin: int, end: int, arguments: bytes, explain: int) -> list[int]:
+    status = _Status()
+    toolchain.load(work.kernel)(CONTEXT.pack(ctypes.addressof(status), explain, begin, end, *[0] * 8) + arguments)
+    if status[SCRATCH_USED]:
+        raise MemoryError(f"there is no memory for the table of {status[SCRATCH_USED]:,} bytes that one row needs")
+    return status[:]
 
 
 @dataclass

@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from functools import cache
+from importlib.resources import files
 from pathlib import Path
 
 from distrag import cache as kernel_cache
@@ -22,12 +23,7 @@ from distrag.compiler.program import Kernel
 FLAGS = """-std=c++17 -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-exceptions
 -w -shared -fPIC""".split()
 _NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
-_DRIVER = """
-extern "C" void run(const State* given) {
-  const State s = *given;
-  for (i64 row = s.context.begin; row < s.context.end; ++row) run_row(s, row);
-}
-"""
+_NO_SECOND_VECTOR_LOOP = "--param=vect-epilogues-nomask=0"  # it takes a fifth of the time to compile
 NO_COMPILER = "no C++ compiler was found; install g++ or clang++, or name one in the variable CXX"
 _loaded: dict[str, Callable[[bytes], None]] = {}
 
@@ -56,7 +52,7 @@ def _processor() -> str:
 
 
 def source_of(kernel: Kernel) -> str:
-    return prelude() + kernel.source + _DRIVER
+    return prelude() + files("distrag.cpu").joinpath("blocks.h").read_text() + kernel.source
 
 
 def _build(command: tuple[str, ...], source: str) -> bytes:
@@ -84,7 +80,7 @@ def library(source: str, *flags: str) -> ctypes.CDLL:
 def load(kernel: Kernel) -> Callable[[bytes], None]:
     """The kernel as a function of its state. ctypes releases the GIL while it runs."""
     if kernel.digest not in _loaded:
-        built = library(source_of(kernel))
+        built = library(source_of(kernel), _NO_SECOND_VECTOR_LOOP)
         for extern in kernel.externs:
             ctypes.c_void_p.in_dll(built, extern.symbol).value = extern.for_cpu()
         run = built.run

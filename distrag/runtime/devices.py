@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import multiprocessing
+import os
+import threading
 import warnings
 from functools import cache
 
@@ -25,10 +28,21 @@ def _has_gpu() -> bool:
     return probe.obstacle() is None
 
 
-def choose(setting: str) -> Device | None:
+def _spare_cores() -> int:
+    """A thread or process that another has started is one of a pool, as under Dask, and gets one core."""
+    if threading.current_thread() is not threading.main_thread() or multiprocessing.parent_process():
+        return 1
+    from dask.system import CPU_COUNT  # noqa: PLC0415 (it loads psutil, to find a container's quota)
+
+    limits = [CPU_COUNT, len(os.sched_getaffinity(0))] if hasattr(os, "sched_getaffinity") else [CPU_COUNT]
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min(*limits, int(asked)) if asked.isdecimal() else min(limits)
+
+
+def choose(setting: str, threaded: bool = False) -> Device | None:
     """None where the choice is the CPU, and it has no compiler."""
     if setting == "gpu" and probe.obstacle():
         raise RuntimeError(f'device="gpu", but {probe.obstacle()}')
     if setting != "cpu" and _has_gpu():
         return _gpu()
-    return Cpu() if toolchain.compiler() else None
+    return (Cpu(_spare_cores) if threaded else Cpu()) if toolchain.compiler() else None

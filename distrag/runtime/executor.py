@@ -12,10 +12,13 @@ import numpy as np
 from distrag import metering
 from distrag.compiler.evaluate import evaluate
 from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.program import Call, Kernel, Stage
+from distrag.compiler.kernel import build_kernel
+from distrag.compiler.launch import Launch
+from distrag.compiler.program import Call, Stage
 from distrag.compiler.scalar import DTYPES
 from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, UNTIDY, Cells, Device, Outcome, Output, Work
 from distrag.compiler.tidy import MOST_ITEMS
+from distrag.cpu import blocks
 from distrag.runtime import inputs as sources
 from distrag.trace import awkward_adapter as adapter
 from distrag.trace.binding import Buffers
@@ -186,9 +189,7 @@ class _Run:
             self.written_bytes += sum(output.length * _ITEM_BYTES[output.dtype] for output in outputs)
             places = {each.result: k for k, each in enumerate(stage.allocations)}
             work = [
-                self._work(kernel if self.assumes_tidy else general(), count, places)
-                for kernel, rows, general in stage.launches
-                if (count := self.integer(rows)) > 0
+                self._work(launch, rows, places) for launch in stage.launches if (rows := self.integer(launch.rows)) > 0
             ]
             outcome = self.device.execute(outputs, work)
             self.running = outcome, outputs, work
@@ -216,13 +217,17 @@ class _Run:
             if self.is_last:
                 self.finish()
 
-    def _work(self, kernel: Kernel, rows: int, places: Mapping[int, int]) -> Work:
-        fields, written, items = list(kernel.constants), [], 0
+    def _work(self, launch: Launch, rows: int, places: Mapping[int, int]) -> Work:
+        items = 0
+        for bound in map(self._bound, launch.sources):
+            items = max(items, bound.items * rows // max(bound.limits[()], 1))
+        build = blocks.builder(rows, items) if self.device.backend == "cpu" else build_kernel
+        kernel = launch.kernel(build, self.assumes_tidy)
+        fields, written = list(kernel.constants), []
         for source, read in kernel.inputs.items():
             bound = self._bound(source)
             for k, leaf in read:
                 fields[k] = bound.fields.get(leaf) or bound.field(leaf, self.device)
-            items = max(items, bound.items * rows // max(bound.limits[()], 1))
         for k, kind, expr in kernel.variables:
             if kind == "cells":
                 written.append((k, places[expr.attr]))
@@ -234,13 +239,8 @@ class _Run:
                 fields[k] = CELLS.pack(*cells[place])
             return b"".join(fields)
 
-        return Work(
-            kernel,
-            0,
-            max(rows, min(items, MOST_ITEMS) // _ITEMS_FOR_EACH_ROW) if kernel.is_flat else rows,
-            arguments,
-            items,
-        )
+        end = max(rows, min(items, MOST_ITEMS) // _ITEMS_FOR_EACH_ROW) if kernel.is_flat else rows
+        return Work(kernel, 0, end, arguments, items)
 
     def _fail(self, number: int, row: int | None, details: Sequence[int]) -> None:
         if self.error is None or number < self.error[0]:

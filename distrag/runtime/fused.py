@@ -97,7 +97,7 @@ class Fused:
                 f"a fused function takes arrays that are all on cpu or all on cuda, not on {sorted(backends)}"
             )
         settings, backend = configuration.current(self.settings), backends.pop()
-        device = devices.choose(settings.device)
+        device = devices.choose(settings.device, threaded=True)
         try:
             if device is None:
                 raise Unsupported(NO_COMPILER)

@@ -35,12 +35,12 @@ class Bound:
         """About how many items the rows' lists hold. A slice of an array still has the whole content."""
         level, offsets = (*column.path, CONTENT), self.buffers[column]
         limit = self.limits.get(level, 0)
-        if not for_gpu or column.role != "offsets" or len(offsets) < 2:
+        if column.role != "offsets" or len(offsets) < 2:
             return 0 if limit == UNBOUNDED else limit  # of some lists only the offsets are read
         if not isinstance(offsets, np.ndarray):
             return limit if limit < _SHORT_LISTS * len(offsets) else min(int(offsets[-1] - offsets[0]), limit)
         items = int(offsets[-1]) - int(offsets[0])
-        if 2 * items < limit:
+        if for_gpu and 2 * items < limit:
             self._trim(binding, column, level)
         return min(items, limit)
 

@@ -81,13 +81,18 @@ def _by_thresholds(axis: Any, x: Expr) -> Expr | None:
     found = thresholds(*regular_range(axis), axis.size, axis.traits.overflow, x.dtype)
     if found is None:
         return None
-    table, scale, shift = found
+    table, scale, shift, margin = found
     estimate = s.add(s.mul(x, _setting(scale, "scale", x.dtype)), _setting(shift, "shift", x.dtype))
     top = _setting(axis.size + 1, "top", x.dtype)
     estimate = s.select(s.lt(estimate, top), estimate, top)  # NaN overflows
-    low = s.apply("truncate", s.select(s.lt(0, estimate), estimate, 0), dtype="int32")
+    bottom = _setting(0, "bottom", x.dtype)  # the host's compiler would branch on a constant
+    estimate = s.select(s.lt(bottom, estimate), estimate, bottom)
+    low = s.apply("truncate", estimate, dtype="int32")
     threshold = s.load(s.data(table), s.cast(low, s.INDEX), s.UNLIMITED)
-    return s.cast(s.add(low, s.cast(s.le(threshold, x), "int32")), s.INDEX)
+    excess = s.sub(s.sub(estimate, s.cast(low, x.dtype)), s.const(0.5, x.dtype))
+    is_clear = s.lt(_setting(margin, "margin", x.dtype), s.apply("absolute", excess))
+    is_beyond = s.shortcut(s.le(threshold, x), s.lt(0, excess), is_clear)
+    return s.cast(s.add(low, s.cast(is_beyond, "int32")), s.INDEX)
 
 
 def _regular(axis: Any, x: Expr, size: Expr) -> Expr:

@@ -10,11 +10,11 @@ import numpy as np
 @lru_cache(maxsize=1024)
 def thresholds(
     start: float, width: float, size: int, overflow: bool, dtype: str
-) -> tuple[np.ndarray, float, float] | None:
-    """A table, a scale and a shift; None where `dtype` is too coarse for the axis.
+) -> tuple[np.ndarray, float, float, float] | None:
+    """A table, a scale, a shift and a margin; None where `dtype` is too coarse for the axis.
 
     With bins counted from underflow, `table[k]` is the least number beyond bin k, and `x * scale + shift`
-    rounds down to the bin of `x` or to the one before.
+    rounds down to the bin of `x` or to the one before. Which it is changes within the margin of one half.
     """
     if not width > 0:
         return None
@@ -38,6 +38,8 @@ def thresholds(
             low, high = np.where(beyond, low, middle), np.where(beyond, middle, high)
         scale, shift = np.array([size / width, 0.5 - start * size / width], dtype)
         # The estimate only rises with x, so it is right everywhere if it is on both sides of each threshold.
-        if not all((np.floor(real(rank) * scale + shift) == bins).all() for rank in (low, high)):
+        estimates = real(np.stack([low, high])) * scale + shift
+        if not (np.floor(estimates) == bins).all():
             return None
-    return np.append(real(high), np.array(np.nan, dtype)), float(scale), float(shift)
+    margin = abs(estimates - np.floor(estimates) - 0.5).max()
+    return np.append(real(high), np.array(np.nan, dtype)), float(scale), float(shift), float(margin)

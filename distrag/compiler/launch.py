@@ -1,0 +1,40 @@
+"""The statements of one launch, from which each device's kernel is built when it is first needed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import Expr, Frozen, walk, workspace
+from distrag.compiler.kernel import build_kernel
+from distrag.compiler.program import Kernel
+from distrag.compiler.tidy import Tidied, tidy
+
+# It takes the statements, and a limit on the row's variable.
+Builder = Callable[[Tidied, Expr], Kernel]
+
+
+class Launch:
+    def __init__(self, statements: Sequence[Expr], alike: Mapping[Expr, int]) -> None:
+        """All statements start with the same loop over rows."""
+        self.rows = statements[0].args[1]
+        limit = statements[0].args[2] if len({statement.args[2] for statement in statements}) == 1 else self.rows
+        parts = list(walk(statements))
+        self.sources = sorted({part.attr[0] for part in parts if part.op == "column"})
+        lists = [part for part in parts if part in alike]
+        self._parts = Frozen([limit, self.rows], [statement.args[-1] for statement in statements], lists)
+        self._groups = [alike[length] for length in lists]
+        self._kernels: dict[tuple[Builder, bool], Kernel] = {}
+
+    def kernel(self, build: Builder = build_kernel, assumes_tidy: bool = True) -> Kernel:
+        key = build, assumes_tidy
+        if key not in self._kernels:
+            with workspace():
+                (limit, rows), bodies, lists = self._parts.thawed()
+                tidied = Tidied(bodies, s.TRUE, {})
+                if assumes_tidy:
+                    tidied = tidy(bodies, rows, dict(zip(lists, self._groups, strict=True)))
+                if limit is not rows:  # a flat loop takes the content of all rows up to the limit
+                    tidied = tidied._replace(packed={})
+                self._kernels[key] = build(tidied, limit)
+        return self._kernels[key]

@@ -1,0 +1,196 @@
+"""Renders a launch for the CPU, which takes a block of rows at a time; `blocks.h` has the loops.
+
+With short lists, a loop over rows spends most of its time on mispredicted branches. So for each block:
+
+1. All rows are tested for tidiness at once.
+2. Statements without loops run as vector code over the items or the rows, with their guards as selections.
+3. The other statements run row by row, on rows ordered by their lists' lengths, and read what `staging.py` prepared.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from distrag.compiler import loops
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import Expr
+from distrag.compiler.flatten import flatten
+from distrag.compiler.kernel import finished
+from distrag.compiler.launch import Builder
+from distrag.compiler.loops import FIRST_LEVEL, ROW, Guard
+from distrag.compiler.pool import pool
+from distrag.compiler.program import Kernel
+from distrag.compiler.render import CTYPES, Interface, Renderer, literal
+from distrag.compiler.reroll import reroll
+from distrag.compiler.tabulate import tabulate
+from distrag.compiler.teams import looped_lists
+from distrag.compiler.tidy import Tidied
+from distrag.cpu.render import HostRenderer
+from distrag.cpu.staging import Buffer, Stager, vectorises
+
+# From this mean length on, a list's own loop is well predicted, and gains by reading only what it needs.
+_LONG_LISTS = 24
+# Each holds up to two arrays of a chunk's values.
+_UPDATES_AT_ONCE = 8
+# For one, two and three lists, how many lengths of each the order of rows tells apart.
+_BUCKETS = ((), (32,), (16, 16), (8, 8, 4))
+
+
+class _Blocks:
+    def __init__(self, packed: Mapping[Expr, Expr], rows: Expr, has_short_lists: bool) -> None:
+        self.interface, self.packed, self.rows, self.has_short_lists = Interface(), packed, rows, has_short_lists
+        self.stager = Stager(packed if has_short_lists else ())
+        self.numbers: dict[Expr, int] = {}
+        self.lines: list[str] = []
+        self.depth = 1
+
+    def line(self, text: str) -> None:
+        self.lines.append("  " * self.depth + text)
+
+    @contextmanager
+    def braces(self, opening: str) -> Iterator[None]:
+        self.line(f"{opening} {{")
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.line("}")
+
+    @contextmanager
+    def part(self, opening: str, closing: str, *limits: Expr) -> Iterator[HostRenderer]:
+        part = HostRenderer(self.interface, limits, list(self.stager.buffers), self.numbers)
+        part.indent = "  " * (self.depth + 1)
+        yield part
+        self.line(f"{opening} INLINED {{")
+        self.lines.append(part.text())
+        self.line(f"}}{closing}")
+
+    def kernel(self, tidied: Tidied) -> Kernel:
+        staying, flats = flatten(pool(tidied.statements), self.packed)
+        staying = list(map(self.stager, reroll(staying)))
+        buffers = list(self.stager.buffers)
+        staged = list(dict.fromkeys(buffer.length for buffer in buffers))
+        self.numbers = {x: k for k, x in enumerate(dict.fromkeys([*staged, *[flat.length for flat in flats]]))}
+        offsets = {length: self.interface.field("array", self.packed[length]) for length in self.numbers}
+
+        self.line("const State s = *given;")
+        for k, buffer in enumerate(buffers):
+            self.line(f"Staged<{CTYPES[buffer.value.dtype]}> room{k};")
+        with self.braces("for (i64 begin = s.context.begin, end; begin < s.context.end; begin = end)"):
+            self.line("end = op::minimum(begin + BLOCK_ROWS, s.context.end);")
+            if tidied.condition is not s.TRUE:
+                closing = ")) return untidy(s.context.status);"
+                with self.part("if (!every(begin, end, [&](i64 row)", closing, self.rows) as part:
+                    part.line(f"return {part.without_branches(tidied.condition)};")
+            for length in staged:
+                self.line(f"shorten({offsets[length]}, begin, end);")
+            for length, k in self.numbers.items():
+                self.line(
+                    f"const i64 first{k} = {offsets[length]}[begin], count{k} = {offsets[length]}[end] - first{k};"
+                )
+            for length in staged:
+                self._stage(length, {k: buffer for k, buffer in enumerate(buffers) if buffer.length is length})
+            for flat in flats:
+                k = self.numbers[flat.length]
+                self._statements(reroll(flat.statements), f"first{k}", f"count{k}", flat.length.args[2:])
+            self._statements(staying, "begin", "end - begin", (self.rows,))
+        return finished(self.interface, ["\n".join(['extern "C" void run(const State* given) {', *self.lines, "}"])])
+
+    @contextmanager
+    def _vector(self, first: str, count: str, limits: Sequence[Expr]) -> Iterator[HostRenderer]:
+        with self.part(f"each({first}, {count}, [&](i64 row, i64 at, auto& math)", ");", *limits) as part:
+            part.is_vector = True
+            yield part
+
+    def _stage(self, length: Expr, buffers: Mapping[int, Buffer]) -> None:
+        first, count = (f"{name}{self.numbers[length]}" for name in ("first", "count"))
+        for k in buffers:
+            self.line(f"auto* const staged{k} = room{k}.fit(s.context.status, {count}); if (!staged{k}) return;")
+        with self._vector(first, count, length.args[2:]) as part:
+            for k, buffer in buffers.items():
+                part.line(f"staged{k}[at] = {part.without_branches(buffer.value)};")
+        for k, buffer in buffers.items():
+            if buffer.is_summed:
+                self.line(f"sum_up(staged{k}, {count});")
+
+    def _statements(self, statements: list[Expr], first: str, count: str, limits: Sequence[Expr]) -> None:
+        quick = {statement: vectorises(statement) for statement in statements}
+        updates = [statement for statement in statements if quick[statement]]
+        for k in range(0, len(updates), _UPDATES_AT_ONCE):
+            with self.braces(f"for (i64 done = 0; done < {count}; done += CHUNK)"):
+                self.line(f"const i64 from = {first} + done, count = op::minimum({count} - done, i64(CHUNK));")
+                self._updates(updates[k : k + _UPDATES_AT_ONCE], limits)
+        if others := [statement for statement in statements if not quick[statement]]:
+            self._one_by_one(tabulate(loops.merge(others), limits[0]), first, count, limits)
+
+    def _updates(self, statements: list[Expr], limits: Sequence[Expr]) -> None:
+        """First all indices and values of a chunk, then the updates of the cells."""
+        arrays: dict[Expr, str] = {}
+
+        def array(expr: Expr) -> str:
+            if expr.op in ("const", "param"):
+                return f"Repeated<{CTYPES[expr.dtype]}>{{{Renderer(self.interface).name(expr)}}}"
+            return arrays.setdefault(expr, f"chunk{len(arrays)}")
+
+        calls = []
+        for statement in statements:
+            steps, update = loops.unnest(statement, FIRST_LEVEL + 1)
+            guard = s.both(*[step.condition for step in steps if isinstance(step, Guard)])
+            (kind, target), (index, value) = update.attr, update.args
+            cells = self.interface.cells(kind, target)
+            if kind == "set" and guard is s.TRUE and index.op == "var":
+                calls.append(f"store_all({cells}, from, {array(value)}, count);")
+            elif kind != "set" and index.op in ("const", "param"):
+                empty, cell = s.identity(kind, target.dtype), Renderer(self.interface).name(index)
+                values = array(s.select(guard, value, s.const(empty, value.dtype)))
+                calls.append(
+                    f"update_one(fold::{kind}(), {cells}, {cell}, {values}, count, {literal(empty, target.dtype)});"
+                )
+            else:
+                index = index.args[0] if index.op == "cast" and index.args[0].dtype == "int32" else index
+                loop, indices = "update_all" if guard is s.TRUE else "update_some", array(s.select(guard, index, -1))
+                calls.append(f"{loop}(fold::{kind}(), {cells}, {indices}, {array(value)}, count);")
+        for expr, name in arrays.items():
+            self.line(f"alignas(64) {CTYPES[expr.dtype]} {name}[CHUNK];")
+        with self._vector("from", "count", limits) as part:
+            for expr, name in arrays.items():
+                part.line(f"{name}[at] = {part.without_branches(expr)};")
+        for call in calls:
+            self.line(call)
+
+    def _prefetch(self, body: Expr) -> None:
+        """The processor cannot foresee what rows out of order will read."""
+        offsets = {limit: array for length, array in self.packed.items() for limit in length.args[2:]}
+        for column, limit in dict.fromkeys(x.args[::2] for x in loops.dependents([body], ROW) if x.op == "load"):
+            if column.op == "column" and (limit is self.rows or limit in offsets):
+                ends = ["begin", "end"]
+                if limit in offsets:
+                    ends = [f"{self.interface.field('array', offsets[limit])}[{end}]" for end in ends]
+                self.line(f"prefetch({self.interface.field('array', column)}, {', '.join(ends)});")
+
+    def _one_by_one(self, body: Expr, first: str, count: str, limits: Sequence[Expr]) -> None:
+        is_ordered = self.has_short_lists and first == "begin"
+        lengths = list(filter(vectorises, looped_lists(body)))[: len(_BUCKETS) - 1] if is_ordered else []
+        if lengths:
+            key = s.ZERO
+            for length, buckets in zip(lengths, _BUCKETS[len(lengths)], strict=True):
+                key = s.add(s.mul(key, buckets), s.least(length, buckets - 1))
+            self.line("u16 order[BLOCK_ROWS];")
+            self._prefetch(body)
+            with self.part(f"order_rows(order, {first}, {count}, [&](i64 row)", ");", *limits) as part:
+                part.line(f"return {part.without_branches(key)};")
+        place = f"{first} + {'order[at]' if lengths else 'at'}"
+        with self.part(f"for (i64 at = 0; at < {count}; ++at) [&](const i64 row)", f"({place});", *limits) as part:
+            part.block(body)
+
+
+def _for_short_lists(tidied: Tidied, rows: Expr) -> Kernel:
+    return _Blocks(tidied.packed, rows, has_short_lists=True).kernel(tidied)
+
+
+def _for_long_lists(tidied: Tidied, rows: Expr) -> Kernel:
+    return _Blocks(tidied.packed, rows, has_short_lists=False).kernel(tidied)
+
+
+def builder(rows: int, items: int) -> Builder:
+    return _for_short_lists if items < _LONG_LISTS * rows else _for_long_lists

@@ -1,0 +1,75 @@
+"""Writes the work of one row or item for the CPU, with as few branches on the data as it can."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from distrag.compiler import loops
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import Expr, node, with_args
+from distrag.compiler.render import Interface, Renderer
+from distrag.compiler.schedule import leaves_early
+from distrag.cpu.staging import Buffer, has_quick_form, is_light
+
+_BITWISE = {"logical_and": "bitwise_and", "logical_or": "bitwise_or"}
+
+
+class HostRenderer(Renderer):
+    """`numbers` are those of the lists whose items the block has in `buffers`."""
+
+    def __init__(
+        self, interface: Interface, limits: Sequence[Expr], buffers: Sequence[Buffer], numbers: Mapping[Expr, int]
+    ) -> None:
+        super().__init__(interface, *limits)
+        self.buffers, self.numbers = buffers, numbers
+        self.is_vector = False
+        self.light: set[str] = set()
+
+    def scalar(self, expr: Expr) -> str:
+        if expr.op == "staged":
+            buffer, place = self.buffers[expr.attr], expr.args[0]
+            k = self.numbers[buffer.length]
+            if buffer.is_summed or self.is_in_range(place, buffer.length.args[2]):
+                return f"staged{expr.attr}[{self.name(place)} - first{k}]"
+            return f"op::load(staged{expr.attr}, op::subtract({self.name(place)}, first{k}), count{k})"
+        if expr.op == "load" and expr.args[2] is s.UNLIMITED and expr.args[1].op == "cast":
+            return f"{self.name(expr.args[0])}[{self.name(expr.args[1].args[0])}]"  # a narrower gather
+        if self.is_vector and has_quick_form(expr):
+            return f"math.{expr.op}({', '.join(map(self.name, expr.args))})"
+        return super().scalar(expr)
+
+    def gathering(self, expr: Expr, name: str) -> Expr:
+        """A light test for `any` or `all` is made whole, and the first few times whatever it has found."""
+        if expr.op != "fold" or not leaves_early(expr):
+            return super().gathering(expr, name)
+        last, own = expr.args[0], 0
+        while last.op in ("for", "if"):
+            last, own = last.args[-1], 1 << last.attr if last.op == "for" else own
+        parts = list(loops.dependents(last.args, own))
+        if not own or not is_light(parts):
+            return super().gathering(expr, name)
+        whole: dict[Expr, Expr] = {}
+
+        def unbranched(x: Expr) -> Expr:
+            if x.free & own and x not in whole:
+                whole[x] = node(_BITWISE.get(x.op, x.op), x.dtype, tuple(map(unbranched, x.args)), x.attr)
+            return whole.get(x, x)
+
+        self.line(f"i64 {name}_tests = 0;")
+        self.light.add(name)
+        return super().gathering(with_args(expr, [loops.retarget(expr.args[0], unbranched)]), name)
+
+    def fold_in(self, kind: str, name: str, value: str) -> None:
+        if name not in self.light:
+            super().fold_in(kind, name, value)
+            return
+        self.line(f"{name} = op::{_BITWISE[kind]}({name}, {value});")
+        self.line(f"if (outlasts({name}_tests) && {name} == {int(kind == 'logical_or')}) goto {name}_done;")
+
+    def without_branches(self, expr: Expr) -> str:
+        """Evaluates every part, which must have no loops."""
+        if not self.has(expr):
+            args = [self.without_branches(arg) for arg in expr.args]
+            choice = "({0} & {1}) | (!{0} & {2})" if expr.dtype == "bool" else "{} ? {} : {}"
+            self.define(expr, choice.format(*args) if expr.op == "select" else self.scalar(expr))
+        return self.name(expr)
