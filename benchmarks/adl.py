@@ -1,11 +1,9 @@
-"""Times the ADL queries into histograms: distrag, hand-written kernels and eager Awkward, on the same events.
+"""The ADL queries on events in memory: distrag, hand-written kernels, Numba and eager Awkward."""
 
-python -m benchmarks.adl cpu|gpu [EVENTS] [--eager-events N] [--queries q1 q6]
-"""
-
-import argparse
+import os
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 
 import awkward as ak
 import hist
@@ -13,9 +11,11 @@ import numpy as np
 
 import distrag
 from benchmarks import ceiling
-from benchmarks.timing import hardware, header, row, timed
+from benchmarks.results import Table
+from benchmarks.timing import first_and_warm, hardware, timed, timed_on_gpu
 from distrag.demo import adl
 
+OURS, OWN_OFFSETS, BY_HAND, EAGER = "distrag", "distrag, own offsets", "hand-written", "eager Awkward"
 PIECE = 5_000_000
 
 
@@ -61,10 +61,93 @@ def eager_counts(query, events, device):
     return cp.bincount(cp.clip(cp.floor(values * 0.5) + 1, 0, 101).astype(cp.int32), minlength=102).get()
 
 
-def assert_agree(a, b, what):
-    """float32 values near an edge may land in the next bin."""
-    moved = np.abs(a.astype(np.int64) - b.astype(np.int64)).sum()
-    assert moved <= max(2, 1e-4 * a.sum()), f"{what}: {moved} of {a.sum()} entries differ"
+def moved(columns, move):
+    return {k: (o if o is None else move(o), {f: move(x) for f, x in v.items()}) for k, (o, v) in columns.items()}
+
+
+def needed_bytes(name, columns):
+    """The columns that the query names, and one offsets buffer for each of their collections."""
+    events, named = adl.events(20), set()
+
+    class Watched:
+        def __getitem__(self, field):
+            named.add(tuple(field.split("_")))
+            return events[field]
+
+        __getattr__ = __getitem__
+
+    adl.QUERIES[name](Watched())
+    offsets = [columns[collection][0] for collection in {collection for collection, _ in named} - {"MET"}]
+    return sum(x.nbytes for x in [*offsets, *[columns[collection][1][field] for collection, field in named]])
+
+
+@cache
+def fused(name, device):
+    return distrag.fuse(partial(filled, adl.QUERIES[name]), device=device, fallback="raise")
+
+
+def time_ours(table, peer, name, device, events):
+    got, ms = timed(partial(fused(name, device), events), 9 if device == "gpu" else 5)
+    table.time(name, peer, got.values(flow=True), ms)
+    return ms
+
+
+def compile_side_by_side(queries, device, *samples):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda job: job[0](job[1][:9]), [(fused(x, device), each) for x in queries for each in samples]))
+
+
+@contextmanager
+def one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [max(cores)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
+def against_hand_written(device, columns, queries, place):
+    count, by_hand = len(columns["MET"][1]["pt"]), ceiling.on_gpu if device == "gpu" else ceiling.on_cpu
+    table = Table(f"{count:,} resident events on {place}, ms", count)
+    samples = {OURS: as_events(columns, own_offsets=False), OWN_OFFSETS: as_events(columns, own_offsets=True)}
+    compile_side_by_side(queries, device, *samples.values())
+    with ThreadPoolExecutor() as pool:
+        written = [name for name in queries if name in ceiling.BODIES]
+        hands = dict(pool.map(lambda name: (name, by_hand(name, ceiling.buffers(columns), count)), written))
+    for name in queries:
+        if name in hands:
+            table.time(name, BY_HAND, *timed(hands[name], 9 if device == "gpu" else 3))
+        for peer, events in samples.items():
+            time_ours(table, peer, name, device, events)
+    for peer in samples:
+        table.compare(BY_HAND, peer)
+    return table
+
+
+def against_eager(device, columns, queries, place):
+    events = as_events(columns, own_offsets=True)
+    table, cold = Table(f"{len(events):,} resident events on {place}, ms", len(events)), {}
+    compile_side_by_side(queries, device, events)
+    for name in queries:
+        want, ms, cold[name] = first_and_warm(partial(eager_counts, adl.QUERIES[name], events, device), 3)
+        table.time(name, EAGER, want, ms)
+        time_ours(table, OWN_OFFSETS, name, device, events)
+    table.compare(EAGER, OWN_OFFSETS)
+    return table, cold
+
+
+def on_cpu(results, queries, scale):
+    from benchmarks import loops
+
+    place, columns = f"one core of {hardware('cpu')}", generate(int(1e7 * scale))
+    with one_core():
+        table = against_hand_written("cpu", columns, queries, place)
+        for name in queries:
+            table.time(name, "Numba", *timed(loops.on_cpu(name, columns), 3))
+        table.compare("Numba", OURS)
+        results.add("cpu", table)
+        results.add("cpu-eager", against_eager("cpu", generate(int(1e6 * scale)), queries, place)[0])
 
 
 def temporary_megabytes(function):
@@ -75,73 +158,56 @@ def temporary_megabytes(function):
     return pool.total_bytes() / 1e6
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("device", choices=("cpu", "gpu"))
-    parser.add_argument("events", nargs="?", type=float)
-    parser.add_argument(
-        "--eager-events", type=float, help="eager Awkward needs far more memory, so it gets fewer; 0 leaves it out"
-    )
-    parser.add_argument("--queries", nargs="+", default=list(adl.QUERIES))
-    options = parser.parse_args()
-    device, on_gpu = options.device, options.device == "gpu"
-    count = int(options.events or (1e8 if on_gpu else 1e7))
-    few = min(count, int((1e7 if on_gpu else 5e5) if options.eager_events is None else options.eager_events))
+def on_gpu(results, queries, scale):
+    import cupy as cp
 
-    columns = generate(count)
-    if on_gpu:
-        import cupy as cp
-
-        columns = {
-            k: (o if o is None else cp.asarray(o), {f: cp.asarray(x) for f, x in v.items()})
-            for k, (o, v) in columns.items()
-        }
-    shared, separate = as_events(columns, own_offsets=False), as_events(columns, own_offsets=True)
-    small, buffers = separate[:few], ceiling.buffers(columns)
-    fused = {
-        name: distrag.fuse(partial(filled, adl.QUERIES[name]), device=device, fallback="raise")
-        for name in options.queries
-    }
-    by_hand = ceiling.on_gpu if on_gpu else ceiling.on_cpu
-    with ThreadPoolExecutor() as pool:  # compile side by side, before anything is timed
-        list(
-            pool.map(
-                lambda job: job[0](job[1][:9]), [(f, events) for f in fused.values() for events in (shared, separate)]
-            )
-        )
-        hands = dict(pool.map(lambda name: (name, by_hand(name, buffers, count)), fused.keys() & ceiling.BODIES.keys()))
-
-    print(f"{hardware(device)}; {count:,} events, and {few:,} in the last three columns; times in ms\n")
-    header(
-        "query",
-        "hand-written",
-        "distrag",
-        "ratio",
-        "own offsets",
-        "ratio",
-        *["temporary MB"] * on_gpu,
-        "eager",
-        "distrag",
-        "speed-up",
-    )
-    for name, function in fused.items():
-        repeats = 9 if on_gpu else 3
-        (got, first), (again, second) = (timed(partial(function, events), repeats) for events in (shared, separate))
-        assert got == again
-        hand = None
-        if name in hands:
-            want, hand = timed(hands[name], repeats)
-            assert_agree(want, got.values(flow=True), f"{name} against the hand-written kernel")
-        cells = [hand, first, hand and first / hand, second, hand and second / hand]
-        if on_gpu:
-            cells.append(max(temporary_megabytes(partial(function, events)) for events in (shared, separate)))
-        if few:
-            want, eager = timed(partial(eager_counts, adl.QUERIES[name], small, device), 3)
-            got, ours = timed(partial(function, small), repeats)
-            assert_agree(want, got.values(flow=True), f"{name} against eager Awkward")
-            cells += [eager, ours, eager / ours]
-        row(name.upper(), *cells)
+    columns = moved(generate(int(1e8 * scale)), cp.asarray)
+    times = against_hand_written("gpu", columns, queries, hardware("gpu"))
+    results.add("gpu", times)
+    source, target = cp.ones(1 << 30, np.uint8), cp.empty(1 << 30, np.uint8)
+    rate = 2 * source.nbytes / timed_on_gpu(lambda: target.data.copy_from_async(source.data, source.nbytes))[1]
+    table = Table(f"Needed bytes, in % of the device's copy rate of {rate / 1e6:,.0f} GB/s, and temporary memory")
+    for name in queries:
+        table.put(name, "needed GB", (size := needed_bytes(name, columns)) / 1e9)
+        for peer in (OURS, OWN_OFFSETS):
+            table.put(name, f"{peer}, %", 100 * size / times.cells[name][peer] / rate)
+        call = partial(fused(name, "gpu"), as_events(columns, own_offsets=False))
+        table.put(name, "temporary MB", temporary_megabytes(call))
+    results.add("gpu-bandwidth", table)
 
 
-if __name__ == "__main__":
-    main()
+def on_gpu_against_eager(results, queries, scale):
+    import cupy as cp
+
+    columns = moved(generate(int(1e7 * scale)), cp.asarray)
+    times, cold = against_eager("gpu", columns, queries, hardware("gpu"))
+    results.add("gpu-eager", times)
+    table, events = Table("Eager Awkward on CUDA: the first call, and temporary memory"), as_events(columns, True)
+    for name in queries:
+        table.put(name, "first call, s", cold[name])
+        table.put(name, "temporary MB", temporary_megabytes(partial(eager_counts, adl.QUERIES[name], events, "gpu")))
+    results.add("gpu-eager-cold", table)
+
+
+def from_host(results, queries, scale):
+    import cupy as cp
+    import cupyx
+
+    def pinned(array):
+        copy = cupyx.empty_like_pinned(array)
+        copy[:] = array
+        return copy
+
+    count = int(3e7 * scale)
+    columns, source, target = generate(count), cupyx.zeros_pinned(1 << 28, np.uint8), cp.empty(1 << 28, np.uint8)
+    rate = source.nbytes / timed_on_gpu(lambda: target.set(source))[1]
+    times = Table(f"{count:,} events in host memory, to {hardware('gpu')}, with the transfer, ms", count)
+    shares = Table(f"Needed bytes, in % of the link's rate of {rate / 1e6:.1f} GB/s")
+    for memory, own in (("pinned", moved(columns, pinned)), ("pageable", columns)):
+        events = as_events(own, own_offsets=False)
+        compile_side_by_side(queries, "gpu", events)
+        for name in queries:
+            ms = time_ours(times, memory, name, "gpu", events)
+            shares.put(name, f"{memory}, %", 100 * needed_bytes(name, columns) / ms / rate)
+    results.add("host", times)
+    results.add("host-bandwidth", shares)

@@ -1,15 +1,12 @@
-"""Times the ADL queries from files to histograms, and the reader alone. Files are written into FOLDER if missing.
+"""The ADL queries from files to histograms, and the reader alone. Files are written if they are missing."""
 
-python -m benchmarks.files FOLDER [EVENTS] --parts plain cpu gpu formats host memory resident
-"""
-
-import argparse
 import contextlib
 import logging
-import math
 import os
+import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -17,18 +14,19 @@ import awkward as ak
 import cramjam
 import dask_awkward as dak
 import hist.dask
-import psutil
 import uproot
 from dask.system import CPU_COUNT
 from distributed import Client
 
 import distrag
-from benchmarks.adl import assert_agree
-from benchmarks.timing import hardware, header, row, timed
+from benchmarks.rdataframe import RDataFrame
+from benchmarks.results import Table
+from benchmarks.timing import first_and_warm, hardware, peak_resident, timed
 from distrag.demo import adl
 from distrag.demo.files import write_events
 
 FILE_EVENTS = 1_000_000
+PLAIN, ON_CPU, ON_GPU, UNCHANGED = "dask-awkward", "distrag, CPU", "distrag, GPU", "GPU, uproot.dask"
 JETS = ["Jet_pt", "Jet_eta", "Jet_phi", "Jet_mass"]
 FORMATS = {
     "zstd": uproot.ZSTD(1),
@@ -86,61 +84,75 @@ def client_of(**options):
         yield client
 
 
-def seconds(lazy, repeats):
-    """The histogram's counts, and the median time of `compute`. The first run, which compiles, is not counted."""
-    result, ms = timed(lazy.compute, repeats)
-    return result.values(flow=True), ms / 1e3
-
-
 def once(lazy):
     start = time.perf_counter()
     return lazy.compute().values(flow=True), time.perf_counter() - start
 
 
-def plain_seconds(name, paths):
-    """With the better partition size, as tried on a file for each core."""
-    few = paths[:CPU_COUNT]
-    once(filled(name, plain(few[:1], CPU_COUNT)))
-    trials = {steps: once(filled(name, plain(few, steps)))[1] for steps in (1, 5)}
-    steps = min(trials, key=trials.get)
-    counts, taken = once(filled(name, plain(paths, steps)))
-    return counts, min(taken, once(filled(name, plain(paths, steps)))[1]) if taken < 3 else taken, steps
+def settle(client):
+    """Until the scheduler hears that a result was dropped, it answers the same graph with it. This task comes later."""
+    client.submit(int, pure=False).result()
 
 
-def geometric_mean(values):
-    values = list(values)
-    return math.prod(values) ** (1 / len(values))
+class Cases:
+    """Each query on zstd TTrees, and Q3 on the other `formats`, which are slow to write."""
+
+    def __init__(self, folder, count, queries, formats):
+        events, self.paths = count * FILE_EVENTS, paths_of(folder, count)
+        host = f"{CPU_COUNT} cores of {hardware('cpu')}"
+        self.times = Table(f"{events:,} events from zstd TTrees to a histogram, on {host}, ms", events)
+        self.formats = Table(f"Q3 on {events:,} events in other formats, on {host}, ms", events)
+        self.other = Table("Building the query, and the first run with the kernel cached or not yet, s")
+        self.cases = [(self.times, name, name, self.paths) for name in queries]
+        self.cases += [(self.formats, kind, "q3", paths_of(folder, count, kind, CPU_COUNT // 2)) for kind in formats]
+
+    def time(self, client, peer, source, repeats, cases=None):
+        for table, line, name, paths in self.cases if cases is None else cases:
+            start, lazy = time.perf_counter(), filled(name, source(paths))
+            self.other.put(line, f"{peer}: building", time.perf_counter() - start)
+            result, ms, first = first_and_warm(lazy.compute, repeats, partial(settle, client))
+            table.time(line, peer, result.values(flow=True), ms)
+            self.other.put(line, f"{peer}: first run", first)
+            print(f"{peer}, {line}: {ms:.0f} ms", flush=True)
+
+    def time_plain(self, client):
+        """With the better partition size, as tried on a file for each core. Slow queries run once, on warm workers."""
+        for case in self.cases:
+            name, few = case[2], case[3][:CPU_COUNT]
+            once(filled(name, plain(few[:1], CPU_COUNT)))
+            trials = {steps: once(filled(name, plain(few, steps)))[1] for steps in (1, 5)}
+            steps = min(trials, key=trials.get)
+            is_quick = trials[steps] * len(case[3]) / len(few) < 4
+            self.time(client, PLAIN, partial(plain, steps=steps), int(is_quick), [case])
+
+    def time_rdataframe(self, root):
+        for table, line, name, paths in self.cases:
+            if table is self.times:
+                counts, ms, first = root.timed(name, paths)
+                table.time(line, f"RDataFrame {root.version}", counts, ms)
+                self.other.put(line, "RDataFrame: first run", first)
+        self.times.compare(f"RDataFrame {root.version}", ON_CPU)
 
 
-class Runs:
-    """Times by peer, format and query. Every answer is compared with the first for the same files."""
-
-    def __init__(self):
-        self.times, self.answers = {}, {}
-
-    def add(self, peer, kind, name, counts, taken):
-        assert_agree(self.answers.setdefault((kind, name), counts), counts, f"{name} of {kind} by {peer}")
-        self.times[peer, kind, name] = taken
-        print(f"{peer}, {kind}, {name}: {taken:.3f} s", flush=True)
-
-    def ours(self, peer, kind, events, names, repeats):
-        with distrag.enable(fallback="raise"):
-            for name in names:
-                self.add(peer, kind, name, *seconds(filled(name, events), repeats))
-
-    def table(self, cases):
-        peers = [peer for peer in dict.fromkeys(key[0] for key in self.times) if peer != "dask-awkward"]
-        header("files", "query", "dask-awkward, s", *[cell for peer in peers for cell in (f"{peer}, s", "speed-up")])
-        gains = {peer: [] for peer in peers}
-        for kind, name in cases:
-            base, cells = self.times.get(("dask-awkward", kind, name)), []
-            for peer in peers:
-                taken = self.times.get((peer, kind, name))
-                cells += [taken and f"{taken:.3f}", taken and base and base / taken]
-                gains[peer] += [base / taken] if taken and base and kind == "zstd" else []
-            row(kind, name.upper(), base, *cells)
-        means = [cell for each in gains.values() for cell in (None, geometric_mean(each) if each else None)]
-        row("zstd", "geometric mean", None, *means)
+def from_files(results, queries, scale, folder, root_config, has_gpu, formats):
+    cases = Cases(folder, max(round(100 * scale), 1), queries, formats)
+    with client_of(gpus=0) as client:
+        cases.time_plain(client)
+        with distrag.enable("cpu", "raise"):
+            cases.time(client, ON_CPU, distrag.read, 1 if has_gpu else 3)
+    if root_config:
+        cases.time_rdataframe(RDataFrame(root_config, folder))
+    if has_gpu:
+        with client_of(gpus=1) as client, distrag.enable("gpu", "raise"):
+            cases.time(client, ON_GPU, distrag.read, 3, cases.cases[: len(queries)])
+            cases.time(client, ON_GPU, distrag.read, 1, cases.cases[len(queries) :])
+            cases.time(client, UNCHANGED, plain, 3, cases.cases[: len(queries)])
+            results.add("files-memory", memory_table(client, cases.paths))
+    for name, table in (("files", cases.times), ("files-formats", cases.formats), ("files-cold", cases.other)):
+        for peer in (ON_CPU, ON_GPU, UNCHANGED):
+            table.compare(PLAIN, peer)
+        if table.cells:
+            results.add(name, table)
 
 
 def baskets_alone(paths, threads):
@@ -166,13 +178,13 @@ def baskets_alone(paths, threads):
         return timed(lambda: list(pool.map(one, *zip(*places, strict=True))), 3)[1]
 
 
-def host_path(paths):
+def host_path(results, folder):
     from distrag.partition.decoding.targets import Target
     from distrag.scheduler.files.inputs_adapter import source_of
 
-    header("threads", "baskets alone, Mev/s", "distrag's host path, Mev/s", "%")
+    table = Table(f"Four jet columns on {hardware('cpu')}, million events a second")
     for threads in sorted({1, CPU_COUNT}):
-        chosen = paths[: 2 * threads]
+        chosen = paths_of(folder, 2 * threads)
         events = distrag.read(chosen, step_size=FILE_EVENTS)
         reader, partitions = source_of(events.dask.layers[events.name])
         reader = reader.project_manually(frozenset(JETS))
@@ -181,105 +193,63 @@ def host_path(paths):
             return sum(reader.load(each, reader.request, Target(threads)).length for each in partitions)
 
         count, ours = timed(load, 3)
-        alone = baskets_alone(chosen, threads)
-        row(threads, count / alone / 1e3, count / ours / 1e3, 100 * alone / ours)
+        table.put(f"{threads} thread(s)", "baskets alone", count / baskets_alone(chosen, threads) / 1e3)
+        table.put(f"{threads} thread(s)", "distrag", count / ours / 1e3)
+    table.compare("distrag", "baskets alone")
+    results.add("host-path", table)
 
 
 def peak_memory():
     """On a worker: its peak resident size since the last call, and what it took from the GPU's pool."""
     from distrag.gpu import memory
 
-    status = Path("/proc/self/status").read_text()
-    peaks = int(status.partition("VmHWM:")[2].split()[0]) * 1024, memory.pool().total_bytes()
+    peaks = peak_resident(), memory.pool().total_bytes()
     Path("/proc/self/clear_refs").write_text("5")
     memory.pool().free_all_blocks()
     return peaks
 
 
 def memory_table(client, paths):
-    header("events", "peak host MB", "peak GPU MB")
-    with distrag.enable():
-        for chosen in (paths[: len(paths) // 10], paths):
-            lazy = filled("q7", distrag.read(chosen))
-            client.run(peak_memory)
-            lazy.compute()
-            ((host, gpu),) = client.run(peak_memory).values()
-            row(f"{len(chosen) * FILE_EVENTS:,}", host / 1e6, gpu / 1e6)
+    table = Table("Q7 on one GPU worker: peak MB of the process, of the GPU and of each stage, and the stages' seconds")
+    for chosen in (paths, paths_of(Path(paths[0]).parent, 10 * len(paths), distinct=len(paths))):
+        lazy, line = filled("q7", distrag.read(chosen)), f"{len(chosen) * FILE_EVENTS:,} events"
+        client.run(peak_memory)
+        lazy.compute()
+        ((host, gpu),) = client.run(peak_memory).values()
+        table.put(line, "host", host / 1e6)
+        table.put(line, "GPU", gpu / 1e6)
+        for name, stage in distrag.report().stages.items():
+            table.put(line, name, stage.peak_bytes / 1e6)
+            table.put(f"{line}, s", name, stage.seconds)
+    return table
 
 
-def resident_table(client, paths):
-    """Each run has a new cut. Building the query is left out, as everywhere."""
-    from distrag.gpu import memory
+def persisted(results, scale, folder):
+    """Q4, each time with a new cut. Building the query is left out, as everywhere."""
 
     def q4(events, cut):
-        return (
-            hist.dask.Hist.new.Reg(100, 0, 200).Double().fill(events.MET_pt[ak.sum(events.Jet_pt > cut, axis=1) >= 2])
-        )
+        chosen = events.MET_pt[ak.sum(events.Jet_pt > cut, axis=1) >= 2]
+        return hist.dask.Hist.new.Reg(100, 0, 200).Double().fill(chosen)
 
-    events, cuts, answers = distrag.persist(distrag.read(paths)), (40.5, 41.5, 42.5, 43.5, 44.5, 45.5), {}
-    header("gpu_memory", "first query, s", "a new cut, ms", "MB read again", "GPU MB")
-    budget = None
-    for _ in range(2):
-        with distrag.enable(fallback="raise", gpu_memory=budget):
-            runs = [once(q4(events, cut)) for cut in cuts]
-        for cut, (counts, _) in zip(cuts, runs, strict=True):
-            assert (answers.setdefault(cut, counts) == counts).all()
-        ((taken, used),) = client.run(lambda: (memory.pool().total_bytes(), memory.pool().used_bytes())).values()
-        assert budget is None or taken <= budget
-        times = sorted(each for _, each in runs[1:])
-        row(
-            budget and f"{budget / 1e9:.2f} GB",
-            runs[0][1],
-            1e3 * times[2],
-            distrag.report().bytes_read / 1e6,
-            taken / 1e6,
-        )
-        budget = used // 4
+    def pool_bytes():
+        from distrag.gpu import memory
 
+        return memory.pool().total_bytes(), memory.pool().used_bytes()
 
-def main():
-    parts = ("plain", "cpu", "gpu", "formats", "host", "memory", "resident")
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("events", nargs="?", type=float, default=1e8)
-    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--queries", nargs="+", default=list(adl.QUERIES))
-    options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
-    count, chosen, runs = math.ceil(options.events / FILE_EVENTS), set(options.parts), Runs()
-    # The other formats are slow to write, and only Q3 reads them.
-    files = {"zstd": paths_of(options.folder, count)}
-    for kind in list(FORMATS)[1:] if "formats" in chosen else ():
-        files[kind] = paths_of(options.folder, count, kind, CPU_COUNT // 2)
-    queries = {kind: options.queries if kind == "zstd" else ["q3"] for kind in files}
-    print(f"{hardware('cpu')}, {CPU_COUNT} cores, {psutil.virtual_memory().total / 1e9:.0f} GB; {count}M events\n")
-
-    if chosen & {"plain", "cpu"}:
-        with client_of(gpus=0):
-            for kind, paths in files.items():
-                for name in queries[kind] if "plain" in chosen else ():
-                    counts, taken, steps = plain_seconds(name, paths)
-                    runs.add("dask-awkward", kind, name, counts, taken)
-                    print(f"  with {steps} partition(s) for each file")
-                if "cpu" in chosen:
-                    runs.ours("CPU", kind, distrag.read(paths), queries[kind], 1)
-    if "host" in chosen:
-        host_path(files["zstd"])
-    if chosen & {"gpu", "memory", "resident"}:
-        with client_of(gpus=1) as client:
-            for kind, paths in files.items() if "gpu" in chosen else ():
-                start, events = time.perf_counter(), distrag.read(paths)
-                print(f"distrag.read took {time.perf_counter() - start:.2f} s")
-                runs.ours("GPU", kind, events, queries[kind], 3 if kind == "zstd" else 1)
-            if "gpu" in chosen:
-                runs.ours("GPU, uproot.dask", "zstd", plain(files["zstd"]), options.queries, 3)
-            if "memory" in chosen:
-                memory_table(client, files["zstd"])
-            if "resident" in chosen:
-                resident_table(client, paths_of(options.folder, 5 * count, distinct=count))
-    if runs.times:
-        runs.table([(kind, name) for kind in files for name in queries[kind]])
-
-
-if __name__ == "__main__":
-    main()
+    paths = paths_of(folder, max(round(500 * scale), 1), distinct=CPU_COUNT)
+    table, answers, budget = Table(f"{len(paths) * FILE_EVENTS:,} persisted events on {hardware('gpu')}"), {}, None
+    with client_of(gpus=1) as client:
+        events = distrag.persist(distrag.read(paths))
+        for _ in range(2):
+            with distrag.enable("gpu", "raise", gpu_memory=budget):
+                runs = {cut: once(q4(events, cut)) for cut in (40.5, 41.5, 42.5, 43.5, 44.5, 45.5)}
+            assert all((answers.setdefault(cut, counts) == counts).all() for cut, (counts, _) in runs.items())
+            ((taken, used),) = client.run(pool_bytes).values()
+            assert budget is None or taken <= budget
+            (first, *later), line = [each for _, each in runs.values()], f"{budget / 1e9:.2f} GB" if budget else "none"
+            table.put(f"budget: {line}", "first query, s", first)
+            table.put(f"budget: {line}", "a new cut, ms", 1e3 * statistics.median(later))
+            table.put(f"budget: {line}", "MB read again", distrag.report().bytes_read / 1e6)
+            table.put(f"budget: {line}", "GPU MB", taken / 1e6)
+            budget = used // 4
+    results.add("persist", table)

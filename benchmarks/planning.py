@@ -21,8 +21,8 @@ import uproot
 from distributed.protocol.pickle import dumps
 
 import distrag
-from benchmarks.files import client_of, filled
-from benchmarks.timing import hardware, header, row, timed
+from benchmarks.files import client_of, filled, settle
+from benchmarks.timing import hardware, header, peak_resident, row, timed
 from distrag.demo import adl
 from distrag.demo.files import write_events
 
@@ -77,14 +77,10 @@ def costs(client):
     for bins, count in ((100, 2), (100, 2000), (1_000_000, 200)):
         lazy = wide(bins, generated(count))
         tasks, busy = distrag.explain(lazy).tasks, time.process_time()
-        result, ms = timed(lazy.compute, 2, lambda: client.submit(int, pure=False).result())
+        result, ms = timed(lazy.compute, 2, partial(settle, client))
         busy = (time.process_time() - busy) / 3
         assert result.sum(flow=True) == 10 * count
         row(f"{bins:,}", tasks, ms, 1e3 * busy / tasks, 1e3 * distrag.report().stages["merge"].seconds / count)
-
-
-def peak_resident():
-    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def large(client, bins):

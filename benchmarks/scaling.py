@@ -23,7 +23,9 @@ import psutil
 from distributed import Client, wait
 
 import distrag
-from benchmarks.adl import assert_agree, filled
+from benchmarks.adl import filled
+from benchmarks.files import settle
+from benchmarks.results import assert_agree
 from benchmarks.timing import hardware, header, row, timed
 from distrag.demo import adl
 from distrag.demo.files import write_events
@@ -159,11 +161,6 @@ def give_own_cores(client):
     for k, address in enumerate(workers):
         client.run(pin, cores[k * each : (k + 1) * each], workers=[address])
     return each
-
-
-def settle(client):
-    """Until the scheduler hears that a result was dropped, it answers the same graph with it. This task comes later."""
-    client.submit(int, pure=False).result()
 
 
 def measure(client, workloads, counts, options):

@@ -8,14 +8,18 @@ from pathlib import Path
 
 def timed(function, repeats=7, between=lambda: None):
     """The result and the median of `repeats` warm runs, in ms. `between` is not timed."""
-    result = function()
+    return first_and_warm(function, repeats, between)[:2]
+
+
+def first_and_warm(function, repeats, between=lambda: None):
+    """As `timed`, and also the first run's time, in s."""
     times = []
-    for _ in range(repeats):
+    for _ in range(1 + repeats):
         between()
         start = time.perf_counter()
-        function()
+        result = function()
         times.append(time.perf_counter() - start)
-    return result, 1e3 * statistics.median(times)
+    return result, 1e3 * statistics.median(times[1:] or times), times[0]
 
 
 def timed_on_gpu(function, repeats=15):
@@ -42,6 +46,11 @@ def hardware(device):
     described = Path("/proc/cpuinfo")
     lines = described.read_text().splitlines() if described.exists() else []
     return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
+def peak_resident():
+    """This process's largest resident size, in bytes."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
 def row(*cells):
