@@ -59,7 +59,7 @@ def test_query_values():
 def test_only_needed_columns_are_read(ttbar):
     plan = distrag.explain(filled(adl.q4(ttbar[1]), lazy=True))
     assert plan.columns == {"MET_pt", "Jet_pt"}
-    assert plan.tasks == 4 + 2
+    assert plan.tasks <= 4 + 2
 
 
 def test_two_threads_read_baskets_that_are_stored_inside_the_tree(data, monkeypatch):

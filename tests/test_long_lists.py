@@ -47,6 +47,15 @@ def test_lengths(counts):
     assert_same(want, got)
 
 
+@pytest.mark.gpu
+def test_more_long_lists_than_the_first_work_list_holds(monkeypatch):
+    monkeypatch.setattr("distrag.gpu.stage._FIRST_DEFERRED", 2)
+    counts = [1100, *[1] * 100] * 7
+    x = ak.unflatten(np.arange(sum(counts)), counts)
+    got = distrag.fuse(lambda x: (ak.max(x, axis=1), ak.sum(ak.max(x, axis=1))), fallback="raise")(x)
+    assert_same((ak.max(x, axis=1), ak.sum(ak.max(x, axis=1))), got)
+
+
 def test_an_error_in_a_long_list():
     x = ak.unflatten(np.arange(9000), [2, 8000, 998])
     with pytest.raises(IndexError, match=r"index 8000 of a list of length 8000 \(in row 1\)"):

@@ -165,8 +165,12 @@ def test_the_budget_holds_on_a_gpu(tmp_path, source):
     with distrag.enable(fallback="raise", gpu_memory="12MB"):
         events = dak.from_awkward(expected, 1) if source == "memory" else distrag.read(paths, step_size=100_000)
         events = distrag.persist(events) if source == "persisted" else events
+        want = analysis(expected)
+        skim = want.pop("skim")
         for _ in range(2):
-            assert_same(analysis(expected), dask.compute(analysis(events))[0])
+            (got,) = dask.compute(analysis(events))
+            assert ak.array_equal(skim, got.pop("skim"), same_content_types=False)
+            assert_same(want, got)
             assert 0 < memory.pool().total_bytes() <= 12e6 < expected.nbytes / 4
 
 

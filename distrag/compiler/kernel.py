@@ -17,6 +17,7 @@ from distrag.compiler.reroll import reroll
 from distrag.compiler.tabulate import tabulate
 from distrag.compiler.teams import TeamRenderer, longest_list
 from distrag.compiler.tidy import Tidied
+from distrag.compiler.warps import WarpRenderer
 
 
 @cache
@@ -43,28 +44,24 @@ def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
     """The kernel for a thread, or a team of threads, on each row."""
     statements, interface = pool(tidied.statements), Interface()
     staying, flats = flatten(statements, tidied.packed)
-    # A row that is left to a team of threads cannot take its share of the items.
+    # Teams of threads take only rows.
     if flats and longest_list(loops.merge(staying)) is not s.ZERO:
         staying, flats = statements, []
     body = tabulate(loops.merge(reroll(staying)), rows)
 
-    functions, opening = [], []
-    if tidied.condition is not s.TRUE:
-        functions.append(
-            _value("bool is_tidy(const State& s, const i64 row)", Renderer(interface, rows), tidied.condition)
-        )
-        opening = ["  if (!is_tidy(s, row)) return untidy(s.context.status);"]
-
-    row = Renderer(interface, rows)
+    functions = [_value("bool is_tidy(const State& s, const i64 row)", Renderer(interface, rows), tidied.condition)]
+    dealer = Renderer(interface)
     for k, flat in enumerate(flats):
         item = Renderer(interface, *flat.length.args[2:])
         item.block_loading_first(loops.merge(reroll(flat.statements)))
         functions.append(_function(f"void run_item{k}(const State& s, const i64 row)", item))
-        limits = ", ".join(map(row.name, flat.length.args[2:]))
-        row.line(f"EACH_ITEM(run_item{k}, {row.name(flat.offsets)}, {row.name(rows)}, {limits});")
+        dealer.line(
+            f"deal<run_item{k}>(s, {', '.join(map(dealer.name, [flat.offsets, rows, *flat.length.args[2:]]))});"
+        )
     if flats:
-        row.line(f"if (row >= {row.name(rows)}) return;")
-    row.lines += opening
+        functions.append(_function("void run_items(const State& s)", dealer))
+
+    row = WarpRenderer(interface, rows)
     row.block(body)
     functions.append(_function("void run_row(const State& s, const i64 row)", row))
 
@@ -74,7 +71,6 @@ def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
     team_source, independent = None, False
     if longest.op != "const" and not interface.externs:
         team = TeamRenderer(interface, rows)
-        team.lines += opening
         team.render(body)
         independent = not team.communicates
         team_source = (

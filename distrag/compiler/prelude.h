@@ -10,7 +10,7 @@ struct Context {
   i64 begin, end;
   char* scratch; u64 scratch_size;
   i64* deferred; u64 deferred_size; i64 long_list, giant_list;
-  i64 threads, tile;
+  i64 threads, stretch;  // of the grid; the rows for each warp
 };
 
 // An output. So that GPU threads do not wait for each other, they add into different copies: 2^`lanes` at `place`
@@ -64,13 +64,30 @@ template <class T, class Fold> FN void accumulate(Fold fold, const Cells<T>& cel
   update(fold, cells.data + (blockIdx.x & cells.copy_mask) * cells.stride + index, value);
 }
 
-// A row with a long list is left for a larger team, while the work list has room.
-FN bool defers(const Context& context, i64 row, i64 longest) {
-  if (longest == 0 || longest <= context.long_list) return false;
+// A row with a long list is left for a larger team. If the work list is too short, the host tries again.
+FN void defer(const Context& context, i64 row, i64 longest) {
   const int giant = longest > context.giant_list;
   const u64 place = atomicAdd(&context.status->deferred[giant], 1ull);
   if (place < context.deferred_size) context.deferred[giant * context.deferred_size + place] = row;
-  return place < context.deferred_size;
+}
+
+// A warp takes one stretch of a range, 32 neighbours at a time. Stretches are short enough to count in 32 bits.
+template <class Visit> FN void each_in_stretch(i64 stretch, i64 begin, i64 end, Visit visit) {
+  const i64 warp = (i64(blockIdx.x) * blockDim.x + threadIdx.x) / 32, first = begin + warp * stretch;
+  const i32 lane = threadIdx.x % 32;
+  i64 at = first + lane;
+  ROLLED for (i32 left = max(min(stretch, end - first), 0ll); left > 0; left -= 32, at += 32) {
+    asm("" : "+l"(at));  // or it is worked out anew each time, to spare a register
+    visit(at, lane < left);
+  }
+}
+
+// Visits the items of all rows' lists. Rows may turn out untidy, so the range is checked here too.
+template <auto visit, class State, class T, class... Limits> FN void deal(const State& s, const T* offsets, i64 rows, Limits... limits) {
+  const i64 begin = offsets[0], end = offsets[rows];
+  if (s.context.explain || !(op::within(begin, end, op::minimum(limits, 0x3fffffffll)) & ...)) return;
+  const i64 stretch = (u32(end - begin) / (gridDim.x * blockDim.x) + 1) * 32;
+  each_in_stretch(stretch, begin, end, [&](i64 item, bool exists) { if (exists) visit(s, item); });
 }
 
 // A table lives in the thread's own memory if it is short, else in the launch's scratch.
@@ -113,13 +130,15 @@ struct Marks {
 // The earliest error that there can be. The host then repeats the launch with a kernel that assumes nothing.
 FN void untidy(Status* status) { status->error = ~0ull; }
 
-// Deals the items of all rows' lists out to the launch's rows, so that neighbours read neighbours.
-// Other rows may turn out untidy, so the range is checked here too.
-template <class T, class... Limits> FN bool whole_content(const T* offsets, i64 rows, Limits... limits) {
-  return (op::within(offsets[0], offsets[rows], op::minimum(limits, 0x3fffffffll)) & ...);
+#ifdef __CUDACC__
+// Gives the row's longest list to `go_on`, unless the row is untidy or is deferred.
+template <class State, class GoOn> FN void admit(const State& s, i64 row, GoOn go_on) {
+  const i64 longest = longest_list(s, row);
+  if (!is_tidy(s, row)) untidy(s.context.status);
+  else if (longest && longest > s.context.long_list) defer(s.context, row, longest);
+  else go_on(longest);
 }
-#define EACH_ITEM(visit, offsets, rows, ...) if (!s.context.explain && whole_content(offsets, rows, __VA_ARGS__)) \
-  for (i64 item = offsets[0] + row, last = offsets[rows]; item < last; item += s.context.end) visit(s, item)
+#endif
 
 RARE void fail(Status* status, u64 explain, i64 row, i64 check, i64 a, i64 b) {
   const u64 error = ~(u64(check) << 40 | u64(row));

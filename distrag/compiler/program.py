@@ -45,7 +45,7 @@ class Kernel:
     """C++, and what to pass to it. The source holds no constant and no name of the user's.
 
     `team_source` gives a long row to many threads; it is None where no row can be long. A kernel that `is_flat`
-    deals its lists' items out to the rows of the launch, and may be launched over more rows than there are.
+    also has `run_items`, which deals its lists' items out to all threads.
     """
 
     source: str = field(repr=False)

@@ -336,27 +336,23 @@ class Renderer:
         known = (0, max(last[1] - 1, 0)) if first and last else None
         if parts := sieve(statement):
             self._sifted_loop(*parts, start, stop, known)
-            return
+        else:
+            self.count(statement, start, stop, known)
+
+    def count(self, statement: Expr, start: str, stop: str, known: Range | None) -> None:
         variable = self.fresh("k")
-        with self.braces(
-            f"for ({self.declared(variable, s.INDEX, known)} = {start}; {variable} < {stop}; ++{variable})"
-        ):
+        header = f"for ({self.declared(variable, s.INDEX, known)} = {start}; {variable} < {stop}; ++{variable})"
+        with self.braces(f"ROLLED {header}" if known and statement.args[1].free else header):
             self.body(statement, variable)
 
     def _sifted_loop(self, test: Expr, rest: Expr, start: str, stop: str, known: Range | None) -> None:
         """Marks which of the next 32 items pass, and then visits those. So no thread idles through a heavy body."""
-        base, marks, tried, passed = (self.fresh(prefix) for prefix in ("base", "marks", "k", "k"))
+        base, marks, passed = (self.fresh(prefix) for prefix in ("base", "marks", "k"))
         ctype = "narrow" if known and known[1] <= MOST_ITEMS else "i64"
         with self.braces(f"for ({ctype} {base} = {start}; {base} < {stop}; {base} += 32)"):
             self.line(f"Marks {marks}({stop} - {base});")
-            with self.braces(f"ROLLED while ({marks}.tried < {marks}.count)"):
-                self.line(f"const {self.declared(tried, s.INDEX, known)} = {base} + {marks}.tried;")
-                self.body(
-                    with_args(
-                        test, (*test.args[:-1], node("gather", "void", test.args[-1].args, ("marks", None, marks)))
-                    ),
-                    tried,
-                )
+            marking = node("gather", "void", test.args[-1].args, ("marks", None, marks))
+            self.count(with_args(test, (*test.args[:-1], marking)), base, f"{base} + {marks}.count", known)
             with self.braces(f"while ({marks}.bits)"):
                 self.line(f"const {self.declared(passed, s.INDEX, known)} = {base} + {marks}.take();")
                 self.body(rest, passed)

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import STATEMENTS, Expr, memo, with_args
+from distrag.compiler.expr import STATEMENTS, Expr, memo, node, with_args
 
 INLINE = frozenset({"const", "param", "data", "column", "extent", "result", "size"})
 LOOPS = frozenset({"fold", "pick", "table"})
+_BITWISE = {"logical_and": "bitwise_and", "logical_or": "bitwise_or"}
 _HERE = object()
 _MOST_EARLY_LOADS = 32  # each holds a register until it is used
 
@@ -101,6 +102,18 @@ def sieve(loop: Expr) -> tuple[Expr, Expr] | None:
     if not any(part.op == "for" for part in loops.dependents([rest], bit)):
         return None
     return with_args(loop, (*head, loops.yields((), s.both(*cheap)))), with_args(loop, (*head, rest))
+
+
+def unbranched(statement: Expr, own: int) -> Expr:
+    """Where what it yields depends on these variables, both sides of each `and` and `or` are evaluated."""
+    whole: dict[Expr, Expr] = {}
+
+    def visit(x: Expr) -> Expr:
+        if x.free & own and x not in whole:
+            whole[x] = node(_BITWISE.get(x.op, x.op), x.dtype, tuple(map(visit, x.args)), x.attr)
+        return whole.get(x, x)
+
+    return loops.retarget(statement, visit)
 
 
 def _header(expr: Expr) -> object:

@@ -27,16 +27,19 @@ struct Close {
 };
 #endif
 
-FN void visit(const State& s, i64 row) {
-  if (!defers(s.context, row, longest_list(s, row))) run_row(s, row);
-}
-
 FN u32 running_total(u32 value) {
   for (int step = 1; step < 32; step <<= 1) {
     const u32 other = __shfl_up_sync(~0u, value, step);
     if (threadIdx.x % 32 >= step) value += other;
   }
   return value;
+}
+
+// The first lane whose running total is beyond the item.
+FN int owner_of(u32 item, u32 end) {
+  int owner = 0;
+  for (int step = 16; step; step >>= 1) owner += __shfl_sync(~0u, end, owner + step - 1) <= item ? step : 0;
+  return owner;
 }
 
 #if BY_ITEMS
@@ -49,55 +52,70 @@ template <bool is_item> struct Part {
 };
 template <class Team> FN void run_row(const State& s, const i64 row, Team& team);
 
-FN void visit_rows(const State& s, i64 thread) {
+FN void visit_rows(const State& s) {
   const int lane = threadIdx.x % 32;
-  for (i64 first = s.context.begin + thread - lane; first < s.context.end; first += s.context.threads) {
+  each_in_stretch(s.context.stretch, s.context.begin, s.context.end, [&](i64 row, bool exists) {
     u32 size = 0;
-    if (first + lane < s.context.end) {
-      const i64 longest = longest_list(s, first + lane);
-      Part<false> head{};
-      if (!defers(s.context, first + lane, longest)) size = max(min(longest, 1ll << 20), 1ll), run_row(s, first + lane, head);
-    }
+    Part<false> head{};
+    if (exists) admit(s, row, [&](i64 longest) { size = max(longest, 1ll), run_row(s, row, head); });
     const u32 end = running_total(size), total = __shfl_sync(~0u, end, 31);
     for (u32 item = lane; item - lane < total; item += 32) {
-      int owner = 0;
-      for (int step = 16; step; step >>= 1) owner += __shfl_sync(~0u, end, owner + step - 1) <= item ? step : 0;
+      const int owner = owner_of(item, end);
       const u32 count = __shfl_sync(~0u, size, owner), start = __shfl_sync(~0u, end, owner) - count;
       Part<true> team{item - start, count};
-      if (item < total) run_row(s, first + owner, team);
+      if (item < total) run_row(s, row - lane + owner, team);
     }
-  }
+  });
 }
-#elif SORTED_ROWS
-// With nested loops a warp waits for its longest row. So it takes many rows at once, and orders them by length.
-FN void visit_rows(const State& s, i64 thread) {
-  __shared__ u16 orders[BLOCK / 32][SORTED_ROWS];
-  __shared__ u32 buckets[BLOCK / 32][32];
-  u16* const order = orders[threadIdx.x / 32];
-  u32* const bucket = buckets[threadIdx.x / 32];
-  const int lane = threadIdx.x % 32, tile = s.context.tile;
-  for (i64 first = s.context.begin + thread / 32 * tile; first < s.context.end; first += s.context.threads / 32 * tile) {
-    const int count = min(i64(tile), s.context.end - first);
-    bucket[lane] = 0;
+#elif QUEUES
+// With nested loops a warp waits for its longest row. So it queues its rows by length, and runs a queue once that has
+// a row for each thread. The rows that are left at the end run from the longest down.
+FN void visit_rows(const State& s) {
+  __shared__ u16 queues[BLOCK / 32][QUEUES][32];
+  __shared__ u32 counts[BLOCK / 32][32];
+  constexpr i64 EXACT = QUEUES * 3 / 4;  // longer lengths share queues
+  u16 (*const queue)[32] = queues[threadIdx.x / 32];
+  u32* const count = counts[threadIdx.x / 32];
+  const u32 lane = threadIdx.x % 32;
+  const i64 first = s.context.begin + (i64(blockIdx.x) * BLOCK + threadIdx.x) / 32 * s.context.stretch;
+  const u32 rows = max(min(s.context.stretch, s.context.end - first), 0ll);
+  u32 seen = 0, key = 0, place = 0, drained = 0;
+  count[lane] = 0;
+  while (true) {
     __syncwarp();
-    for (int k = lane; k < count; k += 32) atomicAdd(bucket + min(longest_list(s, first + k), 31ll), 1);
-    __syncwarp();
-    bucket[lane] = running_total(bucket[lane]);
-    __syncwarp();
-    for (int k = lane; k < count; k += 32) order[atomicSub(bucket + min(longest_list(s, first + k), 31ll), 1) - 1] = k;
-    __syncwarp();
-    for (int batch = 0; batch < count; batch += 32) {
-      if (batch + lane < count) visit(s, first + order[batch + lane]);
+    const u32 waiting = count[lane], full = __ballot_sync(~0u, waiting >= 32);
+    u32 chosen = ~0u;
+    if (full) {
+      const u32 k = lowest_one(full);
+      chosen = queue[k][lane];
       __syncwarp();
+      if (key == k && place >= 32) queue[k][place -= 32] = seen - 32 + lane;
+      if (lane == k) count[k] = waiting - 32;
+    } else if (seen < rows) {
+      place = 0;
+      if (seen + lane < rows) admit(s, first + seen + lane, [&](i64 longest) {
+        key = longest < EXACT ? longest : min(EXACT + (longest - EXACT) / 4, QUEUES - 1ll);
+        if ((place = atomicAdd(count + key, 1)) < 32) queue[key][place] = seen + lane;
+      });
+      seen += 32;
+      continue;
+    } else {
+      const u32 end = running_total(waiting), total = __shfl_sync(~0u, end, 31), item = total - 1 - drained - lane;
+      if (drained >= total) return;
+      const int owner = owner_of(item, end);
+      const u32 start = __shfl_sync(~0u, end - waiting, owner);
+      if (item < total) chosen = queue[owner][item - start];
+      drained += 32;
     }
+    if (chosen != ~0u) run_row(s, first + chosen);
   }
 }
 #else
-FN void visit_rows(const State& s, i64 thread) {
-  for (i64 first = s.context.begin + (thread & ~31ll); first < s.context.end; first += s.context.threads) {
-    if (first + threadIdx.x % 32 < s.context.end) visit(s, first + threadIdx.x % 32);
+FN void visit_rows(const State& s) {
+  each_in_stretch(s.context.stretch, s.context.begin, s.context.end, [&](i64 row, bool exists) {
+    if (exists) admit(s, row, [&](i64) { run_row(s, row); });
     __syncwarp();
-  }
+  });
 }
 #endif
 
@@ -107,7 +125,10 @@ extern "C" __global__ __launch_bounds__(BLOCK, FEWEST_BLOCKS) void run_rows(STAT
   each_accumulator(s, Open());
   __syncthreads();
 #endif
-  visit_rows(s, i64(blockIdx.x) * BLOCK + threadIdx.x);
+#if IS_FLAT
+  run_items(s);
+#endif
+  visit_rows(s);
 #if ACCUMULATES
   __syncthreads();
   each_accumulator(s, Close());

@@ -149,8 +149,9 @@ extern "C" __global__ __launch_bounds__(BLOCK) void run_teams(STATE_PARAMETER, i
   const i64 teams = i64(gridDim.x) * BLOCK / team.size, total = count < 0 ? s.context.end - s.context.begin : count;
   for (i64 k = (i64(blockIdx.x) * BLOCK + threadIdx.x) / team.size; k < total; k += teams) {
     const i64 row = count < 0 ? s.context.begin + k : s.context.deferred[(TEAM == 0) * s.context.deferred_size + k];
+    if (!is_tidy(s, row)) return untidy(s.context.status);
     const i64 longest = longest_list(s, row);
-    if (count < 0 && longest > s.context.long_list && team.reduce(fold::logical_or(), !team.rank && defers(s.context, row, longest))) continue;
-    run_row(s, row, team);
+    if (count >= 0 || longest <= s.context.long_list) run_row(s, row, team);
+    else if (team.leads()) defer(s.context, row, longest);
   }
 }

@@ -2,5 +2,5 @@
 extern "C" __device__ void run(void* state, void* item, void*) {
   const State& s = *(const State*)state;
   const i64 row = s.context.begin + *(const i64*)item;
-  if (!defers(s.context, row, longest_list(s, row))) run_row(s, row);
+  admit(s, row, [&](i64) { run_row(s, row); });
 }

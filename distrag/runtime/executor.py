@@ -17,7 +17,6 @@ from distrag.compiler.launch import Launch
 from distrag.compiler.program import Call, Stage
 from distrag.compiler.scalar import DTYPES
 from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, UNTIDY, Cells, Device, Outcome, Output, Work
-from distrag.compiler.tidy import MOST_ITEMS
 from distrag.cpu import blocks
 from distrag.runtime import inputs as sources
 from distrag.trace import awkward_adapter as adapter
@@ -27,7 +26,6 @@ from distrag.trace.sinks import Template
 from distrag.trace.tree import leaves, map_leaves
 
 _CHECK = "distrag_check"
-_ITEMS_FOR_EACH_ROW = 4
 _ITEM_BYTES = {name: np.dtype(name).itemsize for name in DTYPES}
 
 
@@ -239,8 +237,7 @@ class _Run:
                 fields[k] = CELLS.pack(*cells[place])
             return b"".join(fields)
 
-        end = max(rows, min(items, MOST_ITEMS) // _ITEMS_FOR_EACH_ROW) if kernel.is_flat else rows
-        return Work(kernel, 0, end, arguments, items)
+        return Work(kernel, 0, rows, arguments, items)
 
     def _fail(self, number: int, row: int | None, details: Sequence[int]) -> None:
         if self.error is None or number < self.error[0]:

@@ -96,10 +96,11 @@ class HistogramTemplate(Template):
             axis = grown[k] = (alone.fill(occurring) if order else alone).axes[0]
             moves[k] = order, [axis.index(value) + axis.traits.underflow for value in occurring]
         histogram = self.blank.make(grown)
+        view = np.asarray(histogram.view(flow=True))  # while the kernels still run
         sums = {key: results.on_host(output).reshape(shape, order="F") for key, output in self.sums.items()}
         for k, (codes, bins) in moves.items():
             sums = {key: _moved(cells, k, codes, bins, grown[k].extent) for key, cells in sums.items()}
-        self._store(np.asarray(histogram.view(flow=True)), sums)
+        self._store(view, sums)
         if self.weighted and self.storage == "Double":
             boost_adapter.mark_weighted(histogram)
         return histogram if self.blank.is_empty else self.blank.start + histogram
