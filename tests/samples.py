@@ -1,5 +1,6 @@
 """Events and helpers that several test modules share."""
 
+import dataclasses
 import warnings
 
 import awkward as ak
@@ -8,6 +9,7 @@ import hist.dask
 import numpy as np
 
 import distrag
+from distrag.compiler.kernel import build_kernel
 from tests import cases
 from tests.compare import assert_same
 
@@ -55,6 +57,13 @@ def assert_fuses(function, *arrays):
     for array in as_dict(got).values() if isinstance(got, (tuple, list, dict)) else [got]:
         assert not isinstance(array, ak.Array) or ak.validity_error(array) == ""
     return got
+
+
+def as_on_gpu(tidied, rows):
+    """The GPU's source for a thread on each row, with a driver for the CPU."""
+    kernel = build_kernel(tidied, rows)
+    loop = "for (i64 row = s->context.begin; row < s->context.end; ++row) run_row(*s, row);"
+    return dataclasses.replace(kernel, source=f'{kernel.source}extern "C" void run(const State* s) {{ {loop} }}')
 
 
 def kernels_of(function, *arrays):

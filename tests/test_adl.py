@@ -13,7 +13,7 @@ from distributed import Client
 import distrag
 from distrag.demo import adl
 from tests.compare import assert_same
-from tests.samples import TTBAR, assert_fuses, filled
+from tests.samples import TTBAR, as_on_gpu, assert_fuses, filled
 
 EVENTS = adl.events(4000)
 
@@ -54,6 +54,11 @@ def test_all_queries_share_one_kernel(scheduler):
 
 def test_query_values():
     assert_fuses(lambda events: {name: query(events) for name, query in adl.QUERIES.items()}, EVENTS)
+
+
+def test_the_gpus_source_gives_the_same_values(monkeypatch):
+    monkeypatch.setattr("distrag.cpu.blocks.builder", lambda *_: as_on_gpu)
+    test_query_values()
 
 
 def test_only_needed_columns_are_read(ttbar):

@@ -53,6 +53,11 @@ def fills(e):
     return *each, on_edges, ak.min(e.x), ak.sum(kept.n), ak.max(counts), ak.sum(ak.num(e[e.x > 3]))
 
 
+def writes(e):
+    first = ak.firsts(e.x)
+    return e.x * 2, ak.flatten(e), e[e.x > 2], ak.flatten(e.x[e.n > 0]), ak.num(e)[ak.num(e) > 2], first[ak.num(e) > 3]
+
+
 def pairs(e):
     a, b = ak.unzip(ak.combinations(e[:, :40], 2))
     return ak.any((a.n > b.n) & (np.sqrt(a.x * b.x) > 2.9), axis=1), ak.all((a.x - b.x) % 0.3 > 1e-3, axis=1)
@@ -75,13 +80,13 @@ def threads(monkeypatch, device):
     return seen
 
 
-@pytest.mark.parametrize("function", [totals, series, fills, pairs])
+@pytest.mark.parametrize("function", [totals, series, fills, writes, pairs])
 @pytest.mark.parametrize("name", ARRAYS)
 def test_across_blocks(function, name):
     assert_fuses(function, ARRAYS[name])
 
 
-@pytest.mark.parametrize("function", [totals, series, fills, pairs])
+@pytest.mark.parametrize("function", [totals, series, fills, writes, pairs])
 def test_across_threads(function, threads):
     assert_fuses(function, ARRAYS["one giant"])
     assert len(threads) > 1

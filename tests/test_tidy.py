@@ -10,7 +10,8 @@ from awkward import contents, index
 
 import distrag
 from distrag.compiler.launch import Launch
-from tests.samples import assert_fuses, kernels_of
+from distrag.cpu import blocks
+from tests.samples import as_on_gpu, assert_fuses, kernels_of
 
 RNG = np.random.default_rng(5)
 COUNTS = np.concatenate([RNG.poisson(3, 3000), [0, 31, 32, 33, 64, 65, 700, 0]])
@@ -36,11 +37,22 @@ def over_items(x, y):
     return histogram(ak.flatten(x[kept]), ak.flatten(y[kept] // 8)), ak.max(x - y), ak.sum(x < y)
 
 
+def item_by_item(x, y):
+    return x * y, ak.flatten(y)
+
+
 def over_rows(x, y):
     a, b = ak.unzip(ak.cartesian([x, y], nested=True))
     lonely = (x > 100) & ak.all(abs(a - b) % 50 > 1, axis=2)
     counts = ak.sum(y > 40, axis=1)
-    return x[lonely], histogram(counts[ak.any(x > 30, axis=1)]), ak.argmax(x * y, axis=1), ak.all(x > 0, axis=1)
+    return x[lonely], x - y, histogram(counts[ak.any(x > 30, axis=1)]), ak.argmax(x * y, axis=1), ak.all(x > 0, axis=1)
+
+
+@pytest.fixture(autouse=True, params=["own source", "the GPU's source"])
+def source(request, monkeypatch):
+    """The host's compiler can also run what a GPU gives to one thread for each row."""
+    if request.param != "own source":
+        monkeypatch.setattr(blocks, "builder", lambda *_: as_on_gpu)
 
 
 @pytest.fixture
@@ -68,14 +80,14 @@ TIDY = {
 }
 
 
-@pytest.mark.parametrize("function", [over_items, over_rows])
+@pytest.mark.parametrize("function", [over_items, item_by_item, over_rows])
 @pytest.mark.parametrize("layout", TIDY)
 def test_equal_offsets_need_one_launch(layout, function, repeats):
     assert_fuses(function, TIDY[layout](X), TIDY[layout](Y))
     assert not repeats
 
 
-@pytest.mark.parametrize("function", [over_items, over_rows])
+@pytest.mark.parametrize("function", [over_items, item_by_item, over_rows])
 def test_equal_lengths_at_other_places(function, repeats):
     assert_fuses(function, ragged(OFFSETS, X), ragged(OFFSETS + 9, Y))
     assert repeats
@@ -94,7 +106,7 @@ def test_lengths_that_agree_only_where_they_must():
     assert_fuses(function, ragged(OFFSETS, X), ak.unflatten(Y[: OFFSETS[-1]], COUNTS[::-1]))
 
 
-@pytest.mark.parametrize("function", [over_items, over_rows])
+@pytest.mark.parametrize("function", [over_items, item_by_item, over_rows])
 @pytest.mark.parametrize(("place", "offset"), [(2000, 0), (2000, 2**32 + 6000), (2000, -(2**62)), (-1, len(X) + 1)])
 def test_invalid_offsets_that_are_equal(function, place, offset):
     offsets = OFFSETS.copy()

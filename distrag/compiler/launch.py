@@ -15,14 +15,16 @@ Builder = Callable[[Tidied, Expr], Kernel]
 
 
 class Launch:
-    def __init__(self, statements: Sequence[Expr], alike: Mapping[Expr, int]) -> None:
-        """All statements start with the same loop over rows."""
+    def __init__(self, statements: Sequence[Expr], alike: Mapping[Expr, int], totals: Mapping[Expr, Expr]) -> None:
+        """All statements start with the same loop over rows. The rest is for `tidy`."""
         self.rows = statements[0].args[1]
         limit = statements[0].args[2] if len({statement.args[2] for statement in statements}) == 1 else self.rows
         parts = list(walk(statements))
         self.sources = sorted({part.attr[0] for part in parts if part.op == "column"})
         lists = [part for part in parts if part in alike]
-        self._parts = Frozen([limit, self.rows], [statement.args[-1] for statement in statements], lists)
+        loads = [part for part in parts if part in totals and totals[part].op == "span"]
+        bodies = [statement.args[-1] for statement in statements]
+        self._parts = Frozen([limit, self.rows], bodies, lists, loads, [totals[load] for load in loads])
         self._groups = [alike[length] for length in lists]
         self._kernels: dict[tuple[Builder, bool], Kernel] = {}
 
@@ -30,10 +32,11 @@ class Launch:
         key = build, assumes_tidy
         if key not in self._kernels:
             with workspace():
-                (limit, rows), bodies, lists = self._parts.thawed()
+                (limit, rows), bodies, lists, *totals = self._parts.thawed()
                 tidied = Tidied(bodies, s.TRUE, {})
                 if assumes_tidy:
-                    tidied = tidy(bodies, rows, dict(zip(lists, self._groups, strict=True)))
+                    alike = dict(zip(lists, self._groups, strict=True))
+                    tidied = tidy(bodies, rows, alike, dict(zip(*totals, strict=True)))
                 if limit is not rows:  # a flat loop takes the content of all rows up to the limit
                     tidied = tidied._replace(packed={})
                 self._kernels[key] = build(tidied, limit)

@@ -21,6 +21,7 @@ from distrag.compiler.values import Check, Failure
 
 # Partition-wide sums keep float64, and atomic updates need whole words.
 _CELL_TYPES = {"b": "int64", "i": "int64", "u": "uint64", "f": "float64"}
+_ROW = s.var(FIRST_LEVEL)
 _CELL_KINDS = {"logical_or": "maximum", "logical_and": "minimum"}
 
 
@@ -58,6 +59,9 @@ class _Lifter:
         self.call_stages: dict[int, int] = {}
         self.ready: dict[Expr, int] = {}
         self.results: dict[Expr, Expr] = {}
+        # For a result that holds one value of each row, and for a row's load from its scan: the rows, and that value.
+        self.row_values: dict[Expr, tuple[Expr, Expr]] = {}
+        self.totals: dict[Expr, tuple[Expr, Expr]] = {}
         self.checked: set[object] = set()
         self.failures: dict[int, Failure] = {}
         self.strip = rewriter(lambda expr: expr.args[0] if expr.op == "rank" else expr)
@@ -154,6 +158,13 @@ class _Lifter:
         stage = max(map(self.stage_of, (length, *nests)))
         result = self._new_result(expr, stage)
         self.stages[stage].allocations.append(Allocation(result.attr, expr.dtype, expr.attr, length))
+        if (
+            expr.attr == "set"
+            and len(nests) == 1
+            and (last := nests[0].args[-1]).op == "yield"
+            and last.args[0] is _ROW
+        ):
+            self.row_values[result] = nests[0].args[1], last.args[1]
         for statement in nests:
             update = loops.retarget(statement, lambda last: node("update", "void", last.args, (expr.attr, result)))
             self.statements[stage, statement.args[1]].append(update)
@@ -163,10 +174,13 @@ class _Lifter:
         stage = self.stage_of(expr.args[0])
         result = self._new_result(expr, stage)
         self.stages[stage].primitives.append(Primitive(result.attr, expr.op, expr.args[0]))
+        if expr.op == "scan" and expr.args[0] in self.row_values:
+            self.totals[s.lookup(result, _ROW)] = self.row_values[expr.args[0]]
         return result
 
     def finish(self) -> list[Stage]:
         alike = alike_lists(statement for statements in self.statements.values() for statement in statements)
-        for (stage, _), statements in self.statements.items():
-            self.stages[stage].launches.append(Launch(statements, alike))
+        for (stage, rows), statements in self.statements.items():
+            totals = {total: value for total, (count, value) in self.totals.items() if count is rows}
+            self.stages[stage].launches.append(Launch(statements, alike, totals))
         return [self.stages[k] for k in sorted(self.stages)]

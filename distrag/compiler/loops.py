@@ -356,4 +356,6 @@ def numbered(steps: Steps, level: int) -> tuple[Steps, Expr, Expr]:
     if len(steps) == 1:
         return steps, s.var(rows.level), rows.stop
     starts, total = origins(steps, s.ONE)
+    if len(steps) == 2 and isinstance(items := steps[1], Loop) and items.start is s.ZERO:
+        return steps, s.add(s.lookup(starts, s.var(rows.level)), s.var(items.level)), total
     return (*steps, Cursor(level, starts, s.ONE)), s.var(level), total

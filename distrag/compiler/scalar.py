@@ -95,6 +95,8 @@ def _index_arithmetic(op: str, dtype: str, a: Expr, b: Expr) -> Expr | None:
         return a
     if a is neutral and op != "subtract":
         return b
+    if op == "add" and a.op == "subtract" and a.args[0].op == "offset":  # keeps an item's place in one piece
+        return sub(add(a.args[0], b), a.args[1])
     if op == "multiply" and ZERO in (a, b):
         return ZERO
     if b is ZERO and is_natural(a):

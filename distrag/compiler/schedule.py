@@ -85,8 +85,8 @@ def invariants(binder: Expr) -> list[Expr]:
     return found
 
 
-def _conjuncts(condition: Expr) -> list[Expr]:
-    return [x for arg in condition.args for x in _conjuncts(arg)] if condition.op == "logical_and" else [condition]
+def conjuncts(condition: Expr) -> list[Expr]:
+    return [x for arg in condition.args for x in conjuncts(arg)] if condition.op == "logical_and" else [condition]
 
 
 def sieve(loop: Expr) -> tuple[Expr, Expr] | None:
@@ -94,7 +94,7 @@ def sieve(loop: Expr) -> tuple[Expr, Expr] | None:
     *head, body = loop.args
     if body.op != "if" or loop.attr == loops.VARIATION:
         return None
-    bit, conditions = 1 << loop.attr, _conjuncts(body.args[0])
+    bit, conditions = 1 << loop.attr, conjuncts(body.args[0])
     cheap = [x for x in conditions if not x.costly & bit]
     if not cheap:
         return None

@@ -74,8 +74,8 @@ def alike_lists(statements: Iterable[Expr]) -> dict[Expr, int]:
     return {span: numbers[group[0]] for span, group in groups.items()}
 
 
-def tidy(statements: Sequence[Expr], rows: Expr, alike: Mapping[Expr, int]) -> Tidied:
-    """The statements are bodies of the loop over rows."""
+def tidy(statements: Sequence[Expr], rows: Expr, alike: Mapping[Expr, int], totals: Mapping[Expr, Expr]) -> Tidied:
+    """The statements are bodies of the loop over rows. Each key of `totals` sums its value over the earlier rows."""
     groups: defaultdict[Expr | int, list[Expr]] = defaultdict(list)
     for span in filter(_is_row_list, loops.dependents(statements, ROW)):
         groups[alike.get(span, span)].append(span)
@@ -96,6 +96,9 @@ def tidy(statements: Sequence[Expr], rows: Expr, alike: Mapping[Expr, int]) -> T
         for span in spans:
             is_valid = s.either(s.ne(span, 0), s.eq(*span.args[:2]))
             known.update({span: length, span.args[0]: offset, is_valid: s.TRUE})
+    for total, span in totals.items():
+        if span in known and _is_packed(span, rows):
+            known[total] = s.sub(known[span.args[0]], loops.substitute(span.args[0], {loops.FIRST_LEVEL: s.ZERO}))
     replace = loops.replacer(known, ROW)
     remaining = [x for x in map(replace, statements) if x is not loops.NOTHING_TO_DO]
     return Tidied(remaining, s.both(*conditions), packed)

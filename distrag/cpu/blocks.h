@@ -95,8 +95,18 @@ template <class Fold, class T, class V> FN void update_one(Fold fold, const Cell
   accumulate(fold, cells, index, empty);
 }
 
-template <class T, class V> FN void store_all(const Cells<T> cells, i64 first, V values, int count) {
-  for (i64 k = 0, room = op::minimum(i64(count), i64(cells.size) - first); k < room; ++k) cells.data[first + k] = values[k];
+template <class T, class V> FN void store_all(const Cells<T> cells, i64 first, V values, i64 count) {
+  if (!op::within(first, op::add(first, count), cells.size)) return;  // only beside an untidy row
+  INDEPENDENT for (i64 k = 0; k < count; ++k) cells.data[first + k] = values[k];
+}
+
+template <class T, class F, class V> FN void append_some(const Cells<T> cells, i64& cursor, F flags, V values, int count) {
+  T kept[CHUNK];
+  i64 total = 0;
+#pragma GCC unroll 4
+  for (int k = 0; k < count; ++k) kept[total] = values[k], total += flags[k];
+  store_all(cells, cursor, kept, total);
+  cursor += total;
 }
 
 // The barrier keeps this test, which is well predicted, ahead of the one that depends on the data.
@@ -111,12 +121,34 @@ template <class T> FN void prefetch(const volatile T* array, i64 first, i64 last
   if (last - first <= 4 * BLOCK_ITEMS) for (i64 k = first; k < last; k += 64 / sizeof(T)) array[k];
 }
 
-// A processor guesses that a loop will be as long as it was the last time. So rows of equal lengths go together.
-template <class F> FN void order_rows(u16* order, i64 begin, i64 count, F key_of) {
+// The rows of a block that are to run, counted from its first. `keys` has an entry for each row of the block.
+struct Order {
+  u16 rows[BLOCK_ROWS];
   u8 keys[BLOCK_ROWS];
-  u32 places[256] = {};
-  for (i64 k = 0; k < count; ++k) keys[k] = key_of(begin + k);
-  for (i64 k = 0; k < count; ++k) ++places[keys[k]];
-  sum_up(places, 255);
-  for (i64 k = 0; k < count; ++k) order[places[keys[k]]++] = k;
-}
+  const int all;
+  int count;
+
+  FN Order(int all) : all(all), count(all) { for (int k = 0; k < BLOCK_ROWS; ++k) rows[k] = k; }
+  FN bool has_many() const { return count > all / 16; }
+
+  RARE void keep_marked() {
+    i64 kept = 0;
+    for (int k = 0; k < all; ++k) rows[kept] = k, kept += keys[k];
+    count = kept;
+  }
+
+  // A processor guesses that a loop will be as long as it was the last time. So rows of equal lengths go together,
+  // unless most do already.
+  RARE bool sort() {
+    int changes = 0;
+    for (int k = 1; k < all; ++k) changes += keys[k] != keys[k - 1];
+    if (changes < all / 8) return false;
+    u16 before[BLOCK_ROWS];
+    u32 places[256] = {};
+    const int n = count;
+    for (int k = 0; k < n; ++k) ++places[keys[before[k] = rows[k]]];
+    sum_up(places, 255);
+    for (int k = 0; k < n; ++k) rows[places[keys[before[k]]]++] = before[k];
+    return true;
+  }
+};

@@ -15,26 +15,28 @@ from contextlib import contextmanager
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr
-from distrag.compiler.flatten import flatten
+from distrag.compiler.flatten import Flat, flatten
 from distrag.compiler.kernel import finished
 from distrag.compiler.launch import Builder
-from distrag.compiler.loops import FIRST_LEVEL, ROW, Guard
+from distrag.compiler.loops import ROW
 from distrag.compiler.pool import pool
 from distrag.compiler.program import Kernel
-from distrag.compiler.render import CTYPES, Interface, Renderer, literal
+from distrag.compiler.render import CTYPES, Interface
 from distrag.compiler.reroll import reroll
+from distrag.compiler.schedule import conjuncts
 from distrag.compiler.tabulate import tabulate
 from distrag.compiler.teams import looped_lists
 from distrag.compiler.tidy import Tidied
+from distrag.cpu.chunks import Chunk, as_append, runs_in_chunks
 from distrag.cpu.render import HostRenderer
 from distrag.cpu.staging import Buffer, Stager, vectorises
 
 # From this mean length on, a list's own loop is well predicted, and gains by reading only what it needs.
-_LONG_LISTS = 24
+_LONG_LISTS = 12
 # Each holds up to two arrays of a chunk's values.
 _UPDATES_AT_ONCE = 8
 # For one, two and three lists, how many lengths of each the order of rows tells apart.
-_BUCKETS = ((), (32,), (16, 16), (8, 8, 4))
+_BUCKETS = ((32,), (16, 16), (8, 8, 4))
 
 
 class _Blocks:
@@ -43,7 +45,7 @@ class _Blocks:
         self.stager = Stager(packed if has_short_lists else ())
         self.numbers: dict[Expr, int] = {}
         self.lines: list[str] = []
-        self.depth = 1
+        self.depth, self.serial = 1, 0
 
     def line(self, text: str) -> None:
         self.lines.append("  " * self.depth + text)
@@ -59,14 +61,17 @@ class _Blocks:
     @contextmanager
     def part(self, opening: str, closing: str, *limits: Expr) -> Iterator[HostRenderer]:
         part = HostRenderer(self.interface, limits, list(self.stager.buffers), self.numbers)
-        part.indent = "  " * (self.depth + 1)
+        part.indent, part.serial, part.has_short_lists = "  " * (self.depth + 1), self.serial, self.has_short_lists
         yield part
+        self.serial = part.serial
+        for line in part.invariants:
+            self.line(line)
         self.line(f"{opening} INLINED {{")
         self.lines.append(part.text())
         self.line(f"}}{closing}")
 
     def kernel(self, tidied: Tidied) -> Kernel:
-        staying, flats = flatten(pool(tidied.statements), self.packed)
+        staying, flats = self._split(pool(tidied.statements))
         staying = list(map(self.stager, reroll(staying)))
         buffers = list(self.stager.buffers)
         staged = list(dict.fromkeys(buffer.length for buffer in buffers))
@@ -113,50 +118,40 @@ class _Blocks:
             if buffer.is_summed:
                 self.line(f"sum_up(staged{k}, {count});")
 
+    def _split(self, statements: list[Expr]) -> tuple[list[Expr], list[Flat]]:
+        """The statements for rows, and those for items."""
+        chosen = []
+        for statement in statements:
+            appending = as_append(statement)
+            staying, flats = flatten([appending], self.packed) if appending is not statement else ([], [])
+            is_quick = all(map(runs_in_chunks, flats[0].statements if flats else staying))
+            chosen.append(appending if is_quick else statement)
+        return flatten(chosen, self.packed)
+
     def _statements(self, statements: list[Expr], first: str, count: str, limits: Sequence[Expr]) -> None:
-        quick = {statement: vectorises(statement) for statement in statements}
+        quick = {statement: runs_in_chunks(statement) for statement in statements}
         updates = [statement for statement in statements if quick[statement]]
         for k in range(0, len(updates), _UPDATES_AT_ONCE):
-            with self.braces(f"for (i64 done = 0; done < {count}; done += CHUNK)"):
-                self.line(f"const i64 from = {first} + done, count = op::minimum({count} - done, i64(CHUNK));")
-                self._updates(updates[k : k + _UPDATES_AT_ONCE], limits)
+            self._chunks(Chunk(self.interface, updates[k : k + _UPDATES_AT_ONCE]), first, count, limits)
         if others := [statement for statement in statements if not quick[statement]]:
             self._one_by_one(tabulate(loops.merge(others), limits[0]), first, count, limits)
 
-    def _updates(self, statements: list[Expr], limits: Sequence[Expr]) -> None:
-        """First all indices and values of a chunk, then the updates of the cells."""
-        arrays: dict[Expr, str] = {}
-
-        def array(expr: Expr) -> str:
-            if expr.op in ("const", "param"):
-                return f"Repeated<{CTYPES[expr.dtype]}>{{{Renderer(self.interface).name(expr)}}}"
-            return arrays.setdefault(expr, f"chunk{len(arrays)}")
-
-        calls = []
-        for statement in statements:
-            steps, update = loops.unnest(statement, FIRST_LEVEL + 1)
-            guard = s.both(*[step.condition for step in steps if isinstance(step, Guard)])
-            (kind, target), (index, value) = update.attr, update.args
-            cells = self.interface.cells(kind, target)
-            if kind == "set" and guard is s.TRUE and index.op == "var":
-                calls.append(f"store_all({cells}, from, {array(value)}, count);")
-            elif kind != "set" and index.op in ("const", "param"):
-                empty, cell = s.identity(kind, target.dtype), Renderer(self.interface).name(index)
-                values = array(s.select(guard, value, s.const(empty, value.dtype)))
-                calls.append(
-                    f"update_one(fold::{kind}(), {cells}, {cell}, {values}, count, {literal(empty, target.dtype)});"
-                )
-            else:
-                index = index.args[0] if index.op == "cast" and index.args[0].dtype == "int32" else index
-                loop, indices = "update_all" if guard is s.TRUE else "update_some", array(s.select(guard, index, -1))
-                calls.append(f"{loop}(fold::{kind}(), {cells}, {indices}, {array(value)}, count);")
-        for expr, name in arrays.items():
-            self.line(f"alignas(64) {CTYPES[expr.dtype]} {name}[CHUNK];")
-        with self._vector("from", "count", limits) as part:
-            for expr, name in arrays.items():
-                part.line(f"{name}[at] = {part.without_branches(expr)};")
-        for call in calls:
-            self.line(call)
+    def _chunks(self, chunk: Chunk, first: str, count: str, limits: Sequence[Expr]) -> None:
+        with self.braces("if (!s.context.explain)"):
+            for cursor in chunk.cursors:
+                self.line(cursor)
+            with self.braces(f"for (i64 done = 0; done < {count}; done += CHUNK)"):
+                self.line(f"const i64 from = {first} + done, count = op::minimum({count} - done, i64(CHUNK));")
+                for expr, name in chunk.arrays.items():
+                    self.line(f"alignas(64) {CTYPES[expr.dtype]} {name}[CHUNK];")
+                with self._vector("from", "count", limits) as part:
+                    for expr, name in chunk.arrays.items():
+                        part.line(f"{name}[at] = {part.without_branches(expr)};")
+                    shifts = {name: part.without_branches(expr) for expr, name in chunk.shifts.items()}
+                for name, value in shifts.items():
+                    self.line(f"const i64 {name} = {value};")
+                for call in chunk.calls:
+                    self.line(call)
 
     def _prefetch(self, body: Expr) -> None:
         """The processor cannot foresee what rows out of order will read."""
@@ -169,19 +164,33 @@ class _Blocks:
                 self.line(f"prefetch({self.interface.field('array', column)}, {', '.join(ends)});")
 
     def _one_by_one(self, body: Expr, first: str, count: str, limits: Sequence[Expr]) -> None:
-        is_ordered = self.has_short_lists and first == "begin"
-        lengths = list(filter(vectorises, looped_lists(body)))[: len(_BUCKETS) - 1] if is_ordered else []
-        if lengths:
-            key = s.ZERO
-            for length, buckets in zip(lengths, _BUCKETS[len(lengths)], strict=True):
-                key = s.add(s.mul(key, buckets), s.least(length, buckets - 1))
-            self.line("u16 order[BLOCK_ROWS];")
-            self._prefetch(body)
-            with self.part(f"order_rows(order, {first}, {count}, [&](i64 row)", ");", *limits) as part:
-                part.line(f"return {part.without_branches(key)};")
-        place = f"{first} + {'order[at]' if lengths else 'at'}"
+        place = f"{first} + at"
+        if first == "begin" and self.has_short_lists and self._choose_rows(body):
+            count, place = "order.count", "begin + order.rows[at]"
         with self.part(f"for (i64 at = 0; at < {count}; ++at) [&](const i64 row)", f"({place});", *limits) as part:
             part.block(body)
+
+    def _choose_rows(self, body: Expr) -> bool:
+        """Leaves out the rows that a cheap guard drops, and orders the others, if there is any of that to do."""
+        guard = s.both(*filter(runs_in_chunks, conjuncts(body.args[0]))) if body.op == "if" else s.TRUE
+        lengths = list(filter(vectorises, looped_lists(body)))[: len(_BUCKETS)]
+        if guard is s.TRUE and not lengths:
+            return False
+        self.line("Order order(end - begin);")
+        if guard is not s.TRUE:
+            with self._vector("begin", "end - begin", [self.rows]) as part:
+                part.line(f"order.keys[at] = {part.without_branches(guard)};")
+            self.line("order.keep_marked();")
+        if lengths:
+            key = s.ZERO
+            for length, buckets in zip(lengths, _BUCKETS[len(lengths) - 1], strict=True):
+                key = s.add(s.mul(key, buckets), s.least(length, buckets - 1))
+            with self.braces("if (order.has_many())"):
+                with self._vector("begin", "end - begin", [self.rows]) as part:
+                    part.line(f"order.keys[at] = {part.without_branches(key)};")
+                with self.braces("if (order.sort())"):
+                    self._prefetch(body)
+        return True
 
 
 def _for_short_lists(tidied: Tidied, rows: Expr) -> Kernel:

@@ -23,6 +23,8 @@ class HostRenderer(Renderer):
         super().__init__(interface, *limits)
         self.buffers, self.numbers = buffers, numbers
         self.is_vector = False
+        self.has_short_lists = True
+        self.invariants: list[str] = []  # these lines go before the function
         self.light: set[str] = set()
 
     def scalar(self, expr: Expr) -> str:
@@ -34,13 +36,13 @@ class HostRenderer(Renderer):
             return f"op::load(staged{expr.attr}, op::subtract({self.name(place)}, first{k}), count{k})"
         if expr.op == "load" and expr.args[2] is s.UNLIMITED and expr.args[1].op == "cast":
             return f"{self.name(expr.args[0])}[{self.name(expr.args[1].args[0])}]"  # a narrower gather
-        if self.is_vector and has_quick_form(expr):
+        if self.is_vector and expr.free and has_quick_form(expr):
             return f"math.{expr.op}({', '.join(map(self.name, expr.args))})"
         return super().scalar(expr)
 
     def gathering(self, expr: Expr, name: str) -> Expr:
         """A light test for `any` or `all` is made whole, and the first few times whatever it has found."""
-        if expr.op != "fold" or not leaves_early(expr):
+        if expr.op != "fold" or not leaves_early(expr) or not self.has_short_lists:
             return super().gathering(expr, name)
         last, own = expr.args[0], 0
         while last.op in ("for", "if"):
@@ -69,7 +71,11 @@ class HostRenderer(Renderer):
     def without_branches(self, expr: Expr) -> str:
         """Evaluates every part, which must have no loops."""
         if not self.has(expr):
+            known = len(self.lines)
             args = [self.without_branches(arg) for arg in expr.args]
             choice = "({0} & {1}) | (!{0} & {2})" if expr.dtype == "bool" else "{} ? {} : {}"
             self.define(expr, choice.format(*args) if expr.op == "select" else self.scalar(expr))
+            if not expr.free:
+                self.invariants += [line.strip() for line in self.lines[known:]]
+                del self.lines[known:]
         return self.name(expr)

@@ -1,0 +1,72 @@
+"""Statements without loops, for a chunk of rows or items: vector code fills arrays, and then the cells are updated."""
+
+from __future__ import annotations
+
+from distrag.compiler import loops
+from distrag.compiler import scalar as s
+from distrag.compiler.expr import Expr, node, with_args
+from distrag.compiler.loops import FIRST_LEVEL, ROW, Guard
+from distrag.compiler.render import CTYPES, Interface, Renderer, literal
+from distrag.cpu.staging import vectorises
+
+
+def runs_in_chunks(statement: Expr) -> bool:
+    """Not if it reads scattered items, which vector code does more slowly, and for rows that a guard would drop."""
+    loads = [part for part in loops.dependents([statement], ROW) if part.op == "load" and part.args[0].op == "column"]
+    return vectorises(statement) and all(load.args[1].op == "var" for load in loads)
+
+
+def as_append(statement: Expr) -> Expr:
+    """If it writes one value after another, the same without a cursor. Rows must then be taken in order."""
+    if statement.op in ("for", "if"):
+        return with_args(statement, (*statement.args[:-1], as_append(statement.args[-1])))
+    if statement.op == "cursor" and statement.args[1] is s.ONE and (update := statement.args[2]).op == "update":
+        index, value = update.args
+        if index is s.var(statement.attr) and not value.free >> statement.attr & 1:
+            return node("update", "void", (statement.args[0], value), ("append", update.attr[1]))
+    return statement
+
+
+class Chunk:
+    """`arrays` and `shifts` must be computed before `calls` are made. `cursors` are declared once for the block."""
+
+    def __init__(self, interface: Interface, statements: list[Expr]) -> None:
+        self.interface = interface
+        self.arrays: dict[Expr, str] = {}
+        self.shifts: dict[Expr, str] = {}
+        self.cursors: list[str] = []
+        self.calls = [self._call(statement) for statement in statements]
+
+    def _name(self, leaf: Expr) -> str:
+        return Renderer(self.interface).name(leaf)
+
+    def _array(self, expr: Expr) -> str:
+        if expr.op in ("const", "param"):
+            return f"Repeated<{CTYPES[expr.dtype]}>{{{self._name(expr)}}}"
+        return self.arrays.setdefault(expr, f"chunk{len(self.arrays)}")
+
+    def _call(self, statement: Expr) -> str:
+        steps, update = loops.unnest(statement, FIRST_LEVEL + 1)
+        guard = s.both(*[step.condition for step in steps if isinstance(step, Guard)])
+        (kind, target), (index, value) = update.attr, update.args
+        cells = self.interface.cells("set" if kind == "append" else kind, target)
+        if kind == "append":
+            cursor = f"cursor{len(self.cursors)}"
+            self.cursors.append(f"i64 {cursor} = {self._name(index)}[begin];")
+            return (
+                f"append_some({cells}, {cursor}, {self._array(s.cast(guard, 'int32'))}, {self._array(value)}, count);"
+            )
+        is_shifted = index.op == "subtract" and index.args[0].op == "var" and not index.args[1].free
+        if kind == "set" and guard is s.TRUE and (index.op == "var" or is_shifted):
+            first = (
+                f"from - {self.shifts.setdefault(index.args[1], f'shift{len(self.shifts)}')}" if is_shifted else "from"
+            )
+            return f"store_all({cells}, {first}, {self._array(value)}, count);"
+        if kind != "set" and index.op in ("const", "param"):
+            empty = s.identity(kind, target.dtype)
+            values = self._array(s.select(guard, value, s.const(empty, value.dtype)))
+            cell, start = self._name(index), literal(empty, target.dtype)
+            return f"update_one(fold::{kind}(), {cells}, {cell}, {values}, count, {start});"
+        index = index.args[0] if index.op == "cast" and index.args[0].dtype == "int32" else index
+        loop, indices = "update_all" if guard is s.TRUE else "update_some", self._array(s.select(guard, index, -1))
+        return f"{loop}(fold::{kind}(), {cells}, {indices}, {self._array(value)}, count);"
