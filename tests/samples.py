@@ -59,11 +59,27 @@ def assert_fuses(function, *arrays):
     return got
 
 
+_DEAL = """
+template <auto visit, class State, class T, class... Limits>
+void deal(const State& s, const T* offsets, i64 rows, Limits... limits) {
+  if (s.context.explain || s.context.begin || !(op::within(offsets[0], offsets[rows], limits) & ...)) return;
+  for (i64 item = offsets[0]; item < offsets[rows]; ++item) visit(s, item);
+}
+"""
+_DRIVER = """
+extern "C" void run(const State* s) {
+  for (i64 row = s->context.begin; row < s->context.end; ++row) {
+    if (is_tidy(*s, row)) run_row(*s, row); else untidy(s->context.status);
+  }
+  %s
+}
+"""
+
+
 def as_on_gpu(tidied, rows):
     """The GPU's source for a thread on each row, with a driver for the CPU."""
     kernel = build_kernel(tidied, rows)
-    loop = "for (i64 row = s->context.begin; row < s->context.end; ++row) run_row(*s, row);"
-    return dataclasses.replace(kernel, source=f'{kernel.source}extern "C" void run(const State* s) {{ {loop} }}')
+    return dataclasses.replace(kernel, source=_DEAL + kernel.source + _DRIVER % ("run_items(*s);" * kernel.is_flat))
 
 
 def kernels_of(function, *arrays):

@@ -6,12 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, node, with_args
+from distrag.compiler.expr import Expr, with_args
 from distrag.compiler.render import Interface, Renderer
-from distrag.compiler.schedule import leaves_early
+from distrag.compiler.schedule import leaves_early, unbranched
 from distrag.cpu.staging import Buffer, has_quick_form, is_light
-
-_BITWISE = {"logical_and": "bitwise_and", "logical_or": "bitwise_or"}
 
 
 class HostRenderer(Renderer):
@@ -50,22 +48,15 @@ class HostRenderer(Renderer):
         parts = list(loops.dependents(last.args, own))
         if not own or not is_light(parts):
             return super().gathering(expr, name)
-        whole: dict[Expr, Expr] = {}
-
-        def unbranched(x: Expr) -> Expr:
-            if x.free & own and x not in whole:
-                whole[x] = node(_BITWISE.get(x.op, x.op), x.dtype, tuple(map(unbranched, x.args)), x.attr)
-            return whole.get(x, x)
-
         self.line(f"i64 {name}_tests = 0;")
         self.light.add(name)
-        return super().gathering(with_args(expr, [loops.retarget(expr.args[0], unbranched)]), name)
+        return super().gathering(with_args(expr, [unbranched(expr.args[0], own)]), name)
 
     def fold_in(self, kind: str, name: str, value: str) -> None:
         if name not in self.light:
             super().fold_in(kind, name, value)
             return
-        self.line(f"{name} = op::{_BITWISE[kind]}({name}, {value});")
+        self.line(f"{name} {'|' if kind == 'logical_or' else '&'}= {value};")
         self.line(f"if (outlasts({name}_tests) && {name} == {int(kind == 'logical_or')}) goto {name}_done;")
 
     def without_branches(self, expr: Expr) -> str:
