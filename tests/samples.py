@@ -60,18 +60,20 @@ def assert_fuses(function, *arrays):
 
 
 _DEAL = """
-template <auto visit, class State, class T, class... Limits>
-void deal(const State& s, const T* offsets, i64 rows, Limits... limits) {
-  if (s.context.explain || s.context.begin || !(op::within(offsets[0], offsets[rows], limits) & ...)) return;
-  for (i64 item = offsets[0]; item < offsets[rows]; ++item) visit(s, item);
+template <class Part, class State> void deal(const State& s, i64 begin, i64 end, i64 = 0) {
+  for (Part part; begin < end; ++begin) part.load(s, begin), part.run(s, begin);
+}
+template <class Item, class State, class T, class... Limits>
+void deal_items(const State& s, const T* offsets, i64 rows, Limits... limits) {
+  if (!s.context.explain && (op::within(offsets[0], offsets[rows], limits) & ...))
+    deal<Item>(s, offsets[0], offsets[rows]);
 }
 """
+_FLAT_DRIVER = 'extern "C" void run(const State* s) { run_flat(*s); }'
 _DRIVER = """
 extern "C" void run(const State* s) {
-  for (i64 row = s->context.begin; row < s->context.end; ++row) {
+  for (i64 row = s->context.begin; row < s->context.end; ++row)
     if (is_tidy(*s, row)) run_row(*s, row); else untidy(s->context.status);
-  }
-  %s
 }
 """
 
@@ -79,7 +81,7 @@ extern "C" void run(const State* s) {
 def as_on_gpu(tidied, rows):
     """The GPU's source for a thread on each row, with a driver for the CPU."""
     kernel = build_kernel(tidied, rows)
-    return dataclasses.replace(kernel, source=_DEAL + kernel.source + _DRIVER % ("run_items(*s);" * kernel.is_flat))
+    return dataclasses.replace(kernel, source=_DEAL + kernel.source + (_FLAT_DRIVER if kernel.is_flat else _DRIVER))
 
 
 def kernels_of(function, *arrays):

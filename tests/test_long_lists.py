@@ -52,8 +52,11 @@ def test_more_long_lists_than_the_first_work_list_holds(monkeypatch):
     monkeypatch.setattr("distrag.gpu.stage._FIRST_DEFERRED", 2)
     counts = [1100, *[1] * 100] * 7
     x = ak.unflatten(np.arange(sum(counts)), counts)
-    got = distrag.fuse(lambda x: (ak.max(x, axis=1), ak.sum(ak.max(x, axis=1))), fallback="raise")(x)
-    assert_same((ak.max(x, axis=1), ak.sum(ak.max(x, axis=1))), got)
+
+    def highest(x):
+        return {"each": ak.max(x, axis=1), "total": ak.sum(ak.max(x, axis=1))}
+
+    assert_same(highest(x), distrag.fuse(highest, fallback="raise")(x))
 
 
 def test_an_error_in_a_long_list():

@@ -8,8 +8,8 @@ from importlib.resources import files
 
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr
-from distrag.compiler.flatten import flatten
+from distrag.compiler.expr import Expr, walk
+from distrag.compiler.flatten import Flat, flatten
 from distrag.compiler.pool import pool
 from distrag.compiler.program import Kernel
 from distrag.compiler.render import Interface, Renderer
@@ -42,32 +42,25 @@ def _value(signature: str, renderer: Renderer, value: Expr) -> str:
 
 def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
     """The kernel for a thread, or a team of threads, on each row."""
-    statements, interface = pool(tidied.statements), Interface()
+    statements = pool(tidied.statements)
     staying, flats = flatten(statements, tidied.packed)
     # Teams of threads take only rows.
     if flats and longest_list(loops.merge(staying)) is not s.ZERO:
         staying, flats = statements, []
     body = tabulate(loops.merge(reroll(staying)), rows)
 
-    functions = [_value("bool is_tidy(const State& s, const i64 row)", Renderer(interface, rows), tidied.condition)]
-    dealer = Renderer(interface)
-    for k, flat in enumerate(flats):
-        item = Renderer(interface, *flat.length.args[2:])
-        item.block_loading_first(loops.merge(reroll(flat.statements)))
-        functions.append(_function(f"void run_item{k}(const State& s, const i64 row)", item))
-        dealer.line(
-            f"deal<run_item{k}>(s, {', '.join(map(dealer.name, [flat.offsets, rows, *flat.length.args[2:]]))});"
-        )
-    if flats:
-        functions.append(_function("void run_items(const State& s)", dealer))
+    longest = longest_list(body)
+    if flats or (longest is s.ZERO and any(x.op == "update" and x.attr[0] != "set" for x in walk([body]))):
+        return _flat_kernel(flats, body, tidied.condition, rows)
 
+    interface = Interface()
     row = WarpRenderer(interface, rows)
     row.block(body)
-    functions.append(_function("void run_row(const State& s, const i64 row)", row))
-
-    longest = longest_list(body)
-    functions.append(_value("i64 longest_list(const State& s, const i64 row)", Renderer(interface, rows), longest))
-
+    functions = [
+        _value("bool is_tidy(const State& s, const i64 row)", Renderer(interface, rows), tidied.condition),
+        _value("i64 longest_list(const State& s, const i64 row)", Renderer(interface, rows), longest),
+        _function("void run_row(const State& s, const i64 row)", row),
+    ]
     team_source, independent = None, False
     if longest.op != "const" and not interface.externs:
         team = TeamRenderer(interface, rows)
@@ -82,8 +75,22 @@ def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
         uses_scratch=row.uses_scratch,
         loop_depth=row.deepest_loop,
         has_independent_items=independent,
-        is_flat=bool(flats),
     )
+
+
+def _flat_kernel(flats: list[Flat], body: Expr, is_tidy: Expr, rows: Expr) -> Kernel:
+    """Where no row loops over a list, the items and the rows are each dealt out to all threads."""
+    interface = Interface()
+    dealer, parts = Renderer(interface), [WarpRenderer(interface, rows)]
+    structures = [parts[0].in_two_steps("Row", body, is_tidy)]
+    dealer.line("deal<Row>(s, s.context.begin, s.context.end, s.context.stretch);")
+    for k, flat in enumerate(flats):
+        limits = flat.length.args[2:]
+        parts.append(WarpRenderer(interface, *limits))
+        structures.append(parts[-1].in_two_steps(f"Item{k}", loops.merge(reroll(flat.statements))))
+        dealer.line(f"deal_items<Item{k}>(s, {', '.join(map(dealer.name, [flat.offsets, rows, *limits]))});")
+    kernel = finished(interface, [*structures, _function("void run_flat(const State& s)", dealer)])
+    return replace(kernel, uses_scratch=any(part.uses_scratch for part in parts), is_flat=True)
 
 
 def finished(interface: Interface, functions: list[str]) -> Kernel:

@@ -14,8 +14,6 @@ typedef float f32;        typedef double f64;
 typedef i32 narrow;  // an index that is known to fit 32 bits
 FN u64 bits_of(f64 x) { return __double_as_longlong(x); }
 FN f64 from_bits(u64 x) { return __longlong_as_double(x); }
-// Without `volatile`, the assembler moves a load into the branch that uses it.
-template <class T> FN T read_now(const volatile T* place) { return *place; }
 FN int ones_in(u64 x) { return __popcll(x); }
 FN int lowest_one(u32 x) { return __ffs(x) - 1; }
 #else
@@ -27,7 +25,6 @@ FN int lowest_one(u32 x) { return __ffs(x) - 1; }
 typedef i64 narrow;
 FN u64 bits_of(f64 x) { u64 y; __builtin_memcpy(&y, &x, 8); return y; }
 FN f64 from_bits(u64 x) { f64 y; __builtin_memcpy(&y, &x, 8); return y; }
-template <class T> FN T read_now(const T* place) { return *place; }
 FN int ones_in(u64 x) { return __builtin_popcountll(x); }
 FN int lowest_one(u32 x) { return __builtin_ctz(x); }
 #endif

@@ -10,7 +10,7 @@ struct Context {
   i64 begin, end;
   char* scratch; u64 scratch_size;
   i64* deferred; u64 deferred_size; i64 long_list, giant_list;
-  i64 threads, stretch;  // of the grid; the rows for each warp
+  i64 last_queue, stretch;  // see rows.cuh; the rows for each warp
 };
 
 // An output. So that GPU threads do not wait for each other, they add into different copies: 2^`lanes` at `place`
@@ -71,23 +71,33 @@ FN void defer(const Context& context, i64 row, i64 longest) {
   if (place < context.deferred_size) context.deferred[giant * context.deferred_size + place] = row;
 }
 
-// A warp takes one stretch of a range, 32 neighbours at a time. Stretches are short enough to count in 32 bits.
-template <class Visit> FN void each_in_stretch(i64 stretch, i64 begin, i64 end, Visit visit) {
+// A warp takes one stretch of a range, `step` neighbours at a time. Stretches are short enough to count in 32 bits.
+// Each thread is told its first place, and how many places are left from there.
+template <int step = 32, class Visit> FN void each_in_stretch(i64 begin, i64 end, i64 stretch, Visit visit) {
   const i64 warp = (i64(blockIdx.x) * blockDim.x + threadIdx.x) / 32, first = begin + warp * stretch;
   const i32 lane = threadIdx.x % 32;
   i64 at = first + lane;
-  ROLLED for (i32 left = max(min(stretch, end - first), 0ll); left > 0; left -= 32, at += 32) {
+  ROLLED for (i32 left = max(min(stretch, end - first), 0ll); left > 0; left -= step, at += step) {
     asm("" : "+l"(at));  // or it is worked out anew each time, to spare a register
-    visit(at, lane < left);
+    visit(at, left - lane);
   }
 }
 
-// Visits the items of all rows' lists. Rows may turn out untidy, so the range is checked here too.
-template <auto visit, class State, class T, class... Limits> FN void deal(const State& s, const T* offsets, i64 rows, Limits... limits) {
+// With one load at a time from each thread, the memory would idle half the time.
+template <class Part, class State> FN void deal(const State& s, i64 begin, i64 end, i64 stretch) {
+  each_in_stretch<32 * Part::at_once>(begin, end, stretch, [&](i64 at, i32 left) {
+    Part parts[Part::at_once];
+    _Pragma("unroll") for (int k = 0; k < Part::at_once; ++k) if (32 * k < left) parts[k].load(s, at + 32 * k);
+    _Pragma("unroll") for (int k = 0; k < Part::at_once; ++k) if (32 * k < left) parts[k].run(s, at + 32 * k);
+    __syncwarp();
+  });
+}
+
+// The items of all rows' lists. Rows may turn out untidy, so the range is checked here too.
+template <class Item, class State, class T, class... Limits> FN void deal_items(const State& s, const T* offsets, i64 rows, Limits... limits) {
   const i64 begin = offsets[0], end = offsets[rows];
   if (s.context.explain || !(op::within(begin, end, op::minimum(limits, 0x3fffffffll)) & ...)) return;
-  const i64 stretch = (u32(end - begin) / (gridDim.x * blockDim.x) + 1) * 32;
-  each_in_stretch(stretch, begin, end, [&](i64 item, bool exists) { if (exists) visit(s, item); });
+  deal<Item>(s, begin, end, (u32(end - begin) / (gridDim.x * blockDim.x) + 1) * 32);
 }
 
 // A table lives in the thread's own memory if it is short, else in the launch's scratch.

@@ -45,7 +45,7 @@ class Kernel:
     """C++, and what to pass to it. The source holds no constant and no name of the user's.
 
     `team_source` gives a long row to many threads; it is None where no row can be long. A kernel that `is_flat`
-    also has `run_items`, which deals its lists' items out to all threads.
+    has no `run_row` but `run_flat`, which deals its rows and its lists' items out to all threads.
     """
 
     source: str = field(repr=False)

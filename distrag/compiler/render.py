@@ -158,14 +158,6 @@ class Renderer:
             else:
                 self.define(first, self.scalar(first))
 
-    def block_loading_first(self, body: Expr) -> None:
-        """Neighbouring items share cache lines, so a guard saves no reading. It would only make a load wait."""
-        row = s.var(loops.FIRST_LEVEL)
-        for x in loops.dependents([body], loops.ROW):
-            if x.op == "load" and x.args[1] is row and self.is_in_range(*x.args[1:]):
-                self.define(x, f"read_now({self.name(x.args[0])} + row{' + 1' * x.attr})")
-        self.block(body)
-
     def define(self, expr: Expr, value: str, qualifier: str = "const ") -> str:
         name = self.names[expr] = self.fresh("v")
         known = range_of(expr, [self.range(arg) for arg in expr.args])

@@ -6,10 +6,11 @@ from distrag.compiler import loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import COSTLY, Expr, with_args
 from distrag.compiler.ranges import Range
-from distrag.compiler.render import Interface, Renderer
+from distrag.compiler.render import CTYPES, Interface, Renderer
 from distrag.compiler.schedule import leaves_early, unbranched
 
 _MOST_LIGHT_PARTS, _MOST_TINY_PARTS, _AT_ONCE = 32, 8, 4
+_MOST_EARLY_LOADS, _MOST_REPEATED_LINES = 16, 80
 _HEAVY = COSTLY - {"remainder", "sqrt"} | {"for", "if", "cursor", "fail", "update"}
 
 
@@ -22,6 +23,33 @@ class WarpRenderer(Renderer):
     def __init__(self, interface: Interface, *limits: Expr) -> None:
         super().__init__(interface, *limits)
         self.light: set[str] = set()
+
+    def in_two_steps(self, name: str, body: Expr, is_tidy: Expr = s.TRUE) -> str:
+        """A structure that first loads what lies at the row, and later runs. So a thread can have several under way.
+
+        Neighbours share cache lines, so a guard would save no reading.
+        """
+        row, members, loads = s.var(loops.FIRST_LEVEL), [], []
+        found = [x for x in loops.dependents([is_tidy, body], loops.ROW) if x.op == "load" and x.args[1] is row]
+        for k, load in enumerate([x for x in found if self.is_in_range(*x.args[1:])][:_MOST_EARLY_LOADS]):
+            members.append(f"{CTYPES[load.dtype]} m{k};")
+            loads.append(f"m{k} = {self.scalar(load)};")
+            self.define(load, f"m{k}")
+        if is_tidy is not s.TRUE:
+            self.block(is_tidy)
+            self.line(f"if (!{self.name(is_tidy)}) return untidy(s.context.status);")
+        self.block(body)
+        is_short = len(self.lines) <= _MOST_REPEATED_LINES and len(loads) <= _MOST_EARLY_LOADS // 2
+        at_once = _AT_ONCE if is_short and not self.uses_scratch and not self.interface.externs else 1
+        return "\n".join(
+            [
+                f"struct {name} {{",
+                f"static constexpr int at_once = {at_once}; {' '.join(members)}",
+                f"FN void load(const State& s, const i64 row) {{ {' '.join(loads)} }}",
+                f"FN void run(const State& s, const i64 row) const {{\n{self.text()}\n}}",
+                "};",
+            ]
+        )
 
     def gathering(self, expr: Expr, name: str) -> Expr:
         """Some thread nearly always goes on, so a light test for `any` or `all` is made whole, and on every item."""

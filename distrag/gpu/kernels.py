@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
@@ -57,6 +58,13 @@ def module_function(
 
 def rows_function(kernel: Kernel) -> Any:
     return module_function(kernel.digest, lambda: drivers.rows_source(kernel), "run_rows", externs=kernel.externs)
+
+
+def launch(function: Any, blocks: int, threads: int, parameter: bytes, shared_bytes: int, stream: Any) -> None:
+    """For a function of one parameter. CuPy's own call takes several times as long."""
+    parameters = ctypes.c_char_p(parameter)
+    shape = blocks, 1, 1, threads, 1, 1
+    cp.cuda.driver.launchKernel(function.ptr, *shape, shared_bytes, stream.ptr, ctypes.addressof(parameters), 0)
 
 
 def team_function(kernel: Kernel, team: int) -> Any:

@@ -42,7 +42,9 @@ FN int owner_of(u32 item, u32 end) {
   return owner;
 }
 
-#if BY_ITEMS
+#if IS_FLAT
+FN void visit_rows(const State& s) { run_flat(s); }
+#elif BY_ITEMS
 // No loop of the row needs another's results. So each list item gets a thread, and neighbours read neighbours.
 // The row's own thread does what lies outside the loops.
 template <bool is_item> struct Part {
@@ -54,10 +56,10 @@ template <class Team> FN void run_row(const State& s, const i64 row, Team& team)
 
 FN void visit_rows(const State& s) {
   const int lane = threadIdx.x % 32;
-  each_in_stretch(s.context.stretch, s.context.begin, s.context.end, [&](i64 row, bool exists) {
+  each_in_stretch(s.context.begin, s.context.end, s.context.stretch, [&](i64 row, i32 left) {
     u32 size = 0;
     Part<false> head{};
-    if (exists) admit(s, row, [&](i64 longest) { size = max(longest, 1ll), run_row(s, row, head); });
+    if (left > 0) admit(s, row, [&](i64 longest) { size = max(longest, 1ll), run_row(s, row, head); });
     const u32 end = running_total(size), total = __shfl_sync(~0u, end, 31);
     for (u32 item = lane; item - lane < total; item += 32) {
       const int owner = owner_of(item, end);
@@ -94,7 +96,7 @@ FN void visit_rows(const State& s) {
     } else if (seen < rows) {
       place = 0;
       if (seen + lane < rows) admit(s, first + seen + lane, [&](i64 longest) {
-        key = longest < EXACT ? longest : min(EXACT + (longest - EXACT) / 4, QUEUES - 1ll);
+        key = min(longest < EXACT ? longest : EXACT + (longest - EXACT) / 4, s.context.last_queue);
         if ((place = atomicAdd(count + key, 1)) < 32) queue[key][place] = seen + lane;
       });
       seen += 32;
@@ -112,8 +114,8 @@ FN void visit_rows(const State& s) {
 }
 #else
 FN void visit_rows(const State& s) {
-  each_in_stretch(s.context.stretch, s.context.begin, s.context.end, [&](i64 row, bool exists) {
-    if (exists) admit(s, row, [&](i64) { run_row(s, row); });
+  each_in_stretch(s.context.begin, s.context.end, s.context.stretch, [&](i64 row, i32 left) {
+    if (left > 0) admit(s, row, [&](i64) { run_row(s, row); });
     __syncwarp();
   });
 }
@@ -124,9 +126,6 @@ extern "C" __global__ __launch_bounds__(BLOCK, FEWEST_BLOCKS) void run_rows(STAT
 #if ACCUMULATES
   each_accumulator(s, Open());
   __syncthreads();
-#endif
-#if IS_FLAT
-  run_items(s);
 #endif
   visit_rows(s);
 #if ACCUMULATES

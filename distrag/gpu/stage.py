@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import cupy as cp
 import numpy as np
 
+from distrag.compiler.program import Kernel
 from distrag.compiler.state import CONTEXT, DEFERRED, SCRATCH_USED, Output, Work
 from distrag.gpu import kernels
 from distrag.gpu.drivers import BLOCK, GRID, LARGEST_STATE, is_operator, queues
@@ -25,63 +26,83 @@ _SCRATCH_FOR_AN_ITEM, _FIRST_SCRATCH, _MOST_GUESSED_SCRATCH = 32, 16 << 20, 1 <<
 _scratch_for_each_row: dict[str, float] = {}
 
 
+class _Driver:
+    """What all launches of a kernel on one device have in common."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.kernel, self.queues, self.is_operator = kernel, queues(kernel), is_operator(kernel)
+
+    @cached_property
+    def function(self) -> Any:
+        return kernels.rows_function(self.kernel).kernel
+
+    def most_blocks(self, shared_bytes: int) -> int:
+        """A block pays for setting up and merging its outputs, and a warp for each queue that it leaves part full."""
+        if self.queues or self.kernel.is_flat:
+            return _resident_blocks(self.function, shared_bytes) * (1 if self.queues else 2)
+        return _MOST_BLOCKS
+
+    def last_queue(self, mean: int) -> int:
+        """A rare length waits long for its queue to fill, and leaves the cache. Only deep loops repay that."""
+        return self.queues - 1 if self.kernel.loop_depth > 2 else min(max(2 * mean + 1, 3), self.queues - 1)
+
+
+_drivers: dict[tuple[str, int], _Driver] = {}
+
+
 class _Launch:
     def __init__(self, work: Work) -> None:
         kernel = self.kernel = work.kernel
+        key = kernel.digest, cp.cuda.runtime.getDevice()
+        self.driver = _drivers.get(key) or _drivers.setdefault(key, _Driver(kernel))
         self.work, self.rows = work, work.end - work.begin
-        self.capacity = self.scratch = mean = 0
+        self.capacity, self.scratch, self.team, self.long_list = 0, 0, 1, _ANY_LIST
+        self.mean = work.items // self.rows
         if kernel.team_source:
-            self.capacity, mean = min(self.rows, _FIRST_DEFERRED), work.items // self.rows
-        _, self.team, self.long_list = next(team for team in TEAMS if mean >= team[0])
+            self.capacity = min(self.rows, _FIRST_DEFERRED)
+            _, self.team, self.long_list = TEAMS[(self.mean < TEAMS[0][0]) + (self.mean < TEAMS[1][0])]
         self.threads = max(self.rows * self.team, work.items * kernel.is_flat)
-        if not kernel.team_source:
-            self.long_list = _ANY_LIST
         if kernel.uses_scratch:
             likely = int(1.25 * self.rows * _scratch_for_each_row.get(kernel.digest, 0))
             first = min(_FIRST_SCRATCH, _SCRATCH_FOR_AN_ITEM * (work.items + self.rows))
             self.scratch = max(first, min(likely, _MOST_GUESSED_SCRATCH))
         self.kept: list[Any] = []
 
-    def _blocks(self, shared_bytes: int) -> int:
-        most = _MOST_BLOCKS
-        if self.team == 1 and queues(self.kernel):
-            # Queues that are left partly filled cost as much as full ones, so each warp should see many rows.
-            most = _resident_blocks(kernels.rows_function(self.kernel), shared_bytes)
-        fewest = -(-self.rows // (_LONGEST_STRETCH * BLOCK // 32))
-        return max(min(-(-self.threads // BLOCK), most), fewest)
-
     def start(self, status: int, explain: int, memory: StageMemory) -> None:
-        kernel, (_, begin, end, arguments, _) = self.kernel, self.work
-        blocks = self._blocks(memory.layout.shared_bytes)
-        stretch = -(-self.rows // (blocks * BLOCK)) * 32
+        driver, (kernel, begin, end, arguments, _) = self.driver, self.work
+        shared_bytes, lists, spare = memory.layout.shared_bytes, 16 * self.capacity, 0
+        most = driver.most_blocks(shared_bytes) if self.team == 1 else _MOST_BLOCKS
+        blocks = max(min(-(-self.threads // BLOCK), most), -(-self.rows // (_LONGEST_STRETCH * BLOCK // 32)))
         self.kept.clear()
-        lists = 16 * self.capacity
-        self.kept.append(cp.cuda.alloc(lists + self.scratch))
-        spare = self.kept[0].ptr
-        limits = (self.capacity, self.long_list, _GIANT_LIST, blocks * BLOCK, stretch)
+        if lists or self.scratch:
+            self.kept.append(cp.cuda.alloc(lists + self.scratch))
+            spare = self.kept[0].ptr
+        stretch = -(-self.rows // (blocks * BLOCK)) * 32
+        limits = (self.capacity, self.long_list, _GIANT_LIST, driver.last_queue(self.mean), stretch)
         state = CONTEXT.pack(status, explain, begin, end, spare + lists, self.scratch, spare, *limits)
         state += arguments(memory.cells)
         if kernel.state_bytes > LARGEST_STATE:
             self.kept.append(cp.asarray(np.frombuffer(state, np.uint8)))
             state = self.kept[-1].data.ptr.to_bytes(8, "little")
-        self.state = np.frombuffer(state, _struct_of(len(state)))
+        self.state = state
         if self.team > 1:
             self._launch_teams(self.team, blocks, -1)
-        elif is_operator(kernel):
+        elif driver.is_operator:
             kernels.on_demand("algorithms").launch_operator(kernel, state, self.rows, memory.stream)
         else:
-            kernels.rows_function(kernel)((blocks,), (BLOCK,), (self.state,), shared_mem=memory.layout.shared_bytes)
+            kernels.launch(driver.function, blocks, BLOCK, state, shared_bytes, memory.stream)
 
     def take_up(self, long_rows: int, giant_rows: int) -> None:
         if long_rows:
             self._launch_teams(BLOCK, long_rows, long_rows)
         if giant_rows:
-            blocks = _resident_blocks(kernels.team_function(self.kernel, GRID), 0)
+            blocks = _resident_blocks(kernels.team_function(self.kernel, GRID).kernel, 0)
             self.kept.append(cp.cuda.alloc(8 * blocks))
             self._launch_teams(GRID, blocks, giant_rows, self.kept[-1].ptr)
 
     def _launch_teams(self, team: int, blocks: int, count: int, board: int = 0) -> None:
-        kernels.team_function(self.kernel, team)((blocks,), (BLOCK,), (self.state, count, board))
+        state = np.frombuffer(self.state, _struct_of(len(self.state)))
+        kernels.team_function(self.kernel, team)((blocks,), (BLOCK,), (state, count, board))
 
 
 @cache
@@ -92,15 +113,16 @@ def _struct_of(size: int) -> np.dtype[Any]:
 
 @cache
 def _resident_blocks(function: Any, shared_bytes: int) -> int:
-    each: int = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.kernel.ptr, BLOCK, shared_bytes)
+    each: int = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, BLOCK, shared_bytes)
     return each * kernels.multiprocessors(cp.cuda.runtime.getDevice())
 
 
 class RunningStage:
     def __init__(self, outputs: Sequence[Output], work: Sequence[Work], explain: int) -> None:
         self.launches, self.explain = [_Launch(each) for each in work], explain
-        threads = max([launch.threads for launch in self.launches], default=0)
-        share = all(launch.team == 1 for launch in self.launches)
+        threads, share = 0, True
+        for launch in self.launches:
+            threads, share = max(threads, launch.threads), share and launch.team == 1
         self.memory = StageMemory(outputs, len(work), threads, share, cp.cuda.get_current_stream())
         self.array, self.on_host = self.memory.array, self.memory.on_host
         self._start()
