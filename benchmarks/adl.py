@@ -198,7 +198,7 @@ def from_host(results, queries, scale):
         copy[:] = array
         return copy
 
-    count = int(3e7 * scale)
+    count = int(5e7 * scale)
     columns, source, target = generate(count), cupyx.zeros_pinned(1 << 28, np.uint8), cp.empty(1 << 28, np.uint8)
     rate = source.nbytes / timed_on_gpu(lambda: target.set(source))[1]
     times = Table(f"{count:,} events in host memory, to {hardware('gpu')}, with the transfer, ms", count)

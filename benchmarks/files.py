@@ -25,7 +25,7 @@ from benchmarks.timing import first_and_warm, hardware, peak_resident, timed
 from distrag.demo import adl
 from distrag.demo.files import write_events
 
-FILE_EVENTS = 1_000_000
+FILE_EVENTS, DISTINCT_FILES = 1_000_000, 4
 PLAIN, ON_CPU, ON_GPU, UNCHANGED = "dask-awkward", "distrag, CPU", "distrag, GPU", "GPU, uproot.dask"
 JETS = ["Jet_pt", "Jet_eta", "Jet_phi", "Jet_mass"]
 FORMATS = {
@@ -104,7 +104,7 @@ class Cases:
         self.formats = Table(f"Q3 on {events:,} events in other formats, on {host}, ms", events)
         self.other = Table("Building the query, and the first run with the kernel cached or not yet, s")
         self.cases = [(self.times, name, name, self.paths) for name in queries]
-        self.cases += [(self.formats, kind, "q3", paths_of(folder, count, kind, CPU_COUNT // 2)) for kind in formats]
+        self.cases += [(self.formats, kind, "q3", paths_of(folder, count, kind, DISTINCT_FILES)) for kind in formats]
 
     def time(self, client, peer, source, repeats, cases=None):
         for table, line, name, paths in self.cases if cases is None else cases:
