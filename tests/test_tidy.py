@@ -154,6 +154,15 @@ def test_checks_and_writes_stay_with_their_rows():
         distrag.fuse(lambda x: ak.sum(x**x))(x)
 
 
+def test_a_function_of_concatenated_lists_is_written_once():
+    def function(x, y):
+        return ak.max(ak.concatenate([np.sin(x) * 2 + 9, np.sin(y) * 3 + 9], axis=1), axis=1)
+
+    arrays = ragged(OFFSETS, X), ragged(OFFSETS, Y)[::-1]
+    assert_fuses(function, *arrays)
+    assert [kernel.source.count("op::sin(") for kernel in kernels_of(function, *arrays)] == [1]
+
+
 def test_the_general_kernel_can_be_built_in_another_process():
     arrays = ragged(OFFSETS, X), ragged(OFFSETS, Y)
     program = distrag.fuse(over_items)._routine((arrays, {}), list(arrays))[0].program

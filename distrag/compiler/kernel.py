@@ -9,6 +9,7 @@ from importlib.resources import files
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Expr, walk
+from distrag.compiler.factor import factor
 from distrag.compiler.flatten import Flat, flatten
 from distrag.compiler.pool import pool
 from distrag.compiler.program import Kernel
@@ -47,7 +48,7 @@ def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
     # Teams of threads take only rows.
     if flats and longest_list(loops.merge(staying)) is not s.ZERO:
         staying, flats = statements, []
-    body = tabulate(loops.merge(reroll(staying)), rows)
+    body = tabulate(loops.merge(factor(reroll(staying))), rows)
 
     longest = longest_list(body)
     if flats or (longest is s.ZERO and any(x.op == "update" and x.attr[0] != "set" for x in walk([body]))):
