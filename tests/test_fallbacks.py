@@ -66,3 +66,10 @@ def test_a_fallback_whose_type_depends_on_the_data():
     x = ak.Array([[1.0, 5.0], [-2.0, 0.5]])
     got, _ = fallbacks_of(lambda x: np.clip(x, 0, 1), x)
     assert_same(np.clip(x, 0, 1), got)
+
+
+def test_combinations_along_a_size_that_only_the_data_tell():
+    def query(e):
+        return ak.combinations(ak.to_regular(e.x[e.n == 2]), 2)
+
+    assert_same(query(sample()), fallbacks_of(query, sample())[0])

@@ -13,7 +13,7 @@ from distrag.compiler import lists, loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import Unsupported
 from distrag.compiler.loops import Loop
-from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Value, is_list, optional, record, unwrap
+from distrag.compiler.values import RUNTIME_SIZE, Lst, Num, Opt, Rec, Scope, Value, is_list, optional, record, unwrap
 from distrag.trace.ops.records import named
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import Broadcast, at_axis
@@ -36,6 +36,8 @@ def _combinations(
     **_: Any,
 ) -> Value:
     def combine(scope: Scope, lst: Lst) -> Value:
+        if lst.size == RUNTIME_SIZE and not scope.is_top:  # Awkward's typetracer takes it for size 0
+            raise Unsupported("a regular dimension whose size is not known")
         lst = lists.dense(scope, lst)
         total, gap = lists.length(lst), 0 if replacement else 1
         steps: loops.Steps = ()
