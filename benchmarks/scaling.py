@@ -147,7 +147,7 @@ def pin(cores):
         os.sched_setaffinity(thread.id, cores)
 
 
-def give_own_cores(client):
+def give_own_cores(client, each):
     """A worker reads with every core that it can get, so without this one worker would have the host to itself."""
 
     def siblings(core):
@@ -155,9 +155,8 @@ def give_own_cores(client):
         return listed.read_text() if listed.exists() else ""
 
     cores, workers = sorted(sorted(os.sched_getaffinity(0)), key=siblings), list(client.nthreads())
-    each = len(cores) // len(workers)
-    if not each:
-        raise SystemExit(f"{len(workers)} CPU workers need as many cores, and there are {len(cores)}")
+    if each * len(workers) > len(cores):
+        raise SystemExit(f"the workers need {each * len(workers)} cores, and there are {len(cores)}")
     for k, address in enumerate(workers):
         client.run(pin, cores[k * each : (k + 1) * each], workers=[address])
     return each
@@ -174,6 +173,7 @@ def measure(client, workloads, counts, options):
             for parts in {parts_for(kind, workers, counts, options) for kind in options.kinds}:
                 got, times[name, workers, parts] = timed(prepare(parts), options.repeats, partial(settle, client))
                 check(got, parts)
+                print(f"{name}, {workers} worker(s), {parts} parts: {times[name, workers, parts]:.0f} ms", flush=True)
                 gc.collect()  # frees the resident data
                 settle(client)
     return times
@@ -195,6 +195,7 @@ def parse():
     parser.add_argument("--workers", nargs="+", type=positive, default=[1, 2], help="on GPUs, one for each")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--kinds", nargs="+", choices=("weak", "strong"), default=["weak", "strong"])
+    parser.add_argument("--cores", type=positive, default=1, help="for each local CPU worker")
     parser.add_argument("--query", choices=adl.QUERIES, default="q5")
     parser.add_argument("--parts", type=positive, default=16, help="for each worker")
     parser.add_argument("--events", type=positive, default=500_000, help="in a part")
@@ -221,7 +222,9 @@ def main():
         distrag.enable(device=device, fallback="raise"),
     ):
         client.wait_for_workers(counts[-1])
-        cores = f", {give_own_cores(client)} core(s) for each worker" if device == "cpu" and is_local else ""
+        cores = (
+            f", {give_own_cores(client, options.cores)} core(s) for each worker" if device == "cpu" and is_local else ""
+        )
         inputs = Inputs(options, Path(folder))
         times = measure(client, {name: WORKLOADS[name](inputs) for name in options.workloads}, counts, options)
         (machine,) = client.run(hardware, device).values()

@@ -1,6 +1,7 @@
 """Which error a fused call raises, and what it says."""
 
 import awkward as ak
+import dask_awkward as dak
 import numpy as np
 import pytest
 from awkward import contents, index
@@ -41,6 +42,14 @@ def test_the_first_operation_wins_over_a_lower_row():
         fused(lambda x, y: (x[:, 0], x + y))(X, Y)
     with pytest.raises(ValueError, match=r"lengths 3 and 2 differ \(in row 0\)"):
         fused(lambda x, y: (x + y, x[:, 0]))(X, Y)
+
+
+@pytest.mark.parametrize("shift", range(8))
+def test_the_first_operation_wins_in_a_graph(shift):
+    """Each shift gives the layers other names, and so other hashes."""
+    with distrag.enable(fallback="raise"), pytest.raises(IndexError, match=r"index 0 .*row 3"):
+        x = dak.from_awkward(X + shift, 1)
+        (x[:, 0] + x[:, 1] + x[:, 2]).compute()
 
 
 def test_the_order_of_operations_counts_and_not_that_of_results():

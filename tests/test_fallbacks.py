@@ -19,6 +19,15 @@ def fallbacks_of(function, *arrays):
     return result, {line.strip().split(":")[0] for line in str(warned[0].message).splitlines()[1:]}
 
 
+def test_records_chosen_by_a_missing_condition():
+    def choose(x, n):
+        return ak.where(x.q > 0, x, n)
+
+    x, n = ak.Array([[{"q": 1}, {"q": 0}, None], [None]]), ak.Array([False, True])
+    got, names = fallbacks_of(choose, x, n)
+    assert (got.to_list(), got.type, names) == (choose(x, n).to_list(), choose(x, n).type, {"ak.where"})
+
+
 def _unchanged(layout, **_):
     return None
 

@@ -15,7 +15,7 @@ from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph
 from dask_awkward.layers import AwkwardInputLayer, AwkwardTreeReductionLayer
 
-from distrag.scheduler import dak_adapter
+from distrag.scheduler import dak_adapter, dask_adapter
 from distrag.trace import awkward_adapter
 
 _SPANS = "random-spans"
@@ -89,7 +89,7 @@ def _lengths(graph: HighLevelGraph, name: str) -> list[int]:
     layer = graph.layers[name]
     if id(layer) not in _counted:
         example = ak.to_backend(_span([0]), "typetracer")
-        source = dak.Array(graph.cull_layers([name]), name, example, (None,) * (_partitions(graph, name) + 1))
+        source = dak.Array(dask_adapter.culled(graph, [name]), name, example, (None,) * (_partitions(graph, name) + 1))
         # A fallback above the source is reported when the user computes.
         with dask.config.set({"distrag.fallback": "ignore"}):
             _counted[id(layer)] = source.map_partitions(_length, meta=example).compute().tolist()

@@ -40,6 +40,12 @@ def graph_of(collections: list[Any]) -> tuple[Any, list[Any]]:
     return graph, keys
 
 
+def culled(graph: HighLevelGraph, names: Sequence[str]) -> HighLevelGraph:
+    """`cull_layers` orders the layers by their hashes, and their order decides which error is the earliest."""
+    kept = graph.cull_layers(names)
+    return HighLevelGraph({name: x for name, x in graph.layers.items() if name in kept.layers}, kept.dependencies)
+
+
 def in_order(graph: HighLevelGraph) -> list[str]:
     """Each layer after those it reads, and otherwise in the order in which they were made."""
     order: dict[str, None] = {}

@@ -15,12 +15,12 @@ from dask_awkward.layers import AwkwardInputLayer
 from dask_awkward.lib.optimize import optimize_columns
 
 from distrag.compiler.expr import Unsupported
-from distrag.compiler.program import Kernel
+from distrag.compiler.program import Kernel, Program
 from distrag.errors import Fallback
 from distrag.partition.reader import Reader
 from distrag.partition.spans import Skipped
 from distrag.runtime import devices
-from distrag.scheduler import dak_adapter, reductions
+from distrag.scheduler import dak_adapter, dask_adapter, reductions
 from distrag.scheduler.dask_adapter import Call
 from distrag.scheduler.files.inputs_adapter import Source, source_of
 from distrag.scheduler.files.residences import residence_of
@@ -50,7 +50,6 @@ class Rewritten:
     after: HighLevelGraph
     regions: list[Region] = field(default_factory=list)
     columns_of: dict[str, frozenset[str]] = field(default_factory=dict)
-    kernels: list[Kernel] = field(default_factory=list)
     fallbacks: list[Fallback] = field(default_factory=list)
     columns: frozenset[str] = frozenset()
     fused: int = 0
@@ -58,6 +57,11 @@ class Rewritten:
     libraries: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     expected: dict[str, Expected] = field(default_factory=dict)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """They are rendered only when asked for."""
+        return [kernel for region in self.regions[::-1] for kernel in region.kernels]
 
 
 @dataclass
@@ -72,8 +76,12 @@ class Region:
     layer: str = ""
     operations: int = 0
     is_deferred: bool = False
-    kernels: Sequence[Kernel] = ()
+    program: Program | None = None
     fallbacks: Sequence[Fallback] = ()
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return self.program.kernels if self.program else []
 
 
 def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) -> Rewritten:
@@ -82,7 +90,7 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
         graph = HighLevelGraph.from_collections(str(id(graph)), graph, dependencies=())
     wanted = _layers_of(graph, keys)
     graph, declined = _with_own_readers(graph, client)
-    own = reductions.with_own_reductions(graph, settings.fan_in).cull_layers(wanted)
+    own = dask_adapter.culled(reductions.with_own_reductions(graph, settings.fan_in), wanted)
     with tracing() as trace:
         rewriter = _Rewriter(Survey(own, trace), settings)
         planned = rewriter.run(wanted)
@@ -244,7 +252,7 @@ class _Rewriter:
             self.result.fused = max(self.result.fused - len(recipe.steps), 0)
             self.result.fallbacks.append(Fallback("the whole partition", str(reason)))
             return None, self.result.fallbacks[-1:]
-        self.result.kernels[:0] = region.kernels = routine.program.kernels
+        region.program = routine.program
         self.result.fallbacks += routine.fallbacks
         self.result.fused -= min(len(routine.fallbacks), len(recipe.steps))
         if len(counts) < len(inputs):

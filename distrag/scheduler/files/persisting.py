@@ -39,7 +39,7 @@ def persist(events: Any) -> Any:
     if not isinstance(events, dak.Array):
         raise TypeError(f"persist takes a dask-awkward array, not {type(events).__name__}")
     dak_adapter.never_cache(_PERSISTED)
-    client, graph = current_client(), events.dask.cull_layers([events.name])
+    client, graph = current_client(), dask_adapter.culled(events.dask, [events.name])
     inputs = {name: layer for name, layer in graph.layers.items() if isinstance(layer, AwkwardInputLayer)}
     sources = {name: source_of(layer) for name, layer in inputs.items()}
     files = {name: source for name, source in sources.items() if isinstance(source, Source)}

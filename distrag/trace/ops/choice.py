@@ -46,6 +46,9 @@ def _action(scope: Scope, items: list[Any], level: int) -> Value | None:
     if any(isinstance(x, Union) for x in items):
         return None
     if isinstance(test, Opt) and isinstance(test.value, Num):
+        if any(isinstance(unwrap(x)[1], Rec) for x in (a, b)):
+            # Whether Awkward masks a record or each of its fields depends on the layout.
+            raise Unsupported("choosing records by a condition with missing values")
 
         def masked(x: Value) -> Value:
             valid, inner = unwrap(optional(test.valid, x))
@@ -70,7 +73,7 @@ _BROADCAST = Broadcast(_action, keep_options=True)
     "ak.where(ak.drop_none(e.some, axis=0) > 0, 1, 0.5)",
     "ak.where(e.x > 0, ak.mask(e.x, e.n > 1), 0)",
     "np.where(e.n > 1, e.n, e.x)",
-    limit="one argument",
+    limit="one argument; records with a condition that has missing values",
 )
 def _where(op: Operation, condition: Any, *choices: Any, **options: Any) -> Value:
     if len(choices) != 2:
