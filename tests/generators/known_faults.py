@@ -52,6 +52,23 @@ fault(
     lambda call: isinstance(call.result, ak.Array) and re.match(r"0 \* (.*[ \[])?0 \* ", str(call.result.type)),
 )
 fault(
+    "reducing everything with keepdims gives no row if a regular dimension is empty",
+    REDUCERS,
+    lambda call: (
+        call.options.get("axis", 0) is None
+        and has(r"\* 0 \* ")(call)
+        and isinstance(call.result, ak.Array)
+        and not len(call.result)
+    ),
+)
+fault(
+    "a negative axis combines items of different rows, if a union's alternatives differ in depth",
+    "combinations argcombinations",
+    lambda call: (
+        call.options.get("axis", 1) < 0 and has("union")(call) and len(set(call.arrays[0].layout.minmax_depth)) > 1
+    ),
+)
+fault(
     "an integer beside an empty index is not checked",
     "getitem",
     lambda call: (
