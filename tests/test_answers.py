@@ -115,6 +115,16 @@ def test_padding_makes_an_option_even_if_every_list_is_long_enough():
     assert str(run("ak.pad_none(x[[0, 2]], 1)").type) == "2 * var * ?float64"
 
 
+def test_a_loop_that_is_known_to_be_empty():
+    def ordered(z):
+        least = ak.min(z, axis=2)
+        return least[ak.argsort(least)]
+
+    nothing = contents.RegularArray(contents.UnmaskedArray(contents.NumpyArray(np.zeros(0, bool))), 0, 4)
+    z = ak.unflatten(nothing, [0, 3, 1])
+    assert distrag.fuse(ordered, fallback="raise")(z).to_list() == [[], [None, None, None], [None]]
+
+
 def test_a_bit_masked_field_that_is_longer_than_its_record():
     field = contents.BitMaskedArray(index.IndexU8([0b0101]), contents.NumpyArray(np.arange(4)), True, 4, True)
     events = ak.Array(contents.RecordArray([field], ["a"], 3))

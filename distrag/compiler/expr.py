@@ -97,7 +97,7 @@ def memo(name: str) -> dict[Any, Any]:
 
 def node(op: str, dtype: str, args: tuple[Expr, ...] = (), attr: Any = None) -> Expr:
     """The node with exactly these parts."""
-    table = _permanent if op in ("const", "var") else _workspace.nodes
+    table = _permanent if not args and op in ("const", "var", "seq") else _workspace.nodes
     assert table is not None, "expressions are built inside a workspace"
     key = (op, dtype, args, attr)
     found = table.get(key)

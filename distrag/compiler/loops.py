@@ -40,7 +40,7 @@ class Cursor(NamedTuple):
 
 Step = Loop | Guard | Cursor
 Steps = tuple[Step, ...]
-NOTHING_TO_DO = Expr("seq", "void", (), None)
+NOTHING_TO_DO = node("seq", "void")
 
 
 def upto(level: int, length: Expr) -> Loop:
