@@ -275,6 +275,16 @@ def test_nested_parquet_from_other_writers(tmp_path):
     assert distrag.explain(ak.sum(events.hits.t)).columns == {"hits.t"}
 
 
+def test_parquet_gets_the_readers_threads_where_arrow_was_left_one(tmp_path):
+    path, before = files.write(tmp_path / "a.parquet", files.events(10), "parquet"), pa.cpu_count()
+    pa.set_cpu_count(1)
+    try:
+        assert distrag.compute(ak.sum(distrag.read(path).row), read_threads=3) == (45,)
+        assert pa.cpu_count() == 3
+    finally:
+        pa.set_cpu_count(before)
+
+
 def test_parquet_of_plain_lists(tmp_path):
     array = ak.Array([[1, 2], [], [3]] * 10)
     ak.to_parquet(array, tmp_path / "lists.parquet", row_group_size=7)

@@ -92,7 +92,7 @@ class ParquetTable(Table):
         with blaming(self.storage.url, f"reading rows {start:,} to {stop:,}"), metering.stage("decompress"):
             file = self._open()
             try:
-                table = arrow_adapter.read_leaves(file, groups, leaves, threads > 1)
+                table = arrow_adapter.read_leaves(file, groups, leaves, threads)
             finally:
                 file.close(force=True)
             if table.num_rows != sum(self._groups[k].num_rows for k in groups):

@@ -13,10 +13,11 @@ from uproot.const import rntuple_col_num_to_dtype_dict, rntuple_col_type_to_num_
 
 from distrag import metering
 from distrag.cpu import toolchain
-from distrag.partition import rows, uproot_adapter
+from distrag.partition import page_lists, rows, uproot_adapter
 from distrag.partition.decoding import blocks
 from distrag.partition.decoding.batch import Batch
 from distrag.partition.decoding.targets import Target
+from distrag.partition.page_lists import CLUSTER, ENTRIES
 from distrag.partition.schema import children, name_of, narrowed, own_columns, walk
 from distrag.partition.storage import Storage, UnreadableFileError, blaming
 from distrag.partition.table import Description, Request, Table, invalidity
@@ -24,8 +25,6 @@ from distrag.trace.binding import CONTENT, Buffers, Column, Path
 
 _TYPE_NAMES = {number: name for name, number in rntuple_col_type_to_num_dict.items()}
 _INDEXES = (blocks.INDEX, blocks.SPLIT_INDEX)
-# The rows of `_Stream.pages`.
-_AT, _STORED, _CHECKSUMMED, _ENTRIES, _CLUSTER = range(5)
 
 
 def _encoding(record: Any) -> tuple[int, int] | None:
@@ -57,24 +56,16 @@ def _number(form: Any) -> int:
 class NtupleTable(Table):
     def __init__(self, storage: Storage, key: Any) -> None:
         self.storage, self._ntuple = storage, key.get()
-        self._lengths = np.array([cluster.num_entries for cluster in self._ntuple.cluster_summaries], np.int64)
+        records = self._ntuple.column_records
+        envelopes = uproot_adapter.rntuple_page_lists(self._ntuple)
+        self._lengths, self._pages, self._suppressed = page_lists.parsed(envelopes, len(records))
         self.borders, self.entries = blocks.starts_of(self._lengths)
         self._lock, self._fields = threading.RLock(), dict[str, dict[Column, _Stream] | None]()
-        self._pages = self._page_tables()
-        records = self._ntuple.column_records
-        sizes = [pages[_ENTRIES].sum() * record.nbits / 8 for pages, record in zip(self._pages, records, strict=True)]
+        sizes = [pages[ENTRIES].sum() * record.nbits / 8 for pages, record in zip(self._pages, records, strict=True)]
         self._row_bytes = np.array(sizes) / max(self.entries, 1)
         self.row_bytes = float(self._row_bytes.sum())
-        self.footprint = 20_000 + 5_000 * len(records) + 1_000 * sum(pages.shape[1] for pages in self._pages)
-
-    def _page_tables(self) -> list[np.ndarray]:
-        found: list[list[tuple[int, ...]]] = [[] for _ in self._ntuple.column_records]
-        for cluster, columns in enumerate(self._ntuple.page_link_list):
-            for listed, column in zip(found, columns, strict=False):
-                for page in filter(lambda page: page.num_elements, column.pages):
-                    stored = page.locator.num_bytes + 8 * page.has_checksum
-                    listed.append((page.locator.offset, stored, page.has_checksum, page.num_elements, cluster))
-        return [np.array(listed, np.int64).reshape(-1, 5).T for listed in found]
+        held = sum(pages.nbytes for pages in self._pages)
+        self.footprint = 20_000 + 5_000 * len(records) + 500 * len(self._ntuple.footer.cluster_group_records) + held
 
     @cached_property
     def _form(self) -> Any:
@@ -124,15 +115,14 @@ class NtupleTable(Table):
         if not self._is_plain(form):
             return None
         pages, counts = self._pages[_number(form)], np.zeros(len(self._lengths), np.int64)
-        np.add.at(counts, pages[_CLUSTER], pages[_ENTRIES])
+        np.add.at(counts, pages[CLUSTER], pages[ENTRIES])
         return counts
 
     def _is_plain(self, form: Any) -> bool:
         if not isinstance(form, (ak.forms.NumpyForm, ak.forms.ListOffsetForm)):
             return False
         number = _number(form)
-        is_suppressed = any(number < len(x) and x[number].suppressed for x in self._ntuple.page_link_list)
-        return not is_suppressed and _encoding(self._ntuple.column_records[number]) is not None
+        return number not in self._suppressed and _encoding(self._ntuple.column_records[number]) is not None
 
     def _streams(self, name: str) -> dict[Column, _Stream] | None:
         if name not in self._fields:
@@ -201,13 +191,13 @@ class _Load:
     def _blocks(self, streams: list[_Stream]) -> np.ndarray:
         tables, base = [], 0
         for k, (stream, (low, high)) in enumerate(zip(streams, self.clusters, strict=True)):
-            pages = stream.pages[:, slice(*np.searchsorted(stream.pages[_CLUSTER], [low, high]))]
+            pages = stream.pages[:, slice(*np.searchsorted(stream.pages[CLUSTER], [low, high]))]
             table = np.zeros(pages.shape[1], blocks.BLOCK)
-            table["at"], table["stored"], table["checksummed"], table["entries"] = pages[:_CLUSTER]
+            table["at"], table["stored"], table["checksummed"], table["entries"] = pages[:CLUSTER]
             table["encoding"], table["width"], table["raw"] = stream.encoding, stream.width, k
             if stream.items is not None:
                 starts, total = blocks.starts_of(stream.items[low:high])
-                table["base"], table["rows"] = base + starts[pages[_CLUSTER] - low], stream.items[pages[_CLUSTER]]
+                table["base"], table["rows"] = base + starts[pages[CLUSTER] - low], stream.items[pages[CLUSTER]]
                 base += total
             tables.append(table)
         return np.concatenate(tables)

@@ -231,6 +231,12 @@ def rntuple_form(ntuple: Any) -> Any:
     return ntuple.to_akform()[0]
 
 
+def rntuple_page_lists(ntuple: Any) -> Iterator[bytes]:
+    for group in ntuple.footer.cluster_group_records:
+        link = group.page_list_link
+        yield bytes(ntuple.read_locator(link.locator, link.env_uncomp_size)[0].raw_data)
+
+
 def rntuple_fields(ntuple: Any, keys: Sequence[str], start: int, stop: int) -> Any:
     chosen = _dask._filter_field_by_key(ntuple, list(keys))
     return ntuple.arrays(filter_field=chosen, entry_start=start, entry_stop=stop, array_cache=None).layout
