@@ -82,7 +82,8 @@ def main():
         mishaps.started(options.device, options.workers) as client,
         distrag.enable(device=options.device),
     ):
-        sources = [(name, make(Path(folder))) for name, make in SOURCES.items()]
+        # Each has its own files, since a query on persisted ones would not read them.
+        sources = [(name, make(Path(tempfile.mkdtemp(dir=folder)))) for name, make in SOURCES.items()]
         for seed in range(options.seed, options.seed + options.runs):
             name, events = sources[seed % len(sources)]
             exact, kills = run(client, events, seed)

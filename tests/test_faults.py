@@ -44,6 +44,16 @@ def test_random_kills(client, tmp_path, seed, source):
     assert kills.run(client, kills.SOURCES[source](tmp_path), seed, most_kills=1) == (True, 1)
 
 
+@pytest.mark.timeout(120)
+def test_persisted_columns_come_back_after_every_worker_died(client, tmp_path):
+    events, before = distrag.persist(mishaps.read(tmp_path)), pids(client)
+    assert counts(events) == expected()
+    for pid in before:
+        os.kill(pid, signal.SIGKILL)
+    until(lambda: len(pids(client) - before) == 2)
+    assert counts(events, 41) == expected(41)
+
+
 def test_a_worker_is_added_and_another_retired(client, tmp_path):
     def hold(number):
         (tmp_path / f"{os.getpid()}.read").touch()

@@ -130,6 +130,8 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
                     adapter.send_to_holders(self.scheduler, shard, key)
         elif finish == "memory" and _starts_with(SHARD, key):
             adapter.send_to_holders(self.scheduler, key)
+        elif finish == "no-worker" and _starts_with(RESIDENT, key):
+            adapter.let_run_anywhere(self.scheduler, key)
         elif finish == "forgotten":
             self.poisonings.pop(key, None)
         elif finish == "processing" and self.problems and adapter.assignee(self.scheduler, key) in self.problems:

@@ -88,6 +88,11 @@ def send_to_holders(scheduler: Any, held: Any, key: Any = None) -> None:
         task.loose_restrictions = True
 
 
+def let_run_anywhere(scheduler: Any, key: Any) -> None:
+    """A task that has found no worker at all would wait for ever for the one that it only prefers."""
+    scheduler.tasks[key].worker_restrictions = None
+
+
 def assigned(scheduler: Any, address: str) -> list[Any]:
     return [task.key for task in scheduler.workers[address].processing]
 
