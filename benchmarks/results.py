@@ -53,7 +53,7 @@ class Table:
             axes.bar(np.arange(len(rates)) + (k + 0.5) * width - 0.4, rates, width, label=peer)
         axes.set_xticks(range(len(self.cells)), self.cells)
         axes.set(yscale="log", ylabel="million events a second")
-        axes.set_title(self.title, fontsize="medium", wrap=True)
+        axes.set_title(self.title.removesuffix(", ms"), fontsize="medium", wrap=True)
         figure.legend(loc="outside lower center", ncols=min(len(peers), 4))
         figure.savefig(path)
 

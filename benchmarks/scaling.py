@@ -157,8 +157,9 @@ def give_own_cores(client, each):
     cores, workers = sorted(sorted(os.sched_getaffinity(0)), key=siblings), list(client.nthreads())
     if each * len(workers) > len(cores):
         raise SystemExit(f"the workers need {each * len(workers)} cores, and there are {len(cores)}")
+    apart = len(cores) // len(workers)  # so that two workers share a physical core only if they must
     for k, address in enumerate(workers):
-        client.run(pin, cores[k * each : (k + 1) * each], workers=[address])
+        client.run(pin, cores[k * apart : k * apart + each], workers=[address])
     return each
 
 
