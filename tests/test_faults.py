@@ -54,6 +54,19 @@ def test_persisted_columns_come_back_after_every_worker_died(client, tmp_path):
     assert counts(events, 41) == expected(41)
 
 
+def test_a_shard_that_is_made_again_is_no_longer_suspected(client, tmp_path):
+    events = distrag.persist(mishaps.read(tmp_path))
+    assert counts(events) == expected()
+    shards = [task for key, task in client.cluster.scheduler.tasks.items() if "resident-shard" in key]
+    before, holder = pids(client), next(iter(shards[-1].who_has))
+    lost = [task for task in shards if holder in task.who_has]
+    for task in lost:
+        task.suspicious = 2
+    os.kill(holder.pid, signal.SIGKILL)
+    assert replaced(client, before) == 1 and counts(events, 41) == expected(41)
+    assert {task.suspicious for task in lost} == {0}
+
+
 def test_a_worker_is_added_and_another_retired(client, tmp_path):
     def hold(number):
         (tmp_path / f"{os.getpid()}.read").touch()

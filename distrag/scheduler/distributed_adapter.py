@@ -88,6 +88,11 @@ def send_to_holders(scheduler: Any, held: Any, key: Any = None) -> None:
         task.loose_restrictions = True
 
 
+def acquit(scheduler: Any, key: Any) -> None:
+    """Dask fails a task that has seen four workers die, even if it was made again and again in between."""
+    scheduler.tasks[key].suspicious = 0
+
+
 def let_run_anywhere(scheduler: Any, key: Any) -> None:
     """A task that has found no worker at all would wait for ever for the one that it only prefers."""
     scheduler.tasks[key].worker_restrictions = None

@@ -16,7 +16,7 @@ from dask.base import tokenize
 from dask.blockwise import blockwise
 from dask.highlevelgraph import HighLevelGraph
 
-from distrag.scheduler import dask_adapter
+from distrag.scheduler import dak_adapter, dask_adapter
 
 
 def _block(dtype: np.dtype[Any], partition: ak.Array) -> np.ndarray:
@@ -26,6 +26,8 @@ def _block(dtype: np.dtype[Any], partition: ak.Array) -> np.ndarray:
 
 def to_dask_array(array: dak.Array, *, dtype: Any = None, optimize_graph: bool = True) -> da.Array:
     """dask-awkward's own leaves all lengths of a matrix unknown, which rules out stencils and products."""
+    if dak_adapter.meta_of(array) is None:
+        raise ValueError("metadata required: a Dask array needs its dtype, so give the collection a meta")
     item, inner = array.form.type, []
     while isinstance(item, (ListType, RegularType, OptionType)) and item.parameter("__array__") is None:
         if not isinstance(item, OptionType):
