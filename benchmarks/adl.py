@@ -12,7 +12,7 @@ import numpy as np
 import distrag
 from benchmarks import ceiling
 from benchmarks.results import Table
-from benchmarks.timing import first_and_warm, hardware, timed, timed_on_gpu
+from benchmarks.timing import copy_bandwidth, first_and_warm, hardware, timed, timed_on_gpu
 from distrag.demo import adl
 
 OURS, OWN_OFFSETS, BY_HAND, EAGER = "distrag", "distrag, own offsets", "hand-written", "eager Awkward"
@@ -164,8 +164,7 @@ def on_gpu(results, queries, scale):
     columns = moved(generate(int(1e8 * scale)), cp.asarray)
     times = against_hand_written("gpu", columns, queries, hardware("gpu"))
     results.add("gpu", times)
-    source, target = cp.ones(1 << 30, np.uint8), cp.empty(1 << 30, np.uint8)
-    rate = 2 * source.nbytes / timed_on_gpu(lambda: target.data.copy_from_async(source.data, source.nbytes))[1]
+    rate = copy_bandwidth()
     table = Table(f"Needed bytes, in % of the device's copy rate of {rate / 1e6:,.0f} GB/s, and temporary memory")
     for name in queries:
         table.put(name, "needed GB", (size := needed_bytes(name, columns)) / 1e9)

@@ -12,7 +12,7 @@ import cupy as cp
 import numpy as np
 
 import distrag
-from benchmarks.timing import hardware, header, row, timed, timed_on_gpu
+from benchmarks.timing import copy_bandwidth, hardware, header, row, timed, timed_on_gpu
 
 REDUCERS = {
     "min": (ak.min, np.minimum, cc.OpKind.MINIMUM, np.inf),
@@ -39,13 +39,6 @@ def random_offsets(total, mean, giant=0):
     offsets = np.concatenate([[0], offsets[offsets < total - giant], [total - giant]])
     middle = len(offsets) // 2
     return np.concatenate([offsets[: middle + 1], offsets[middle:] + giant]) if giant else offsets
-
-
-def copy_bandwidth():
-    """In bytes a ms, counting reads and writes."""
-    source, target = cp.random.random(1 << 28, np.float32), cp.empty(1 << 28, np.float32)
-    copy = partial(target.data.copy_from_device_async, source.data, source.nbytes, cp.cuda.get_current_stream())
-    return 2 * source.nbytes / timed_on_gpu(copy)[1]
 
 
 def bare_segmented(values, offsets, kind, start):

@@ -3,6 +3,7 @@
 import platform
 import statistics
 import time
+from functools import partial
 from pathlib import Path
 
 
@@ -36,6 +37,15 @@ def timed_on_gpu(function, repeats=15):
         stop.synchronize()
         times.append(cp.cuda.get_elapsed_time(start, stop))
     return result, statistics.median(times)
+
+
+def copy_bandwidth():
+    """In bytes a ms, counting reads and writes."""
+    import cupy as cp
+
+    source, target = cp.random.random(1 << 28, cp.float32), cp.empty(1 << 28, cp.float32)
+    copy = partial(target.data.copy_from_device_async, source.data, source.nbytes, cp.cuda.get_current_stream())
+    return 2 * source.nbytes / timed_on_gpu(copy)[1]
 
 
 def hardware(device):

@@ -128,9 +128,10 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
             for shard in adapter.inputs_of(self.scheduler, key):
                 if _starts_with(SHARD, shard):
                     adapter.send_to_holders(self.scheduler, shard, key)
-        elif finish == "memory" and _starts_with(SHARD, key):
+        elif finish == "memory":
             adapter.acquit(self.scheduler, key)
-            adapter.send_to_holders(self.scheduler, key)
+            if _starts_with(SHARD, key):
+                adapter.send_to_holders(self.scheduler, key)
         elif finish == "no-worker" and _starts_with(RESIDENT, key):
             adapter.let_run_anywhere(self.scheduler, key)
         elif finish == "forgotten":
