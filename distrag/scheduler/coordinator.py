@@ -15,9 +15,9 @@ import distrag
 from distrag.scheduler import distributed_adapter as adapter
 from distrag.scheduler import versions
 from distrag.scheduler.kernel_store import KernelStore
+from distrag.scheduler.names import RESIDENT, SHARD
 
 NAME = "distrag"
-RESIDENT, SHARD = "resident-", "resident-shard-"
 # A task fails once it has been running in this many CUDA contexts when they were poisoned.
 MOST_POISONINGS = 3
 _SECONDS_TO_NOTICE_A_DEATH = 5
@@ -127,11 +127,11 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
             adapter.forbid_stealing(self.scheduler, key)
             for shard in adapter.inputs_of(self.scheduler, key):
                 if _starts_with(SHARD, shard):
-                    adapter.send_to_holders(self.scheduler, shard, key)
+                    adapter.send_to_holders(self.scheduler, shard, [key])
         elif finish == "memory":
             adapter.acquit(self.scheduler, key)
             if _starts_with(SHARD, key):
-                adapter.send_to_holders(self.scheduler, key)
+                adapter.send_to_holders(self.scheduler, key, adapter.waiters_of(self.scheduler, key))
         elif finish == "no-worker" and _starts_with(RESIDENT, key):
             adapter.let_run_anywhere(self.scheduler, key)
         elif finish == "forgotten":

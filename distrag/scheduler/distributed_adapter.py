@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import dask.config
@@ -80,12 +80,16 @@ def inputs_of(scheduler: Any, key: Any) -> list[Any]:
     return [task.key for task in scheduler.tasks[key].dependencies]
 
 
-def send_to_holders(scheduler: Any, held: Any, key: Any = None) -> None:
-    """This task, or all that wait for `held`, should run where that is. Dask would copy so small a thing instead."""
-    result = scheduler.tasks[held]
-    for task in result.waiters or () if key is None else [scheduler.tasks[key]]:
-        task.worker_restrictions = {holder.address for holder in result.who_has or ()} or None
-        task.loose_restrictions = True
+def waiters_of(scheduler: Any, key: Any) -> list[Any]:
+    return [task.key for task in scheduler.tasks[key].waiters or ()]
+
+
+def send_to_holders(scheduler: Any, held: Any, keys: Iterable[Any]) -> None:
+    """These tasks should run where `held` is. Dask would copy so small a thing instead."""
+    holders = scheduler.tasks[held].who_has or ()
+    for key in keys:
+        scheduler.tasks[key].worker_restrictions = {holder.address for holder in holders} or None
+        scheduler.tasks[key].loose_restrictions = True
 
 
 def acquit(scheduler: Any, key: Any) -> None:

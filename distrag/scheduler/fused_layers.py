@@ -18,7 +18,7 @@ from distrag.scheduler.files import grouping
 from distrag.scheduler.files.inputs_adapter import Source
 from distrag.scheduler.files.residences import Residence, residence_of
 from distrag.scheduler.layers import Merge, Tree
-from distrag.scheduler.names import label_of
+from distrag.scheduler.names import RESIDENT, label_of
 from distrag.scheduler.reports import Expected, MeasuredInput
 from distrag.scheduler.task import FromShard, Fused, Packed, Share, merge_all
 from distrag.scheduler.work import Work
@@ -59,7 +59,7 @@ class FusedLayers:
                 bounds = residence.bounds if residence else grouping.task_bounds(grouping.sizes_of(source), self.slots)
         outputs = [(name, fields and sorted(fields)) for name, fields in work.recipe.outputs]
         token = tokenize(outputs, self.settings, repr(bounds), residence and residence.name)
-        task = f"{'resident-' if residence else 'read-' if source else ''}fused-{label_of([*trees, *arrays])}-{token}"
+        task = f"{RESIDENT if residence else 'read-' if source else ''}fused-{label_of([*trees, *arrays])}-{token}"
         is_only = not trees and len(arrays) == 1
         name = arrays[0] if is_only and not residence else task
         shares = _Shares(bounds, source or None, residence or None)
@@ -92,7 +92,7 @@ class FusedLayers:
         count = len(layer.inputs)
         if source and residence:
             token = tokenize(name, residence.name, sorted(source.reader.request.columns, key=repr))
-            task = f"resident-to-array-{token}"
+            task = f"{RESIDENT}to-array-{token}"
             shares = _Shares(range(count + 1), source, residence)
             self._add_tasks(task, FromShard(task, self.settings), shares, Packed(task, source.reader), {})
             self._map(name, identity, task, count)

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 
 from dask.utils import key_split
 
+# The scheduler plugin knows by these prefixes the tasks on persisted columns, and the shards that hold those.
+RESIDENT, SHARD = "resident-", "resident-shard-"
 _MOST_NAMED = 2
 
 

@@ -14,7 +14,7 @@ from distrag.display.markup import counted
 from distrag.display.picture import LINE_LENGTH, Box
 from distrag.scheduler import dask_adapter
 from distrag.scheduler.layers import Across
-from distrag.scheduler.names import operation_of
+from distrag.scheduler.names import RESIDENT, operation_of
 from distrag.scheduler.rewrite import Region, Rewritten
 from distrag.scheduler.work import describe
 
@@ -76,7 +76,7 @@ def _pass(region: Region, tasks: int, result: Rewritten) -> Box:
     else:
         title = "traced on the workers" if region.is_deferred else "no kernel"
     lines = [f"{counted(region.operations, 'operation')} in {counted(tasks, 'task')}"]
-    lines += ["on persisted columns"] if region.layer.startswith("resident-") else []
+    lines += ["on persisted columns"] if region.layer.startswith(RESIDENT) else []
     warnings = list(dict.fromkeys(f"fallback: {x.operation}" for x in region.fallbacks))
     if rest := warnings[_NAMED_FALLBACKS:]:
         warnings[_NAMED_FALLBACKS:] = [f"and {len(rest):,} more"]

@@ -120,7 +120,6 @@ class Computation:
     def __init__(self, layers: Mapping[str, Expected], skipped: Iterable[Skipped] = ()) -> None:
         self.layers, self.skipped, self.started = dict(layers), list(skipped), time.perf_counter()
         self.records: dict[tuple[str, Any], dict[str, Any]] = {}
-        self.listeners: list[Callable[[dict[str, Any]], None]] = []
         self._events: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -130,8 +129,6 @@ class Computation:
                 is_new = (record["layer"], record["task"]) not in self.records
                 self.records[record["layer"], record["task"]] = record
                 self._events[record["layer"]] += record["events"] if is_new else 0
-                for listener in self.listeners if is_new else ():
-                    listener(record)
 
     def progress(self) -> Progress:
         with self._lock:

@@ -40,7 +40,6 @@ from distrag.trace.tracer import Tracer, symbol_of
 class Rewritten:
     """`fused` counts the layers whose work is now a kernel's, or none at all.
 
-    `deferred` counts the tasks' kinds that only the workers can trace, because an input's type is not declared.
     `libraries` tells what another library decodes, and `skipped` what was left out before any task. For the plan's
     picture, `before` and `after` are the layers that `regions` were found in and made into, each still apart.
     """
@@ -51,12 +50,19 @@ class Rewritten:
     regions: list[Region] = field(default_factory=list)
     columns_of: dict[str, frozenset[str]] = field(default_factory=dict)
     fallbacks: list[Fallback] = field(default_factory=list)
-    columns: frozenset[str] = frozenset()
     fused: int = 0
-    deferred: int = 0
     libraries: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     expected: dict[str, Expected] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return frozenset().union(*self.columns_of.values())
+
+    @property
+    def deferred(self) -> int:
+        """How many kinds of task only the workers can trace, because an input's type is not declared."""
+        return sum(region.is_deferred for region in self.regions)
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -101,7 +107,6 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
             layer = own.layers[name]
             if layer.is_columnar:
                 result.columns_of[name] = layer.necessary_columns(report, state)
-                result.columns |= result.columns_of[name]
             if isinstance(layer.io_func, Reader):
                 made.layers[name] = dak_adapter.input_layer(name, layer.io_func.project(report, state), layer.inputs)
             else:
@@ -227,7 +232,6 @@ class _Rewriter:
         if any(demand is UNKNOWN for demand in demands):
             for name, _ in recipe.outputs:
                 self.survey.want_ancestors(name)
-            self.result.deferred += 1
             region.is_deferred = True
             return None, []
         inputs = [self.nodes[name] for name in region.inputs]

@@ -21,6 +21,7 @@ from distrag.scheduler.files import grouping
 from distrag.scheduler.files.inputs_adapter import Source, source_of
 from distrag.scheduler.files.residences import Residence, residence_of
 from distrag.scheduler.members import current_client
+from distrag.scheduler.names import SHARD
 from distrag.scheduler.survey import is_pure
 from distrag.trace import awkward_adapter
 
@@ -82,7 +83,7 @@ def _shard(client: Any, address: str | None, arrays: Sequence[Any] | None = None
     if client is None:
         return Shard(arrays)
     placement = {"workers": [address], "allow_other_workers": True} if address else {}
-    return client.submit(Shard, arrays, key=f"resident-shard-{uuid.uuid4().hex}", **placement)
+    return client.submit(Shard, arrays, key=f"{SHARD}{uuid.uuid4().hex}", **placement)
 
 
 def _materialised(events: dak.Array, client: Any) -> dak.Array:
