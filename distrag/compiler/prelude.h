@@ -46,15 +46,6 @@ template <class T, class Fold> FN void update(Fold fold, T* cell, T value) {
     seen.bits = found;
   }
 }
-template <class T, class Fold> FN void update_shared(Fold fold, T* cell, T value) { update(fold, cell, value); }
-// Shared memory adds only 32-bit integers in one step.
-template <class T> FN void update_shared(fold::add, T* cell, T value) {
-  if constexpr (is_real<T>) atomicAdd(cell, value);
-  else {
-    const u32 low = u32(value), high = u32(u64(value) >> 32) + (atomicAdd((u32*)cell, low) + low < low);
-    if (high) atomicAdd((u32*)cell + 1, high);
-  }
-}
 template <class T, class Fold> FN void accumulate_shared(Fold fold, const Cells<T>& cells, i64 index, T value);
 template <class T, class Fold> FN void accumulate(Fold fold, const Cells<T>& cells, i64 index, T value) {
   if (u64(index) >= cells.size) return;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -22,6 +23,39 @@ class Argument(NamedTuple):
 
     kind: str
     value: Expr
+
+
+class Fields(NamedTuple):
+    """A kernel's arguments, by where their values come from. `inputs` are each source's columns and lengths.
+
+    When the four kinds are laid end to end, `order` gives the place of each argument.
+    """
+
+    constants: list[bytes]
+    inputs: dict[int, list[Expr]]
+    variables: list[Argument]
+    cells: list[int]
+    order: list[int]
+
+    @classmethod
+    def of(cls, arguments: Sequence[Argument]) -> Fields:
+        fields, ranks = cls([], {}, [], [], []), []
+        for argument in arguments:
+            kind, value = argument
+            if value.op == "param":
+                fields.constants.append(value.attr[0].ljust(8, b"\0"))
+                ranks.append((0, 0))
+            elif value.op in ("column", "extent"):
+                fields.inputs.setdefault(value.attr[0], []).append(value)
+                ranks.append((1, list(fields.inputs).index(value.attr[0])))
+            elif kind == "cells":
+                fields.cells.append(value.attr)
+                ranks.append((3, 0))
+            else:
+                fields.variables.append(argument)
+                ranks.append((2, 0))
+        laid_out = sorted(range(len(ranks)), key=ranks.__getitem__)
+        return fields._replace(order=sorted(range(len(ranks)), key=laid_out.__getitem__))
 
 
 class Extern(Protocol):
@@ -59,24 +93,8 @@ class Kernel:
     is_flat: bool = False
 
     @cached_property
-    def constants(self) -> tuple[bytes, ...]:
-        """The state's fields, with those that are known beforehand filled in."""
-        return tuple(value.attr[0].ljust(8, b"\0") if value.op == "param" else b"" for _, value in self.arguments)
-
-    @cached_property
-    def inputs(self) -> dict[int, list[tuple[int, Expr]]]:
-        """The fields that hold each source's columns and lengths."""
-        found: dict[int, list[tuple[int, Expr]]] = {}
-        for k, (_, value) in enumerate(self.arguments):
-            if value.op in ("column", "extent"):
-                found.setdefault(value.attr[0], []).append((k, value))
-        return found
-
-    @cached_property
-    def variables(self) -> tuple[tuple[int, str, Expr], ...]:
-        """The fields that are neither constants nor inputs."""
-        numbered = enumerate(self.arguments)
-        return tuple((k, kind, value) for k, (kind, value) in numbered if value.op not in ("param", "column", "extent"))
+    def fields(self) -> Fields:
+        return Fields.of(self.arguments)
 
     @cached_property
     def state_bytes(self) -> int:
@@ -127,6 +145,11 @@ class Stage:
     allocations: list[Allocation] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     first_check: float = math.inf
+
+    @cached_property
+    def places(self) -> dict[int, int]:
+        """Which of the allocations holds each result."""
+        return {each.result: k for k, each in enumerate(self.allocations)}
 
 
 @dataclass

@@ -3,8 +3,24 @@
 #if ACCUMULATES
 extern __shared__ u64 shared_cells[];
 
+// Shared memory adds only 32-bit integers in one step. So sums of integers are kept in halves: all the low ones
+// first, which then spread over all the memory's banks.
+template <class T, class Fold> constexpr bool in_halves = false;
+template <class T> constexpr bool in_halves<T, fold::add> = !is_real<T>;
+
 template <class T, class Fold> FN void accumulate_shared(Fold fold, const Cells<T>& cells, i64 index, T value) {
-  update_shared(fold, (T*)shared_cells + cells.place + (u32(index) << cells.lanes) + (threadIdx.x & (1u << cells.lanes) - 1), value);
+  const u32 at = (u32(index) << cells.lanes) + (threadIdx.x & (1u << cells.lanes) - 1);
+  if constexpr (in_halves<T, Fold>) {
+    u32* const half = (u32*)(shared_cells + cells.place) + at;
+    const u32 low = u32(value), high = u32(u64(value) >> 32) + (atomicAdd(half, low) + low < low);
+    if (high) atomicAdd(half + (u32(cells.size) << cells.lanes), high);
+  } else update(fold, (T*)shared_cells + cells.place + at, value);
+}
+
+template <class T, class Fold> FN T read_shared(Fold, const Cells<T>& cells, u32 at) {
+  const u32* const half = (u32*)(shared_cells + cells.place) + at;
+  if constexpr (in_halves<T, Fold>) return T(half[0] | u64(half[u32(cells.size) << cells.lanes]) << 32);
+  else return ((T*)shared_cells)[cells.place + at];
 }
 
 struct Open {
@@ -20,7 +36,7 @@ struct Close {
     const u32 mask = (1u << cells.lanes) - 1;
     for (u32 k = threadIdx.x; k < cells.size; k += blockDim.x) {
       T value = empty;
-      for (u32 lane = 0; lane <= mask; ++lane) value = fold(value, ((T*)shared_cells)[cells.place + (k << cells.lanes) + (lane + k & mask)]);
+      for (u32 lane = 0; lane <= mask; ++lane) value = fold(value, read_shared(fold, cells, (k << cells.lanes) + (lane + k & mask)));
       if (value != empty) update(fold, cells.data + k, value);
     }
   }

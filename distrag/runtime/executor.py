@@ -15,7 +15,7 @@ from distrag.compiler.expr import Expr, Unsupported
 from distrag.compiler.kernel import build_kernel
 from distrag.compiler.launch import Launch
 from distrag.compiler.program import Call, Stage
-from distrag.compiler.scalar import DTYPES
+from distrag.compiler.scalar import DTYPES, INDEX
 from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, UNTIDY, Cells, Device, Outcome, Output, Work
 from distrag.cpu import blocks
 from distrag.runtime import inputs as sources
@@ -107,6 +107,8 @@ class _Run:
         return evaluate(expr, self, self.scalars)
 
     def integer(self, expr: Expr) -> int:
+        if expr.op == "param" and expr.dtype == INDEX:
+            return int.from_bytes(expr.attr[0], "little", signed=True)
         return self.extent(expr) if expr.op == "extent" else int(self.value(expr))
 
     def _bound(self, source: int) -> sources.Bound:
@@ -183,9 +185,10 @@ class _Run:
         for result, op, operand in stage.primitives:
             self.results[result] = self.device.primitive(op, self.array(operand))
         if stage.allocations or stage.launches:
-            outputs = [Output(each.dtype, each.kind, self.integer(each.length)) for each in stage.allocations]
-            self.written_bytes += sum(output.length * _ITEM_BYTES[output.dtype] for output in outputs)
-            places = {each.result: k for k, each in enumerate(stage.allocations)}
+            outputs, places = [], stage.places
+            for _, dtype, kind, length in stage.allocations:
+                outputs.append(Output(dtype, kind, self.integer(length)))
+                self.written_bytes += outputs[-1].length * _ITEM_BYTES[dtype]
             work = [
                 self._work(launch, rows, places) for launch in stage.launches if (rows := self.integer(launch.rows)) > 0
             ]
@@ -218,24 +221,19 @@ class _Run:
     def _work(self, launch: Launch, rows: int, places: Mapping[int, int]) -> Work:
         items = 0
         for bound in map(self._bound, launch.sources):
-            items = max(items, bound.items * rows // max(bound.limits[()], 1))
+            items = max(items, bound.list_items * rows // max(bound.limits[()], 1))
         build = blocks.builder(rows, items) if self.device.backend == "cpu" else build_kernel
         kernel = launch.kernel(build, self.assumes_tidy)
-        fields, written = list(kernel.constants), []
-        for source, read in kernel.inputs.items():
-            bound = self._bound(source)
-            for k, leaf in read:
-                fields[k] = bound.fields.get(leaf) or bound.field(leaf, self.device)
-        for k, kind, expr in kernel.variables:
-            if kind == "cells":
-                written.append((k, places[expr.attr]))
-            else:
-                fields[k] = (self._address(expr) if kind == "array" else self.integer(expr)).to_bytes(8, "little")
+        constants, inputs, variables, written, order = kernel.fields
+        values = constants.copy()
+        for source, read in inputs.items():
+            values += map(self._bound(source).__getitem__, read)
+        for kind, expr in variables:
+            values.append((self._address(expr) if kind == "array" else self.integer(expr)).to_bytes(8, "little"))
 
         def arguments(cells: Sequence[Cells]) -> bytes:
-            for k, place in written:
-                fields[k] = CELLS.pack(*cells[place])
-            return b"".join(fields)
+            laid_out = values + [CELLS.pack(*cells[places[result]]) for result in written]
+            return b"".join(map(laid_out.__getitem__, order))
 
         return Work(kernel, 0, rows, arguments, items)
 

@@ -28,6 +28,8 @@ from distrag.trace.tracer import Symbolic
 from distrag.trace.tree import leaves, map_leaves
 
 _KEPT_TRACES = 256
+_ONLY_ARRAYS = {ak.Array}
+_backend_name = operator.attrgetter("layout.backend.name")
 
 
 class _Traced(NamedTuple):
@@ -66,6 +68,14 @@ def trace_inputs(
     return tracers
 
 
+def _arrays_among(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Sequence[ak.Array]:
+    """`args` itself if there is nothing else, as in most calls. There are none beside a tracer."""
+    if not kwargs and _ONLY_ARRAYS.issuperset(map(type, args)):
+        return args
+    given = leaves((args, kwargs))
+    return [] if any(isinstance(x, Symbolic) for x in given) else [x for x in given if isinstance(x, ak.Array)]
+
+
 def _user_behaviours(arrays: Sequence[ak.Array]) -> tuple[Any, ...]:
     tables = [ak.behavior, *[array.behavior for array in arrays if array.behavior]]
     own = [x for table in tables for x in table.values() if not is_library(getattr(x, "__module__", None))]
@@ -85,13 +95,10 @@ class Fused:
         return Fused, (self.function, self.settings)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        given = args if not kwargs and all(isinstance(x, ak.Array) for x in args) else leaves((args, kwargs))
-        arrays = [x for x in given if isinstance(x, ak.Array)]
-        if not arrays or any(isinstance(x, Symbolic) for x in given):
+        arrays = _arrays_among(args, kwargs)
+        backends = set(map(_backend_name, arrays))
+        if not arrays or "typetracer" in backends:
             return self.function(*args, **kwargs)  # inside another trace, or on Dask collections
-        backends = {array.layout.backend.name for array in arrays}
-        if "typetracer" in backends:
-            return self.function(*args, **kwargs)
         if len(backends) > 1 or not backends <= {"cpu", "cuda"}:
             raise ValueError(
                 f"a fused function takes arrays that are all on cpu or all on cuda, not on {sorted(backends)}"
@@ -117,14 +124,10 @@ class Fused:
         args, kwargs = _moved((args, kwargs), "cpu")
         return _moved(self.function(*args, **kwargs), backend)
 
-    def _routine(self, arguments: Any, arrays: list[ak.Array]) -> tuple[Routine, list[Any]]:
+    def _routine(self, arguments: Any, arrays: Sequence[ak.Array]) -> tuple[Routine, list[Any]]:
         """Also the histograms to fill in place, where the function can reach some that outlive it."""
         with suppress(Unrepeatable):
-            # Arrays alone, as most calls have them, need no walk through the arguments.
-            simple = (
-                not arguments[1] and len(arguments[0]) == len(arrays) and all(map(operator.is_, arguments[0], arrays))
-            )
-            plain = None if simple else map_leaves(lambda x: Ellipsis if isinstance(x, ak.Array) else x, arguments)
+            plain = None if arrays is arguments[0] else map_leaves(_without_array, arguments)
             attrs = list(map(adapter.attrs_of, arrays))
             types = [(signature(x.layout), id(x.behavior)) for x in arrays]
             key = (snapshot(self.function, plain, attrs if any(attrs) else None), length_classes(arrays), *types)
@@ -142,12 +145,12 @@ class Fused:
         return self._trace(arguments, arrays, in_place=True)[1:]
 
     @staticmethod
-    def _still_holds(found: _Traced, arrays: list[ak.Array]) -> bool:
+    def _still_holds(found: _Traced, arrays: Sequence[ak.Array]) -> bool:
         if found.lengths is not None and found.lengths != [len(array) for array in arrays]:
             return False
         return found.behaviours is None or found.behaviours == _user_behaviours(arrays)
 
-    def _trace(self, arguments: Any, arrays: list[ak.Array], in_place: bool) -> tuple[Trace, Routine, list[Any]]:
+    def _trace(self, arguments: Any, arrays: Sequence[ak.Array], in_place: bool) -> tuple[Trace, Routine, list[Any]]:
         with tracing() as trace:
             tracers = iter(trace_inputs(trace, arrays, length_classes(arrays)))
             trace.lengths = {source.rows: len(array) for source, array in zip(trace.sources, arrays, strict=True)}
@@ -155,6 +158,10 @@ class Fused:
             result = self.function(*args, **kwargs)
             histograms = [filled.histogram for filled in trace.histograms.values()] if in_place else []
             return trace, build_routine(trace, (result, histograms)), histograms
+
+
+def _without_array(leaf: Any) -> Any:
+    return Ellipsis if isinstance(leaf, ak.Array) else leaf
 
 
 def _moved(tree: Any, backend: str) -> Any:

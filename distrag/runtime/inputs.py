@@ -18,18 +18,18 @@ from distrag.trace.binding import CONTENT, UNBOUNDED, Binding, Buffers, Column
 _SHORT_LISTS = 16
 
 
-class Bound:
-    """`buffers` are wherever the array has them. `fields` are addresses and lengths as kernels get them."""
+class Bound(dict[Expr, bytes]):
+    """Each column's address and each level's length, as kernels get them. `buffers` are wherever the array has them."""
 
     def __init__(self, binding: Binding, layout: Content | Buffers, device: Device) -> None:
         self.buffers, self.limits = binding.bind(layout)
         self.limits.setdefault((), int(layout.length))
-        self.fields: dict[Expr, bytes] = {}
+        self.device = device
         self._uploaded: dict[object, Any] = {}
-        self.items = 0
+        self.list_items = 0
         for column, level in binding.columns.items():
             if column.role in ("offsets", "starts") and not level:
-                self.items = max(self.items, self._items(binding, column, device.backend != "cpu"))
+                self.list_items = max(self.list_items, self._items(binding, column, device.backend != "cpu"))
 
     def _items(self, binding: Binding, column: Column, for_gpu: bool) -> int:
         """About how many items the rows' lists hold. A slice of an array still has the whole content."""
@@ -55,31 +55,28 @@ class Bound:
             self.buffers.update({x: self.buffers[x][low : high + (x.role == "offsets")] for x in below})
             self.buffers[column], self.limits[level] = offsets - offsets.dtype.type(low), high - low
 
-    def is_in_place(self, again: dict[Column, Any], device: Device) -> bool:
+    def is_in_place(self, again: dict[Column, Any]) -> bool:
         """Whether no buffer is a copy, which could go stale. Copies differ from one search to the next."""
         return all(
-            buffer_identity(buffer) == buffer_identity(again[column]) and self.on_device(column, device) is buffer
+            buffer_identity(buffer) == buffer_identity(again[column]) and self._on_device(column) is buffer
             for column, buffer in self.buffers.items()
         )
 
-    def on_device(self, column: Column, device: Device) -> Any:
+    def _on_device(self, column: Column) -> Any:
         """Each buffer crosses once, however many columns share it."""
         buffer = self.buffers[column]
         key = buffer_identity(buffer)
         if key not in self._uploaded:
-            self._uploaded[key] = device.upload(buffer)
+            self._uploaded[key] = self.device.upload(buffer)
         return self._uploaded[key]
 
     def size(self) -> int:
         return sum({buffer_identity(buffer): buffer.nbytes for buffer in self.buffers.values()}.values())
 
-    def field(self, leaf: Expr, device: Device) -> bytes:
-        """The address of a column, or the length of a level."""
-        if leaf not in self.fields:
-            part = leaf.attr[1]
-            value = self.limits[part] if leaf.op == "extent" else device.address(self.on_device(part, device))
-            self.fields[leaf] = value.to_bytes(8, "little")
-        return self.fields[leaf]
+    def __missing__(self, leaf: Expr) -> bytes:
+        part = leaf.attr[1]
+        value = self.limits[part] if leaf.op == "extent" else self.device.address(self._on_device(part))
+        return self.setdefault(leaf, value.to_bytes(8, "little"))
 
 
 # By the layout's id, for as long as it lives. Most partitions have no second use, so the first only leaves a mark.
@@ -104,6 +101,6 @@ def bind(binding: Binding, source: ak.Array | Buffers, device: Device) -> Bound:
     if len(kept) >= _MOST_KEPT:
         kept.clear()
     if found is _USED_ONCE:
-        kept[key] = (binding, bound) if bound.is_in_place(binding.bind(layout)[0], device) else _COPIED
+        kept[key] = (binding, bound) if bound.is_in_place(binding.bind(layout)[0]) else _COPIED
     kept.setdefault(key, _USED_ONCE)
     return bound

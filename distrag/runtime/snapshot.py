@@ -21,6 +21,7 @@ import numpy as np
 
 _PLAIN = {type(None), bool, int, str, bytes, range, type(Ellipsis)}
 _COMMONEST = {types.FunctionType, functools.partial, tuple, list, dict}
+_NUMERIC = (float, complex, np.generic, np.ndarray, ak.Array)
 _UNCHANGING = (types.BuiltinFunctionType, np.ufunc, np.dtype, enum.Enum, PurePath, bh.axis.Axis, bh.storage.Storage)
 _UNCHANGING_PACKAGES = {"correctionlib", "numba", "logging"}
 # `distrag.random` is pure, but it checks where it is called from.
@@ -91,34 +92,38 @@ class _Walker:
         self.alive.append(value)
 
     def all(self, values: Iterable[Any], names: tuple[str, ...]) -> None:
+        """`names` are those that the code using the values mentions."""
+        facts, seen = self.facts, self.seen
         for value in values:
-            self.add(value, names)
+            kind = type(value)
+            if kind in _PLAIN:
+                facts.append((kind, value))
+            elif kind is types.ModuleType:
+                self._module(value, names)
+            elif kind not in _COMMONEST and isinstance(value, _NUMERIC) and self._numbers(value):
+                continue
+            elif id(value) in seen:
+                facts.append(seen[id(value)])
+            else:
+                seen[id(value)] = len(seen)
+                if kind is types.FunctionType:
+                    self._function(value)
+                else:
+                    self._container(value, names)
 
-    def add(self, value: Any, names: tuple[str, ...]) -> None:
-        """`names` are those that the code using the value mentions."""
-        kind, facts = type(value), self.facts
-        if kind in _PLAIN:
-            facts.append((kind, value))
-        elif kind in _COMMONEST:
-            self._once(value, names)
-        elif kind in (float, complex) or isinstance(value, np.generic):
-            facts.append((kind, repr(value)))
-        elif kind is types.ModuleType:
-            self._module(value, names)
-        elif isinstance(value, ak.Array):
+    def _numbers(self, value: Any) -> bool:
+        """Whether the value holds nothing but its numbers, which are then noted."""
+        if isinstance(value, ak.Array):
             self.same(value.layout)
             self.same(value.behavior)
+        elif type(value) in (float, complex) or isinstance(value, np.generic):
+            self.facts.append((type(value), repr(value)))
         elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
-            facts.append((value.dtype, value.shape, hashlib.sha1(value.tobytes(), usedforsecurity=False).digest()))
+            digest = hashlib.sha1(value.tobytes(), usedforsecurity=False).digest()
+            self.facts.append((value.dtype, value.shape, digest))
         else:
-            self._once(value, names)
-
-    def _once(self, value: Any, names: tuple[str, ...]) -> None:
-        if id(value) in self.seen:
-            self.facts.append(self.seen[id(value)])
-        else:
-            self.seen[id(value)] = len(self.seen)
-            self._container(value, names)
+            return False
+        return True
 
     def _module(self, module: types.ModuleType, names: tuple[str, ...]) -> None:
         name = module.__name__
@@ -131,14 +136,12 @@ class _Walker:
 
     def _container(self, value: Any, names: tuple[str, ...]) -> None:
         kind, facts = type(value), self.facts
-        if isinstance(value, (tuple, list, set, frozenset, dict)):
+        if kind is functools.partial:
+            facts.append((kind, len(value.args), *value.keywords))
+            self.all((value.func, *value.args, *value.keywords.values()), names)
+        elif isinstance(value, (tuple, list, set, frozenset, dict)):
             facts.append((kind, len(value)))
             self.all([*value, *value.values()] if isinstance(value, dict) else value, names)
-        elif kind is types.FunctionType:
-            self._function(value)
-        elif kind is functools.partial:
-            facts.append(kind)
-            self.all((value.func, value.args, value.keywords), names)
         elif kind in (types.MethodType, slice, property, staticmethod, classmethod):
             facts.append(kind)
             parts = ("__func__", "__self__", "start", "stop", "step", "fget")
@@ -154,7 +157,7 @@ class _Walker:
                 self.all([*value.__bases__, *own], names)
         elif hasattr(value, "__wrapped__"):
             self.same(value)
-            self.add(value.__wrapped__, names)
+            self.all([value.__wrapped__], names)
         elif isinstance(value, _UNCHANGING) or kind.__module__.partition(".")[0] in _UNCHANGING_PACKAGES:
             if getattr(value, "__module__", None) in _IMPURE_MODULES or isinstance(
                 getattr(value, "__self__", None), (list, dict, set)
@@ -176,14 +179,17 @@ class _Walker:
             return
         self.same(function.__code__)
         if _has_no_settings(function.__globals__.get("__name__")) and hasattr(function, "__wrapped__"):
-            self.add(function.__wrapped__, ())
+            self.all([function.__wrapped__], ())
             return
         names, scope = _names(function.__code__), function.__globals__
         if "open" in names or "input" in names:
             raise Unrepeatable
-        try:
-            cells = [cell.cell_contents for cell in function.__closure__ or ()]
-        except ValueError:  # a variable that is not assigned yet
-            raise Unrepeatable from None
-        defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
-        self.all([*cells, *defaults, *[scope[name] for name in names if name in scope]], names)
+        reached = [*(function.__defaults__ or ()), *map(scope.get, filter(scope.__contains__, names))]
+        if function.__kwdefaults__:
+            reached += function.__kwdefaults__.values()
+        if function.__closure__:
+            try:
+                reached += [cell.cell_contents for cell in function.__closure__]
+            except ValueError:  # a variable that is not assigned yet
+                raise Unrepeatable from None
+        self.all(reached, names)

@@ -6,7 +6,6 @@ import queue
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import cupy as cp
@@ -25,12 +24,49 @@ FRAMES_FOR_EACH_CORE = 12
 _ZLIB_HEADER, _ZLIB_TRAILER = 2, 4
 # One load at a time has the cores, so that the first is on the GPU while the second is read.
 _cores = threading.Lock()
+# One piece is copied while another is decompressed.
+_BAYS = 2
 
 
-@cache
-def _idle_streams(device: int) -> queue.LifoQueue[Any]:
-    """CuPy's pool keeps freed memory for the stream that took it, so loads reuse a few streams."""
-    return queue.LifoQueue()
+class _Bay:
+    """Where one decompression at a time has its stream and its working memory, which is five times the result.
+
+    CuPy's pool keeps freed memory for the stream that took it. So nothing that lives longer splits the large block.
+    """
+
+    def __init__(self) -> None:
+        self.stream, self.size = cp.cuda.Stream(non_blocking=True), 0
+
+    def workspace(self, *sizes: int) -> list[Any]:
+        starts, total = starts_of(np.array(sizes), 512)
+        if _rounded(total) > self.size:
+            memory.pool().free_all_blocks(self.stream)
+            self.size = _rounded(total)
+        block = _bytes(total)
+        return [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+
+
+class _Streams:
+    """All loads on a device share `common`, so that any of them can reuse the memory of a piece that is done."""
+
+    def __init__(self) -> None:
+        self.common, self._idle = cp.cuda.Stream(non_blocking=True), queue.LifoQueue[_Bay]()
+        for _ in range(_BAYS):
+            self._idle.put(_Bay())
+
+    @contextmanager
+    def bay(self) -> Iterator[_Bay]:
+        """Its work comes after the common stream's so far."""
+        bay = self._idle.get()
+        try:
+            bay.stream.wait_event(self.common.record())
+            with bay.stream:
+                yield bay
+        finally:
+            self._idle.put(bay)
+
+
+_streams: dict[int, _Streams] = {}
 
 
 def _launch(name: str, count: int, *arguments: Any, threads: int = 256) -> None:
@@ -48,26 +84,27 @@ def _bytes(size: int) -> Any:
     return cp.empty(_rounded(size), np.uint8)[:size]
 
 
+def _upload(pinned: np.ndarray, array: Any) -> Any:
+    with metering.stage("copy", len(pinned)):
+        stream = cp.cuda.get_current_stream()
+        array.data.copy_from_host_async(pinned.ctypes.data, len(pinned), stream)
+        stream.synchronize()
+    return array
+
+
 class GpuTarget(Target):
     budget: int
 
     def __init__(self, threads: int, budget: int) -> None:
         super().__init__(threads)
         self.device, self.budget = cp.cuda.runtime.getDevice(), budget
+        self.streams = _streams.get(self.device) or _streams.setdefault(self.device, _Streams())
 
     @contextmanager
     def loading(self) -> Iterator[None]:
-        with cp.cuda.Device(self.device), memory.within(self.budget):
-            try:
-                stream = _idle_streams(self.device).get_nowait()
-            except queue.Empty:
-                stream = cp.cuda.Stream(non_blocking=True)
-            try:
-                with stream:
-                    yield
-                stream.synchronize()
-            finally:
-                _idle_streams(self.device).put(stream)
+        with cp.cuda.Device(self.device), memory.within(self.budget), self.streams.common as stream:
+            yield
+            stream.synchronize()
 
     @contextmanager
     def reading(self, size: int) -> Iterator[None]:
@@ -87,13 +124,6 @@ class GpuTarget(Target):
             return array
         with metering.stage("copy", array.nbytes):
             return to_device(np.ascontiguousarray(array))
-
-    def _upload(self, pinned: np.ndarray) -> Any:
-        with metering.stage("copy", len(pinned)):
-            array, stream = _bytes(len(pinned)), cp.cuda.get_current_stream()
-            array.data.copy_from_host_async(pinned.ctypes.data, len(pinned), stream)
-            stream.synchronize()
-        return array
 
     def _suits_nvcomp(self, table: np.ndarray) -> bool:
         packed = table[table["frames"] > 0]
@@ -116,7 +146,7 @@ class GpuTarget(Target):
         # Also where the GPU found a problem: the host's libraries have the last word on damage.
         with _cores:
             decoded = super().decode(table, staged, size, raise_problem)
-        return self._upload(decoded)
+        return _upload(decoded, _bytes(len(decoded)))
 
     def _look_for_damage(
         self, table: np.ndarray, staged: np.ndarray, size: int, raise_problem: Callable[[], None], fault: Exception
@@ -132,18 +162,19 @@ class GpuTarget(Target):
         frames = np.zeros(int(table["frames"].sum()), FRAME)
         native.call("list_frames", table, len(table), staged, frames)
         places, raw_bytes = starts_of(np.where(table["frames"] > 0, table["size"], 0), 16)
-        packed = self._upload(staged)
-        with metering.stage("decompress", raw_bytes + size):
-            raw, arena, kept = _bytes(raw_bytes), _bytes(size), []
-            table["raw"] = np.where(table["frames"] > 0, raw.data.ptr + places, packed.data.ptr + table["at"])
-            on_device = cp.asarray(table.view(np.int64))
-            for codec in np.unique(frames["codec"]):
-                started = _expand(frames[frames["codec"] == codec], table, on_device, packed.data.ptr)
-                if not started:
+        batches = [frames[frames["codec"] == codec] for codec in np.unique(frames["codec"])]
+        deflated = frames["packed"][frames["codec"] == blocks.ZLIB]
+        sizes = len(staged), raw_bytes, starts_of(deflated, 16)[1], max(map(_scratch_bytes, batches), default=0)
+        arena = _bytes(size)
+        with self.streams.bay() as bay:
+            packed, raw, *spare = bay.workspace(*sizes)
+            _upload(staged, packed)
+            with metering.stage("decompress", sum(sizes) + size):
+                table["raw"] = np.where(table["frames"] > 0, raw.data.ptr + places, packed.data.ptr + table["at"])
+                on_device = cp.asarray(table.view(np.int64))
+                if not all(_expand(batch, table, on_device, packed.data.ptr, *spare) for batch in batches):
                     return None
-                kept += started
-            _launch("decode_blocks", len(table), on_device, arena)
-            with metering.stage("decompress", sum(array.nbytes for array in kept)):
+                _launch("decode_blocks", len(table), on_device, arena)
                 found = on_device.get().view(table.dtype)
         if found["status"].any():
             return None
@@ -151,28 +182,26 @@ class GpuTarget(Target):
         return arena
 
 
-def _expand(frames: np.ndarray, table: np.ndarray, table_on_device: Any, packed: int) -> list[Any]:
-    """Start to decompress frames of one codec. What is returned must live until that is done.
+def _scratch_bytes(frames: np.ndarray) -> int:
+    sizes = frames["size"]
+    return nvcomp.scratch_bytes(_FORMATS[int(frames["codec"][0])], len(frames), int(sizes.max()), int(sizes.sum()))
 
-    Nothing is started or returned if one of them is unsound.
-    """
-    codec, kept = int(frames["codec"][0]), []
+
+def _expand(frames: np.ndarray, table: np.ndarray, on_device: Any, packed: int, aligned: Any, scratch: Any) -> bool:
+    """Start to decompress frames of one codec, unless one of them is unsound. `on_device` is the table's copy."""
+    codec = int(frames["codec"][0])
     rows = [packed + frames["at"], frames["packed"], frames["size"], table["raw"][frames["block"]] + frames["into"]]
     if codec == blocks.ZLIB:
         rows[0], rows[1] = rows[0] + _ZLIB_HEADER, rows[1] - _ZLIB_HEADER - _ZLIB_TRAILER
-        places, total = starts_of(rows[1], 16)
-        kept.append(_bytes(total))
-        rows.append(kept[0].data.ptr + places)
-    starts, lengths, sizes, outputs, *aligned = cp.asarray(np.stack(rows))
-    if aligned:
-        _launch("align_frames", len(frames), starts, lengths, *aligned)
+        rows.append(aligned.data.ptr + starts_of(rows[1], 16)[0])
+    starts, lengths, sizes, outputs, *moved = cp.asarray(np.stack(rows))
+    if moved:
+        _launch("align_frames", len(frames), starts, lengths, *moved)
     written, statuses = cp.zeros(len(frames), np.int64), cp.zeros(len(frames), np.int32)
     if codec == blocks.ZSTD:
         _launch("vet_zstd", len(frames), starts, lengths, sizes, statuses, threads=64)
         if statuses[0].item():
-            return []
-    name, listed = _FORMATS[codec], cp.asarray(frames.view(np.int64))
-    scratch = _bytes(nvcomp.scratch_bytes(name, len(frames), int(rows[2].max()), int(rows[2].sum())))
-    nvcomp.decompress(name, starts, lengths, sizes, written, scratch, outputs, statuses)
-    _launch("check_frames", len(frames), table_on_device, listed, written, statuses)
-    return [*kept, starts, written, statuses, listed, scratch]
+            return False
+    nvcomp.decompress(_FORMATS[codec], starts, lengths, sizes, written, scratch, outputs, statuses)
+    _launch("check_frames", len(frames), on_device, cp.asarray(frames.view(np.int64)), written, statuses)
+    return True
