@@ -47,6 +47,28 @@ def test_lengths(counts):
     assert_same(want, got)
 
 
+def closest(x, n):
+    """Whole numbers, so that many combinations tie."""
+    totals = sum(ak.unzip(ak.combinations(x, n)))
+    best = ak.argmin(abs(totals - 7), axis=1)
+    return {
+        "best": best,
+        "histogram": hist.Hist.new.Reg(10, 0, 50).Int64().fill(ak.drop_none(best)),
+        "any": ak.any(totals == 17, axis=1),
+        "kept": totals[totals > 9 * n - 3],
+    }
+
+
+@pytest.mark.parametrize(("n", "length", "heavy_rows"), [(3, 40, 2), (3, 26, 1100), (2, 125, 1100), (4, 13, 1100)])
+def test_rows_with_far_more_combinations_than_the_others(n, length, heavy_rows):
+    rng = np.random.default_rng(0)
+    counts = rng.permutation([length] * heavy_rows + [0, 1, 3, 4] * 5 * heavy_rows)
+    x = ak.unflatten(rng.integers(0, 10, sum(counts), np.int32), counts)
+    want, got = closest(x, n), distrag.fuse(closest, fallback="raise")(x, n)
+    assert ak.array_equal(want.pop("kept"), got.pop("kept"), same_content_types=False)
+    assert_same(want, got)
+
+
 @pytest.mark.gpu
 def test_more_long_lists_than_the_first_work_list_holds(monkeypatch):
     monkeypatch.setattr("distrag.gpu.stage._FIRST_DEFERRED", 2)

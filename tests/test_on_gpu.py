@@ -9,7 +9,7 @@ import pytest
 import distrag
 from distrag.demo import adl
 from tests.compare import assert_same
-from tests.samples import filled, sample
+from tests.samples import assert_fuses, filled, sample
 
 pytestmark = pytest.mark.gpu
 
@@ -61,6 +61,14 @@ def test_work_follows_the_callers_stream():
 def test_large_host_arrays_arrive_whole():
     values = np.random.default_rng(0).integers(0, 1000, 5_000_001)
     assert distrag.fuse(lambda x: ak.sum(x))(ak.Array(values)) == values.sum()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("int64", -(2**40), 2**40), ("int32", -3, 2), ("uint32", 2**31, 2**32)]
+)
+def test_integer_sums_carry_between_their_halves(dtype, low, high):
+    x = ak.unflatten(np.random.default_rng(0).integers(low, high, 3_000_000, dtype), np.full(1_000_000, 3))
+    assert_fuses(lambda x: (ak.sum(x), ak.sum(x, axis=0), ak.sum(x[:, 0])), x)
 
 
 def test_no_buffer_is_kept():

@@ -48,11 +48,10 @@ template <class T, class Fold> FN void update(Fold fold, T* cell, T value) {
 }
 template <class T, class Fold> FN void accumulate_shared(Fold fold, const Cells<T>& cells, i64 index, T value);
 template <class T, class Fold> FN void accumulate(Fold fold, const Cells<T>& cells, i64 index, T value) {
-  if (u64(index) >= cells.size) return;
 #if ACCUMULATES
-  if (cells.place >= 0) return accumulate_shared(fold, cells, index, value);
+  if (u64(index) < (cells.place < 0 ? 0 : u32(cells.size))) return accumulate_shared(fold, cells, index, value);
 #endif
-  update(fold, cells.data + (blockIdx.x & cells.copy_mask) * cells.stride + index, value);
+  if (u64(index) < cells.size) update(fold, cells.data + (blockIdx.x & cells.copy_mask) * cells.stride + index, value);
 }
 
 // A row with a long list is left for a larger team. If the work list is too short, the host tries again.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache, cached_property
+from operator import itemgetter
 from typing import Any
 
 import cupy as cp
@@ -19,10 +20,15 @@ from distrag.gpu.outputs import StageMemory
 # longer list is deferred to a block, or if that is giant, to the whole grid.
 _GIANT_LIST, _ANY_LIST = 1 << 18, 2**63 - 1
 TEAMS = ((2048, BLOCK, _GIANT_LIST), (24, 8, 8192), (0, 1, 1024))
+# In nested loops a far shorter list can outlast all other rows. It is deferred if it takes more steps than this, and
+# than a thread's share of the launch. About so many threads run at once.
+_FEW_STEPS, _BUSY_THREADS = 24**3, 1 << 16
+_WARP, _ROWS_FOR_WARPS = 32, 1024
 _FIRST_DEFERRED = 1 << 18
 _MOST_BLOCKS = 8192
 _LONGEST_STRETCH = 1 << 16  # a queue holds its rows' numbers in 16 bits
 _SCRATCH_FOR_AN_ITEM, _FIRST_SCRATCH, _MOST_GUESSED_SCRATCH = 32, 16 << 20, 1 << 30
+_deferred_rows = itemgetter(DEFERRED, DEFERRED + 1)
 _scratch_for_each_row: dict[str, float] = {}
 
 
@@ -61,6 +67,9 @@ class _Launch:
         if kernel.team_source:
             self.capacity = min(self.rows, _FIRST_DEFERRED)
             _, self.team, self.long_list = TEAMS[(self.mean < TEAMS[0][0]) + (self.mean < TEAMS[1][0])]
+            if self.team == 1 and (depth := kernel.loop_depth) > 1:
+                share = (work.items / self.rows + 1) ** depth * self.rows / _BUSY_THREADS
+                self.long_list = min(self.long_list, round(max(share, _FEW_STEPS) ** (1 / depth)))
         self.threads = max(self.rows * self.team, work.items * kernel.is_flat)
         if kernel.uses_scratch:
             likely = int(1.25 * self.rows * _scratch_for_each_row.get(kernel.digest, 0))
@@ -93,7 +102,9 @@ class _Launch:
             kernels.launch(driver.function, blocks, BLOCK, state, shared_bytes, memory.stream)
 
     def take_up(self, long_rows: int, giant_rows: int) -> None:
-        if long_rows:
+        if long_rows >= _ROWS_FOR_WARPS and self.long_list < BLOCK:
+            self._launch_teams(_WARP, -(-long_rows * _WARP // BLOCK), long_rows)
+        elif long_rows:
             self._launch_teams(BLOCK, long_rows, long_rows)
         if giant_rows:
             blocks = _resident_blocks(kernels.team_function(self.kernel, GRID).kernel, 0)
@@ -133,9 +144,7 @@ class RunningStage:
             launch.start(self.memory.status_address(k), self.explain, self.memory)
 
     def _with_deferred(self, statuses: list[list[int]]) -> list[list[int]]:
-        counts = {
-            launch: status[DEFERRED : DEFERRED + 2] for launch, status in zip(self.launches, statuses, strict=True)
-        }
+        counts = dict(zip(self.launches, map(_deferred_rows, statuses), strict=True))
         if any(max(rows) > launch.capacity for launch, rows in counts.items()):
             for launch, rows in counts.items():
                 launch.capacity = max(rows)
@@ -147,7 +156,7 @@ class RunningStage:
     def wait(self) -> list[list[int]]:
         while True:
             statuses = self.memory.collect()
-            if any(status[DEFERRED] or status[DEFERRED + 1] for status in statuses):
+            if any(map(any, map(_deferred_rows, statuses))):
                 statuses = self._with_deferred(statuses)
             again = False
             for launch, status in zip(self.launches, statuses, strict=True):

@@ -42,7 +42,7 @@ class _Bay:
         if _rounded(total) > self.size:
             memory.pool().free_all_blocks(self.stream)
             self.size = _rounded(total)
-        block = _bytes(total)
+        block = _bytes(self.size if 2 * total > self.size else total)
         return [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
 
 
