@@ -175,7 +175,7 @@ def wait(part):
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 client = Client(distrag.cluster(gpus=0, workers=1, threads_per_worker=2))
-distrag.enable(fallback="ignore")
+distrag.enable("cpu", fallback="ignore")
 numbers = dak.from_awkward(ak.Array([1, 2]), 2)
 try:
     ak.sum(dak.map_partitions(wait, numbers, meta=ak.to_backend(ak.Array([1]), "typetracer"))).compute()
@@ -197,6 +197,8 @@ def test_ctrl_c_in_a_real_terminal():
         while b"interrupted" not in seen:
             seen += os.read(ours, 4096)
         process.wait(60)
+    except OSError:
+        pytest.fail(f"it ended early: {seen.decode(errors='replace')}")
     finally:
         process.kill()
         os.close(ours)

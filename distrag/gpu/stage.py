@@ -21,8 +21,8 @@ from distrag.gpu.outputs import StageMemory
 _GIANT_LIST, _ANY_LIST = 1 << 18, 2**63 - 1
 TEAMS = ((2048, BLOCK, _GIANT_LIST), (24, 8, 8192), (0, 1, 1024))
 # In nested loops a far shorter list can outlast all other rows. It is deferred if it takes more steps than this, and
-# than a thread's share of the launch. About so many threads run at once.
-_FEW_STEPS, _BUSY_THREADS = 24**3, 1 << 16
+# than its thread's share of the launch, were there only so many threads. A team is slower for each step.
+_FEW_STEPS, _BUSY_THREADS = 10_000, 1 << 15
 _WARP, _ROWS_FOR_WARPS = 32, 1024
 _FIRST_DEFERRED = 1 << 18
 _MOST_BLOCKS = 8192
