@@ -112,6 +112,19 @@ def test_resident_tasks_are_not_stolen(prefix, stolen):
         assert (set(client.gather(futures)) != {home}) == stolen
 
 
+@pytest.mark.parametrize(("prefix", "stolen"), [("read-fused-part", True), ("fused-part", True), ("other-part", False)])
+def test_an_idle_worker_takes_fused_tasks_before_dasks_own_round(prefix, stolen):
+    def task(_):
+        time.sleep(0.3)
+        return get_worker().address
+
+    rarely = {"distributed.scheduler.work-stealing-interval": "1h"}
+    with dask.config.set(rarely), in_process(2) as cluster, Client(cluster) as client:
+        home, keys = members(client)[0].address, [(f"{prefix}-0123", k) for k in range(6)]
+        futures = [client.submit(task, key[1], key=key, workers=[home], allow_other_workers=True) for key in keys]
+        assert (set(client.gather(futures)) != {home}) == stolen
+
+
 def test_each_kernel_is_built_once(empty, tmp_path, device):
     """No two workers share a cache. On a GPU host, the second one is a CPU worker."""
 

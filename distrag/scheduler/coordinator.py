@@ -15,12 +15,13 @@ import distrag
 from distrag.scheduler import distributed_adapter as adapter
 from distrag.scheduler import versions
 from distrag.scheduler.kernel_store import KernelStore
-from distrag.scheduler.names import RESIDENT, SHARD
+from distrag.scheduler.names import FUSED, READ_FUSED, RESIDENT, SHARD
 
 NAME = "distrag"
 # A task fails once it has been running in this many CUDA contexts when they were poisoned.
 MOST_POISONINGS = 3
 _SECONDS_TO_NOTICE_A_DEATH = 5
+_SECONDS_BEFORE_STEALING = 0.02
 
 
 class _Place(NamedTuple):
@@ -30,7 +31,7 @@ class _Place(NamedTuple):
     gpu_bytes: int
 
 
-def _starts_with(prefix: str, key: Any) -> bool:
+def _starts_with(prefix: str | tuple[str, ...], key: Any) -> bool:
     name = key[0] if isinstance(key, tuple) and key else key
     return isinstance(name, str) and name.startswith(prefix)
 
@@ -53,6 +54,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         self.poisonings: Counter[Any] = Counter()
         self.kernels = KernelStore(scheduler.workers.__contains__)
         self.changed, self.changes = asyncio.Event(), 0
+        self.will_steal = False
         calls = {
             "distrag_members": self.members,
             "distrag_join": self.join,
@@ -132,12 +134,25 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
             adapter.acquit(self.scheduler, key)
             if _starts_with(SHARD, key):
                 adapter.send_to_holders(self.scheduler, key, adapter.waiters_of(self.scheduler, key))
+            elif _starts_with((FUSED, READ_FUSED), key):
+                self._steal_soon()
         elif finish == "no-worker" and _starts_with(RESIDENT, key):
             adapter.let_run_anywhere(self.scheduler, key)
         elif finish == "forgotten":
             self.poisonings.pop(key, None)
         elif finish == "processing" and self.problems and adapter.assignee(self.scheduler, key) in self.problems:
             self.scheduler.loop.add_callback(self._fail_if_misplaced, key)  # not in the middle of a transition
+
+    def _steal_soon(self) -> None:
+        """Dask looks for idle workers once a second, and a short job's last tasks would wait behind others."""
+        if not self.will_steal:
+            self.will_steal = True
+            self.scheduler.loop.call_later(_SECONDS_BEFORE_STEALING, self._steal)
+
+    def _steal(self) -> None:
+        self.will_steal = False
+        if adapter.steal_now(self.scheduler):
+            self._steal_soon()  # it may have asked for the task that is running
 
     def _mark_unfit(self, address: str, problem: str) -> None:
         self.problems[address] = problem

@@ -76,6 +76,15 @@ def forbid_stealing(scheduler: Any, key: Any) -> None:
     stealing.fast_tasks.add(scheduler.tasks[key].prefix.name)
 
 
+def steal_now(scheduler: Any) -> bool:
+    """One round of Dask's own work stealing, unless that is turned off. Whether it has asked for any task."""
+    thief = scheduler.extensions.get("stealing")
+    if thief is None or not scheduler.idle:
+        return False
+    thief.balance()
+    return bool(thief.in_flight)
+
+
 def inputs_of(scheduler: Any, key: Any) -> list[Any]:
     return [task.key for task in scheduler.tasks[key].dependencies]
 

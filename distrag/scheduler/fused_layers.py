@@ -18,7 +18,7 @@ from distrag.scheduler.files import grouping
 from distrag.scheduler.files.inputs_adapter import Source
 from distrag.scheduler.files.residences import Residence, residence_of
 from distrag.scheduler.layers import Merge, Tree
-from distrag.scheduler.names import RESIDENT, label_of
+from distrag.scheduler.names import FUSED, READ_FUSED, RESIDENT, label_of
 from distrag.scheduler.reports import Expected, MeasuredInput
 from distrag.scheduler.task import FromShard, Fused, Packed, Share, merge_all
 from distrag.scheduler.work import Work
@@ -59,7 +59,8 @@ class FusedLayers:
                 bounds = residence.bounds if residence else grouping.task_bounds(grouping.sizes_of(source), self.slots)
         outputs = [(name, fields and sorted(fields)) for name, fields in work.recipe.outputs]
         token = tokenize(outputs, self.settings, repr(bounds), residence and residence.name)
-        task = f"{RESIDENT if residence else 'read-' if source else ''}fused-{label_of([*trees, *arrays])}-{token}"
+        prefix = RESIDENT + FUSED if residence else READ_FUSED if source else FUSED
+        task = f"{prefix}{label_of([*trees, *arrays])}-{token}"
         is_only = not trees and len(arrays) == 1
         name = arrays[0] if is_only and not residence else task
         shares = _Shares(bounds, source or None, residence or None)
