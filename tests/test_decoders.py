@@ -206,6 +206,19 @@ def test_a_gpu_treats_damaged_streams_as_the_host_does(codec):
     assert refused > 200
 
 
+@pytest.mark.gpu
+def test_working_memory_is_free_before_the_next_load_may_ask_for_it(monkeypatch):
+    pytest.importorskip("nvidia.libnvcomp")
+    pool, idle, used = import_module("distrag.gpu.memory").pool(), Place(current()).target().streams._idle, []
+    lengths = np.full(100_000, 3)
+    values = np.random.default_rng(5).random((lengths.sum(), 1), "f4")
+    before, put = pool.used_bytes(), idle.put
+    monkeypatch.setattr(idle, "put", lambda bay: (used.append(pool.used_bytes() - before), put(bay)))
+    got, offsets, _ = decoded(basket(lengths, values, 0)(b"ZS", 1 << 16), **as_lists(lengths, values, 0))
+    assert got.tobytes() == values.tobytes()
+    assert len(used) == 1 and used[0] < 1.25 * (got.nbytes + offsets.nbytes)
+
+
 def test_fuzzed_indexes_are_refused_or_stay_in_their_cluster():
     rng, refused = np.random.default_rng(3), 0
     for _ in range(300):

@@ -161,25 +161,31 @@ class GpuTarget(Target):
     def _decode_here(self, table: np.ndarray, staged: np.ndarray, size: int) -> Any:
         frames = np.zeros(int(table["frames"].sum()), FRAME)
         native.call("list_frames", table, len(table), staged, frames)
-        places, raw_bytes = starts_of(np.where(table["frames"] > 0, table["size"], 0), 16)
-        batches = [frames[frames["codec"] == codec] for codec in np.unique(frames["codec"])]
-        deflated = frames["packed"][frames["codec"] == blocks.ZLIB]
-        sizes = len(staged), raw_bytes, starts_of(deflated, 16)[1], max(map(_scratch_bytes, batches), default=0)
         arena = _bytes(size)
         with self.streams.bay() as bay:
-            packed, raw, *spare = bay.workspace(*sizes)
-            _upload(staged, packed)
-            with metering.stage("decompress", sum(sizes) + size):
-                table["raw"] = np.where(table["frames"] > 0, raw.data.ptr + places, packed.data.ptr + table["at"])
-                on_device = cp.asarray(table.view(np.int64))
-                if not all(_expand(batch, table, on_device, packed.data.ptr, *spare) for batch in batches):
-                    return None
-                _launch("decode_blocks", len(table), on_device, arena)
-                found = on_device.get().view(table.dtype)
-        if found["status"].any():
+            found = _decode_in(bay, table, frames, staged, arena)
+        if found is None or found["status"].any():
             return None
         table[:] = found
         return arena
+
+
+def _decode_in(bay: _Bay, table: np.ndarray, frames: np.ndarray, staged: np.ndarray, arena: Any) -> np.ndarray | None:
+    """The table as the GPU leaves it. The working memory is free on return, before another load gets the bay."""
+    places, raw_bytes = starts_of(np.where(table["frames"] > 0, table["size"], 0), 16)
+    batches = [frames[frames["codec"] == codec] for codec in np.unique(frames["codec"])]
+    deflated = frames["packed"][frames["codec"] == blocks.ZLIB]
+    sizes = len(staged), raw_bytes, starts_of(deflated, 16)[1], max(map(_scratch_bytes, batches), default=0)
+    packed, raw, *spare = bay.workspace(*sizes)
+    _upload(staged, packed)
+    with metering.stage("decompress", sum(sizes) + arena.nbytes):
+        table["raw"] = np.where(table["frames"] > 0, raw.data.ptr + places, packed.data.ptr + table["at"])
+        on_device = cp.asarray(table.view(np.int64))
+        if not all(_expand(batch, table, on_device, packed.data.ptr, *spare) for batch in batches):
+            return None
+        _launch("decode_blocks", len(table), on_device, arena)
+        found: np.ndarray = on_device.get().view(table.dtype)
+    return found
 
 
 def _scratch_bytes(frames: np.ndarray) -> int:
