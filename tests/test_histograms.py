@@ -1,14 +1,18 @@
 """Histograms against `hist` itself."""
 
+import pickle
+
 import awkward as ak
 import dask_awkward as dak
 import hist
 import hist.dask
 import numpy as np
 import pytest
+from dask.sizeof import sizeof
 from hist import axis
 
 import distrag
+from distrag.scheduler import histograms
 from tests.compare import assert_same
 from tests.samples import assert_fuses
 
@@ -88,7 +92,13 @@ def test_kinds():
     assert got["power"].variances() is None
 
 
-def test_kinds_in_a_graph():
+@pytest.fixture(params=["whole", "bare"])
+def either_way_of_travelling(request, monkeypatch):
+    if request.param == "bare":
+        monkeypatch.setattr(histograms, "_FEWEST_BYTES_PACKED", 0)
+
+
+def test_kinds_in_a_graph(either_way_of_travelling):
     with distrag.enable(fallback="raise"):
         (got,) = distrag.compute(kinds(dak.from_awkward(EVENTS, 3), hist.dask.Hist))
     assert {type(histogram) for histogram in got.values()} == {hist.Hist}
@@ -104,7 +114,7 @@ def test_growing_continuous_axes():
     assert distrag.fuse(function, fallback="raise")(EVENTS.x) == function(EVENTS.x)
 
 
-def test_a_regular_axis_that_grows_differently_in_each_partition():
+def test_a_regular_axis_that_grows_differently_in_each_partition(either_way_of_travelling):
     def function(events, make):
         return make(axis.Boolean(), axis.Regular(4, 0, 2, growth=True), storage="weight").fill(events.k > 2, events.x)
 
@@ -130,8 +140,28 @@ def test_the_same_fill_counts_each_time(times):
     assert_fuses(function, EVENTS)
 
 
-def test_earlier_contents_stay():
-    assert_fuses(lambda k: hist.Hist.new.Int(0, 5).Weight().fill([1, 1, 4], weight=3).fill(k), EVENTS.k)
+@pytest.mark.parametrize(("storage", "weight"), [("weight", 3), ("double", 3), ("double", None)])
+def test_earlier_contents_stay(storage, weight):
+    assert_fuses(
+        lambda k: hist.Hist(axis.Integer(0, 5), storage=storage).fill([1, 1, 4], weight=weight).fill(k), EVENTS.k
+    )
+
+
+def test_a_large_partial_result_travels_without_a_copy_and_adds_up():
+    def large(**weight):
+        return hist.Hist.new.Reg(500, 0, 9, label="x").Reg(500, 0, 2).Double().fill(EVENTS.x, EVENTS.w, **weight)
+
+    sent, buffers = histograms.packed(large()), []
+    stream = pickle.dumps(sent, protocol=5, buffer_callback=buffers.append)
+    received = pickle.loads(stream, buffers=buffers)
+    assert len(stream) < 5000 and np.shares_memory(sent.bins, received.bins) and sizeof((received,)) > 2_000_000
+
+    counts = histograms.unpacked(histograms.add([sent, received]))
+    assert counts == large() * 2 and counts.axes[0].label == "x" and (counts.variances() == counts.values()).all()
+    assert histograms.unpacked(sent) == large()
+    for weighted in (large(weight=2), histograms.packed(large(weight=2))):
+        total = histograms.unpacked(histograms.add([sent, weighted]))
+        assert total == large() * 3 and total.variances() is None
 
 
 @pytest.mark.parametrize(

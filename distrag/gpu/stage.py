@@ -17,7 +17,7 @@ from distrag.gpu.drivers import BLOCK, GRID, LARGEST_STATE, is_operator, queues
 from distrag.gpu.outputs import StageMemory
 
 # (mean list length from which it is used, threads for each row, longest list that it takes on). A row with a
-# longer list is deferred to a block, or if that is giant, to the whole grid.
+# longer list is deferred to a warp or a block, or if that is giant, to the whole grid.
 _GIANT_LIST, _ANY_LIST = 1 << 18, 2**63 - 1
 TEAMS = ((2048, BLOCK, _GIANT_LIST), (24, 8, 8192), (0, 1, 1024))
 # In nested loops a far shorter list can outlast all other rows. It is deferred if it takes more steps than this, and

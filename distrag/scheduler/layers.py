@@ -146,10 +146,14 @@ class Across(AwkwardMaterializedLayer):
 
 
 class Merge(NamedTuple):
-    """`combine` takes a list of contributions and gives one; `finish` makes the result of the last."""
+    """`combine` takes a list of contributions and gives one; `finish` makes the result of the last.
+
+    `pack` may give a contribution a form that travels better, and that the other two also take.
+    """
 
     combine: Callable[[Sequence[Any]], Any]
     finish: Callable[[Any], Any] = identity
+    pack: Callable[[Any], Any] = identity
 
 
 class Tree(AwkwardTreeReductionLayer):

@@ -13,9 +13,8 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardTreeReductionLayer
 
-from distrag.scheduler import dak_adapter
+from distrag.scheduler import dak_adapter, histograms
 from distrag.scheduler.dask_adapter import call_of, layer_of
-from distrag.scheduler.histograms import add_histograms, bytes_of
 from distrag.scheduler.layers import Merge, Tree
 from distrag.trace.tree import leaves
 from distrag.trace.types import leaf_type
@@ -33,7 +32,7 @@ def merge_of(tree: AwkwardTreeReductionLayer) -> Merge:
     if isinstance(tree, Tree):
         return tree.merge
     if tree.concat_func is dak_adapter.add_histograms:
-        return Merge(add_histograms)
+        return Merge(histograms.add, histograms.unpacked, histograms.packed)
     steps = tree.concat_func, tree.tree_node_func, tree.finalize_func or tree.tree_node_func
     return Merge(functools.partial(_combine, *steps[:2]), functools.partial(_finish, steps[0], steps[2]))
 
@@ -54,7 +53,7 @@ def combine_each(merges: Sequence[Merge], bundles: Sequence[tuple[Any, ...]]) ->
 def size_of(contributions: Any) -> int:
     """The bytes of the histograms and arrays among them."""
     found = [x.value if isinstance(x, Subtotal) else x for x in leaves(contributions)]
-    return sum(bytes_of(x) if isinstance(x, bh.Histogram) else getattr(x, "nbytes", 0) for x in found)
+    return sum(histograms.bytes_of(x) if isinstance(x, bh.Histogram) else getattr(x, "nbytes", 0) for x in found)
 
 
 def finish_one(k: int, merge: Merge, bundle: tuple[Any, ...]) -> Any:

@@ -86,7 +86,8 @@ class Fused:
                 results = work(share.numbers.start, values, Place(work.settings))
             else:
                 results = Scan(work, share.feed(work.reader, shard), values)()
-        contributions, arrays = results[: len(work.merges)], results[len(work.merges) :]
+        contributions = tuple(merge.pack(result) for merge, result in zip(work.merges, results, strict=False))
+        arrays = results[len(work.merges) :]
         if not arrays:
             return contributions
         return arrays[0] if len(results) == 1 else (contributions, *arrays)

@@ -103,7 +103,7 @@ class HistogramTemplate(Template):
         self._store(view, sums)
         if self.weighted and self.storage == "Double":
             boost_adapter.mark_weighted(histogram)
-        return histogram if self.blank.is_empty else self.blank.start + histogram
+        return histogram if self.blank.is_empty else boost_adapter.add_to(self.blank.start.copy(), histogram)
 
     def _store(self, view: np.ndarray, sums: dict[str, np.ndarray]) -> None:
         if view.dtype.names is None:

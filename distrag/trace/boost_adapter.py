@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import boost_histogram as bh
@@ -18,6 +19,18 @@ def regular_range(axis: Any) -> tuple[float, float]:
 def mark_weighted(histogram: bh.Histogram[Any]) -> None:
     """A storage without variances no longer knows them once it took weights."""
     histogram._variance_known = False
+
+
+def add_to(total: Any, other: Any) -> Any:
+    """In place. After its own `+=`, even a histogram of plain counts has no variances."""
+    is_known = total._variance_known and other._variance_known
+    total += other
+    total._variance_known = is_known
+    return total
+
+
+def attributes_of_sum(each: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {**each[0], "_variance_known": all(attributes["_variance_known"] for attributes in each)}
 
 
 def is_plain(histogram: Any) -> bool:
