@@ -113,7 +113,8 @@ def test_the_collection_works_with_distrag_disabled(tmp_path, kind):
     paths, expected = files.write_several(tmp_path, [250, 130], kind)
     distrag.disable()
     events = distrag.read(paths, step_size=200)
-    assert_same(query(expected), computed(query(events)))
+    plain = dak.from_awkward(expected, 3)  # not eager: dask-histogram's own sum drops the variances of counts
+    assert_same(computed(query(plain)), computed(query(events)))
     assert_equal(events.compute()[expected.fields], expected)
     assert list(dak.necessary_columns(events.Jet_pt[events.passed]).values()) == [{"Jet_pt", "passed"}]
     assert len(events) == 380
