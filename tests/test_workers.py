@@ -99,30 +99,28 @@ def test_an_adaptive_cluster_with_no_worker_yet():
         assert members(client)
 
 
-@pytest.mark.parametrize(("prefix", "stolen"), [("resident-part", False), ("other-part", True)])
-def test_resident_tasks_are_not_stolen(prefix, stolen):
+def is_any_stolen(prefix, tasks, seconds, interval):
+    """All the tasks prefer one of two workers. `interval` is that of Dask's own rounds of stealing."""
+
     def task(_):
-        time.sleep(0.1)
+        time.sleep(seconds)
         return get_worker().address
 
-    quickly = {"distributed.scheduler.work-stealing-interval": "20ms"}
-    with dask.config.set(quickly), in_process(2) as cluster, Client(cluster) as client:
-        home, keys = members(client)[0].address, [(f"{prefix}-0123", k) for k in range(8)]
+    rounds = {"distributed.scheduler.work-stealing-interval": interval}
+    with dask.config.set(rounds), in_process(2) as cluster, Client(cluster) as client:
+        home, keys = members(client)[0].address, [(f"{prefix}-0123", k) for k in range(tasks)]
         futures = [client.submit(task, key[1], key=key, workers=[home], allow_other_workers=True) for key in keys]
-        assert (set(client.gather(futures)) != {home}) == stolen
+        return set(client.gather(futures)) != {home}
+
+
+@pytest.mark.parametrize(("prefix", "stolen"), [("resident-part", False), ("other-part", True)])
+def test_resident_tasks_are_not_stolen(prefix, stolen):
+    assert is_any_stolen(prefix, tasks=8, seconds=0.1, interval="20ms") == stolen
 
 
 @pytest.mark.parametrize(("prefix", "stolen"), [("read-fused-part", True), ("fused-part", True), ("other-part", False)])
 def test_an_idle_worker_takes_fused_tasks_before_dasks_own_round(prefix, stolen):
-    def task(_):
-        time.sleep(0.3)
-        return get_worker().address
-
-    rarely = {"distributed.scheduler.work-stealing-interval": "1h"}
-    with dask.config.set(rarely), in_process(2) as cluster, Client(cluster) as client:
-        home, keys = members(client)[0].address, [(f"{prefix}-0123", k) for k in range(6)]
-        futures = [client.submit(task, key[1], key=key, workers=[home], allow_other_workers=True) for key in keys]
-        assert (set(client.gather(futures)) != {home}) == stolen
+    assert is_any_stolen(prefix, tasks=6, seconds=0.3, interval="1h") == stolen
 
 
 def test_each_kernel_is_built_once(empty, tmp_path, device):

@@ -13,7 +13,7 @@ import yaml
 from distributed import Security
 from kr8s.objects import CustomResourceDefinition
 
-from tests.deploy.servers import alive, free_ports, running, until
+from tests.deploy.servers import alive, reserved_ports, running, until
 
 DEFINITIONS = files("dask_kubernetes") / "operator/deployment/helm/dask-kubernetes-operator/crds"
 
@@ -25,11 +25,11 @@ def flags(**values):
 @contextmanager
 def kubernetes(folder):
     """While it runs, Kubernetes' clients in this process address it and no other."""
-    etcd_port, peer_port, api_port, node_port = free_ports(4)
-    etcd, server = f"http://127.0.0.1:{etcd_port}", f"https://127.0.0.1:{api_port}"
-    token, key, configuration = secrets.token_hex(), folder / "server.key", folder / "kubeconfig"
-    _write_credentials(folder, server, token)
     with ExitStack() as stack:
+        etcd_port, peer_port, api_port, node_port = stack.enter_context(reserved_ports(4))
+        etcd, server = f"http://127.0.0.1:{etcd_port}", f"https://127.0.0.1:{api_port}"
+        token, key, configuration = secrets.token_hex(), folder / "server.key", folder / "kubeconfig"
+        _write_credentials(folder, server, token)
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("KUBECONFIG", str(configuration))
         started = []
 

@@ -8,9 +8,15 @@ from contextlib import ExitStack, contextmanager, suppress
 import psutil
 
 
-def free_ports(count):
+@contextmanager
+def reserved_ports(count):
+    """Linux hands these to no other socket, yet a server that names one and sets SO_REUSEADDR may listen there."""
     with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+        holders = [stack.enter_context(socket.socket()) for _ in range(count)]
+        for holder in holders:
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind(("127.0.0.1", 0))
+        yield [holder.getsockname()[1] for holder in holders]
 
 
 def until(condition, what, seconds=120):

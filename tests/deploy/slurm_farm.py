@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.servers import alive, free_ports, running, until
+from tests.deploy.servers import alive, reserved_ports, running, until
 
 NODES = ("node1", "node2")
 GPUS = 4
@@ -64,7 +64,7 @@ def farm():
     with ExitStack() as stack:
         # The path of a socket must be short, which pytest's folders are not.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="slurm-")))
-        _configure(folder)
+        _configure(folder, stack.enter_context(reserved_ports(3)))
         environment = stack.enter_context(pytest.MonkeyPatch.context())
         environment.setenv("SLURM_CONF", str(folder / "slurm.conf"))
         started = []
@@ -89,7 +89,7 @@ def farm():
         yield
 
 
-def _configure(folder):
+def _configure(folder, ports):
     (folder / "munge.key").write_bytes(secrets.token_bytes(128))
     (folder / "munge.key").chmod(0o600)
     for name in ("state", *NODES):
@@ -97,5 +97,5 @@ def _configure(folder):
     for number in range(GPUS):
         (folder / f"gpu{number}").symlink_to("/dev/null")
     (folder / "gres.conf").write_text(f"Name=gpu Type=h100 File={folder}/gpu[0-{GPUS - 1}]\n")
-    settings = {"folder": folder, "ports": free_ports(3), "user": getpass.getuser(), "gpus": GPUS}
+    settings = {"folder": folder, "ports": ports, "user": getpass.getuser(), "gpus": GPUS}
     (folder / "slurm.conf").write_text(CONFIGURATION.format(**settings))
