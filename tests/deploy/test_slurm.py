@@ -3,7 +3,6 @@
 import ast
 import os
 import re
-import signal
 import subprocess
 import sys
 import time
@@ -187,10 +186,19 @@ def test_away_from_a_login_node(monkeypatch):
         cluster(gpus=1)
 
 
+FIRST_CLUSTER = """
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
+import distrag
+distrag.cluster("slurm", interface="lo").close()
+assert "dask_jobqueue" in sys.modules
+assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+"""
+
+
 def test_ctrl_c_still_interrupts():
-    distrag.cluster("slurm", interface="lo").close()
-    assert "dask_jobqueue" in sys.modules
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finished = subprocess.run([sys.executable, "-c", FIRST_CLUSTER], capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stderr
 
 
 def submit(tmp_path, *arguments):
