@@ -69,6 +69,21 @@ def test_rows_with_far_more_combinations_than_the_others(n, length, heavy_rows):
     assert_same(want, got)
 
 
+def extremes(x, n):
+    totals = sum(ak.unzip(ak.combinations(x, n)))
+    return [ak.argmin(totals, axis=1), ak.argmax(totals, axis=1), ak.argmax(totals > 4, axis=1), ak.firsts(totals)]
+
+
+@pytest.mark.parametrize(("n", "length"), [(1, 40), (1, 3000), (2, 40), (2, 300), (3, 9), (3, 30)])
+@pytest.mark.parametrize("rare", [np.nan, np.inf, -np.inf])
+def test_a_long_lists_best_item_among_ties_and_nans(n, length, rare):
+    values = np.random.default_rng(0).integers(0, 6, (2 * length if length < 99 else 20, length)).astype(np.float32)
+    values[np.arange(len(values)), np.arange(len(values)) % length] = rare
+    values[-1], values[-2, 1:] = rare, rare
+    x = ak.from_regular(ak.Array(values))
+    assert_same(extremes(x, n), distrag.fuse(extremes, fallback="raise")(x, n))
+
+
 @pytest.mark.gpu
 def test_more_long_lists_than_the_first_work_list_holds(monkeypatch):
     monkeypatch.setattr("distrag.gpu.stage._FIRST_DEFERRED", 2)

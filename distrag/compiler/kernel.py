@@ -62,11 +62,11 @@ def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
         _value("i64 longest_list(const State& s, const i64 row)", Renderer(interface, rows), longest),
         _function("void run_row(const State& s, const i64 row)", row),
     ]
-    team_source, independent = None, False
+    team_source, independent, is_exact = None, False, False
     if longest.op != "const" and not interface.externs:
         team = TeamRenderer(interface, rows)
-        team.render(body)
-        independent = not team.communicates
+        team.block(body)
+        independent, is_exact = not team.communicates, team.is_exact
         team_source = (
             f"template <class Team>\n{_function('void run_row(const State& s, const i64 row, Team& team)', team)}\n"
         )
@@ -76,6 +76,7 @@ def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
         uses_scratch=row.uses_scratch,
         loop_depth=row.deepest_loop,
         has_independent_items=independent,
+        is_exact_in_teams=is_exact,
     )
 
 

@@ -90,6 +90,7 @@ class Kernel:
     uses_scratch: bool = False
     loop_depth: int = 0
     has_independent_items: bool = False
+    is_exact_in_teams: bool = False
     is_flat: bool = False
 
     @cached_property

@@ -248,14 +248,16 @@ class Renderer:
             empty = literal(s.identity(expr.attr, expr.dtype), expr.dtype)
             self.line(f"{self.declared(name, expr.dtype, known)} = {empty};")
         elif expr.op == "pick":
-            _, key_type, depth = expr.attr
-            known = (0, MOST_ITEMS) if len(_tidy_loops(expr)[0]) == depth else None
-            point = "".join(f" {self.declared(f'{name}_{k + 1}', s.INDEX, known)} = 0;" for k in range(depth))
-            self.line(f"bool {name}_0 = false; {CTYPES[key_type]} {name}_key = 0;{point}")
+            self.declare_pick(expr, name, (0, MOST_ITEMS) if len(_tidy_loops(expr)[0]) == expr.attr[2] else None)
         else:
             self.allocate(name, ctype, self.name(expr.args[0]))
             self.line(f"i64 {name}_used = 0;")
         return name
+
+    def declare_pick(self, pick: Expr, name: str, known: Range | None) -> None:
+        _, key_type, depth = pick.attr
+        point = "".join(f" {self.declared(f'{name}_{k + 1}', s.INDEX, known)} = 0;" for k in range(depth))
+        self.line(f"bool {name}_0 = false; {CTYPES[key_type]} {name}_key = 0;{point}")
 
     def allocate(self, name: str, ctype: str, capacity: str) -> None:
         self.uses_scratch = True
@@ -278,14 +280,19 @@ class Renderer:
         elif op == "table":
             self.append(name, value)
         elif op == "pick":
-            keep = " ".join(f"{name}_{k} = {v};" for k, v in enumerate(["true", *point]))
-            if kind[0] == "first":
-                self.line(f"{keep} goto {name}_done;")
-            else:
-                better = f"{value} {'<' if kind[0] == 'minimum' else '>'} {name}_key"
-                self.line(f"if (!{name}_0 || {better}) {{ {name}_key = {value}; {keep} }}")
+            self.offer(kind[0], name, value, point)
+        elif op == "entry":
+            self.effect(f"{name}[{point[0]}] = {value};")
         else:
             self.fold_in(kind, name, value)
+
+    def offer(self, kind: str, name: str, key: str, point: list[str]) -> None:
+        keep = " ".join(f"{name}_{k} = {v};" for k, v in enumerate(["true", *point]))
+        if kind == "first":
+            self.line(f"{keep} goto {name}_done;")
+        else:
+            better = f"{key} {'<' if kind == 'minimum' else '>'} {name}_key"
+            self.line(f"if (!{name}_0 || {better}) {{ {name}_key = {key}; {keep} }}")
 
     def append(self, table: str, value: str) -> None:
         self.line(f"{table}[{table}_used++] = {value};")
@@ -323,9 +330,12 @@ class Renderer:
             self.block(*hoisted)
             self.loop(statement, start, stop)
 
+    def range_of_variable(self, loop: Expr) -> Range | None:
+        first, last = (self.range(arg) for arg in loop.args[:2])
+        return (0, max(last[1] - 1, 0)) if first and last else None
+
     def loop(self, statement: Expr, start: str, stop: str) -> None:
-        first, last = (self.range(arg) for arg in statement.args[:2])
-        known = (0, max(last[1] - 1, 0)) if first and last else None
+        known = self.range_of_variable(statement)
         if parts := sieve(statement):
             self._sifted_loop(*parts, start, stop, known)
         else:

@@ -1,6 +1,7 @@
 """Renders a row for a team of GPU threads, for rows with a list too long for one thread.
 
-Every thread runs the row's scalar code and gets the same values. The team divides each outermost loop.
+Every thread runs the row's scalar code and gets the same values. The team divides each outermost loop, and
+of combinations the second too, since their first items have the most partners.
 A loop that writes in order runs twice: first to count what each thread writes, then to write it.
 """
 
@@ -12,9 +13,12 @@ from functools import reduce
 
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
-from distrag.compiler.expr import STATEMENTS, Expr, rewriter, walk
+from distrag.compiler.expr import STATEMENTS, Expr, node, walk
 from distrag.compiler.loops import ROW
-from distrag.compiler.render import Interface, Renderer
+from distrag.compiler.ranges import Range
+from distrag.compiler.render import CTYPES, Interface, Renderer, literal
+
+_LARGEST_TEAM = 1 << 24
 
 
 def looped_lists(body: Expr) -> list[Expr]:
@@ -33,19 +37,20 @@ def _writes_in_order(statement: Expr) -> bool:
     return any(_writes_in_order(arg) for arg in statement.args if arg.op in STATEMENTS)
 
 
+def _loop_over_later_items(loop: Expr) -> Expr | None:
+    inner = loop.args[-1]
+    return inner if inner.op == "for" and inner.args[0].free >> loop.attr & 1 else None
+
+
 class TeamRenderer(Renderer):
     def __init__(self, interface: Interface, rows: Expr) -> None:
         super().__init__(interface, rows)
         self.divided = False  # whether each thread is on its own here
         self.advanced: list[str] | None = None  # in a loop that runs twice, the cursors that it moves
         self.communicates = False  # whether any thread needs what another has found
-        self.common: set[str] = set()  # the folds and tables of the whole team
-
-    def render(self, body: Expr) -> None:
-        def spread(expr: Expr) -> Expr:
-            return loops.picked_by_folds(expr) if expr.op == "picked" and expr.free < 2 * ROW else expr
-
-        self.block(rewriter(spread)(body))
+        self.common: set[str] = set()  # the folds, picks and tables of the whole team
+        self.is_exact = True  # whether it rounds as one thread does
+        self.across: Expr | None = None  # the inner loop that is divided too
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -62,20 +67,41 @@ class TeamRenderer(Renderer):
             return
         self.communicates = True
         names = {expr: self.declare(expr) for expr in group}
-        together = [expr for expr in group if expr.op != "pick"]
-        self.common.update(names[expr] for expr in together)
+        self.common.update(names.values())
         with self.braces(""):
-            self.block(loops.merge(self.gathering(expr, names[expr]) for expr in together))
+            self.block(loops.merge(self.gathering(expr, name) for expr, name in names.items()))
         for expr, name in names.items():
             if expr.op == "pick":
-                with self.alone(), self.braces(""):
-                    self.block(self.gathering(expr, name))
-                self.line(f"{name}_done:;")
+                point = "".join(f" {name}_{k + 1} = {name}.best.at[{k}];" for k in range(expr.attr[2]))
+                self.line(f"{name}_0 = {name}.agree(team);{point}")
+            elif expr.op == "fold":
+                self.is_exact &= not (s.is_float(expr.dtype) and expr.attr in ("add", "multiply"))
+                self.line(f"{name} = team.reduce(fold::{expr.attr}(), {name});")
             else:
-                self.line(
-                    f"{name} = team.reduce(fold::{expr.attr}(), {name});" if expr.op == "fold" else "team.sync();"
-                )
+                self.line("team.sync();")
         self.names.update(names)
+
+    def gathering(self, expr: Expr, name: str) -> Expr:
+        """A table with an entry for each item needs no counting."""
+        loop = expr.args[-1]
+        if expr.op == "table" and loop.op == "for" and loop.args[0] is s.ZERO and loop.args[-1].op == "yield":
+            entry = node("gather", "void", (*loop.args[-1].args, s.var(loop.attr)), ("entry", None, name))
+            return loops.retarget(loop, lambda _: entry)
+        return super().gathering(expr, name)
+
+    def declare_pick(self, pick: Expr, name: str, known: Range | None) -> None:
+        super().declare_pick(pick, name, known)
+        if not self.divided:
+            kind, key_type, depth = pick.attr
+            fold = "maximum" if kind == "maximum" else "minimum"  # the first point is the best of equal keys
+            types = f"fold::{fold}, {CTYPES[key_type]}, {'narrow' if known else 'i64'}, {depth}"
+            self.line(f"Pick<{types}> {name}{{{literal(s.identity(fold, key_type), key_type)}}};")
+
+    def offer(self, kind: str, name: str, key: str, point: list[str]) -> None:
+        if name in self.common:
+            self.effect(f"{name}.offer({', '.join([key, *point])});")
+        else:
+            super().offer(kind, name, key, point)
 
     def allocate(self, name: str, ctype: str, capacity: str) -> None:
         if self.divided:
@@ -113,16 +139,27 @@ class TeamRenderer(Renderer):
         return cursor
 
     def loop(self, statement: Expr, start: str, stop: str) -> None:
-        if self.divided or statement.attr == loops.VARIATION or statement.args[1] is s.ONE:
+        if statement is self.across:
+            self.line("ROLLED")
+            self._dealt_loop(statement, f"{start} + team.rank % team.across", stop, "team.across")
+        elif self.divided or statement.attr == loops.VARIATION or statement.args[1] is s.ONE:
             super().loop(statement, start, stop)
         elif _writes_in_order(statement):
             self._loop_twice(statement, start, stop)
         else:
-            variable = self.fresh("k")
-            self.line("if (team.loops) UNROLL")
-            header = f"for (i64 {variable} = {start} + team.rank; {variable} < {stop}; {variable} += team.size)"
-            with self.alone(), self.braces(header):
-                self.body(statement, variable)
+            self.across = _loop_over_later_items(statement)
+            each = " / team.across" if self.across else ""
+            self.line(f"if (team.loops) {'ROLLED' if self.across else 'UNROLL'}")
+            with self.alone():
+                self._dealt_loop(statement, f"{start} + team.rank{each}", stop, f"team.size{each}")
+            self.across = None
+
+    def _dealt_loop(self, statement: Expr, start: str, stop: str, step: str) -> None:
+        variable, ends = self.fresh("k"), [self.range(arg) for arg in statement.args[:2]]
+        has_room = all(end and end[1] < 2**31 - _LARGEST_TEAM for end in ends)
+        declared = self.declared(variable, s.INDEX, self.range_of_variable(statement) if has_room else None)
+        with self.braces(f"for ({declared} = {start}; {variable} < {stop}; {variable} += {step})"):
+            self.body(statement, variable)
 
     def _loop_twice(self, statement: Expr, start: str, stop: str) -> None:
         cursors = self.advanced = []

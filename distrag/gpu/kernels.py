@@ -60,11 +60,11 @@ def rows_function(kernel: Kernel) -> Any:
     return module_function(kernel.digest, lambda: drivers.rows_source(kernel), "run_rows", externs=kernel.externs)
 
 
-def launch(function: Any, blocks: int, threads: int, parameter: bytes, shared_bytes: int, stream: Any) -> None:
-    """For a function of one parameter. CuPy's own call takes several times as long."""
-    parameters = ctypes.c_char_p(parameter)
-    shape = blocks, 1, 1, threads, 1, 1
-    cp.cuda.driver.launchKernel(function.ptr, *shape, shared_bytes, stream.ptr, ctypes.addressof(parameters), 0)
+def launch(function: Any, blocks: int, shared_bytes: int, stream: Any, *parameters: bytes) -> None:
+    """CuPy's own call takes several times as long."""
+    pointers = (ctypes.c_char_p * len(parameters))(*parameters)
+    shape = blocks, 1, 1, drivers.BLOCK, 1, 1
+    cp.cuda.driver.launchKernel(function.ptr, *shape, shared_bytes, stream.ptr, ctypes.addressof(pointers), 0)
 
 
 def team_function(kernel: Kernel, team: int) -> Any:

@@ -89,8 +89,12 @@ class _Landing(threading.local):
 
     words = np.empty(0, np.uint64)
     address = 0
+    sender: StageMemory | None = None
 
-    def fit(self, words: int) -> None:
+    def reserve(self, sender: StageMemory) -> None:
+        if self.sender is not None:  # an exception left its header unread
+            self.sender.stream.synchronize()
+        self.sender, words = sender, sender.layout.header
         if len(self.words) < words:
             memory = cp.cuda.alloc_pinned_memory(16 * words)
             self.words, self.address = np.frombuffer(memory, np.uint64, 2 * words), memory.ptr
@@ -145,8 +149,8 @@ class StageMemory:
             None if place is None else self.header[place : place + self.outputs[k].length].view(self.outputs[k].dtype)
         )
 
-    def collect(self) -> list[list[int]]:
-        """Merge the copies, wait for the stream, and give the statuses. More kernels may follow, and this again."""
+    def send(self) -> None:
+        """Merge the copies, and start the header on its way to the host. More kernels may follow, and this again."""
         layout = self.layout
         for kind, dtype, is_copied, start, length in layout.banks:
             if is_copied:
@@ -154,10 +158,16 @@ class StageMemory:
                 arguments = (merged, merged + 8 * layout.stride, length, layout.stride, np.int32(layout.copies))
                 cells_function(f"merge_{kind}_{dtype}")((length // 8 + 1,), (256,), arguments)
         if layout.header:
-            _landing.fit(layout.header)
+            _landing.reserve(self)
             self.memory.copy_to_host_async(_landing.address, 8 * layout.header, self.stream)
+
+    def receive(self) -> list[list[int]]:
+        """Wait for what was sent, and give the statuses."""
+        if words := self.layout.header:
+            if _landing.sender is not self:
+                self.send()
             self.stream.synchronize()
-            self.header = _landing.words[: layout.header].copy()
+            self.header, _landing.sender = _landing.words[:words].copy(), None
         statuses: list[list[int]] = self.header[: self.kernels * STATUS_WORDS].reshape(-1, STATUS_WORDS).tolist()
         return statuses
 

@@ -65,6 +65,7 @@ FN void visit_rows(const State& s) { run_flat(s); }
 // The row's own thread does what lies outside the loops.
 template <bool is_item> struct Part {
   u32 rank, size;
+  static constexpr u32 across = 1;
   static constexpr bool loops = is_item;
   FN bool leads() const { return !is_item; }
 };

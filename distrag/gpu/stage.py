@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from functools import cache, cached_property
 from operator import itemgetter
@@ -24,10 +25,12 @@ TEAMS = ((2048, BLOCK, _GIANT_LIST), (24, 8, 8192), (0, 1, 1024))
 # than its thread's share of the launch, were there only so many threads. A team is slower for each step.
 _FEW_STEPS, _BUSY_THREADS = 10_000, 1 << 15
 _WARP, _ROWS_FOR_WARPS = 32, 1024
+_FEW_ROWS = 8192  # each can have a warp at once
 _FIRST_DEFERRED = 1 << 18
 _MOST_BLOCKS = 8192
 _LONGEST_STRETCH = 1 << 16  # a queue holds its rows' numbers in 16 bits
 _SCRATCH_FOR_AN_ITEM, _FIRST_SCRATCH, _MOST_GUESSED_SCRATCH = 32, 16 << 20, 1 << 30
+_WORD = struct.Struct("<q")
 _deferred_rows = itemgetter(DEFERRED, DEFERRED + 1)
 _scratch_for_each_row: dict[str, float] = {}
 
@@ -69,8 +72,11 @@ class _Launch:
             _, self.team, self.long_list = TEAMS[(self.mean < TEAMS[0][0]) + (self.mean < TEAMS[1][0])]
             if self.team == 1 and (depth := kernel.loop_depth) > 1:
                 share = (work.items / self.rows + 1) ** depth * self.rows / _BUSY_THREADS
-                self.long_list = min(self.long_list, round(max(share, _FEW_STEPS) ** (1 / depth)))
+                if depth > 2 and work.items and self.rows <= _FEW_ROWS and kernel.is_exact_in_teams:
+                    self.team = _WARP
+                self.long_list = min(self.long_list, round((max(share, _FEW_STEPS) * self.team) ** (1 / depth)))
         self.threads = max(self.rows * self.team, work.items * kernel.is_flat)
+        self.writers = min(self.threads, work.items + self.rows)
         if kernel.uses_scratch:
             likely = int(1.25 * self.rows * _scratch_for_each_row.get(kernel.digest, 0))
             first = min(_FIRST_SCRATCH, _SCRATCH_FOR_AN_ITEM * (work.items + self.rows))
@@ -93,13 +99,13 @@ class _Launch:
         if kernel.state_bytes > LARGEST_STATE:
             self.kept.append(cp.asarray(np.frombuffer(state, np.uint8)))
             state = self.kept[-1].data.ptr.to_bytes(8, "little")
-        self.state = state
+        self.state, self.stream = state, memory.stream
         if self.team > 1:
             self._launch_teams(self.team, blocks, -1)
         elif driver.is_operator:
             kernels.on_demand("algorithms").launch_operator(kernel, state, self.rows, memory.stream)
         else:
-            kernels.launch(driver.function, blocks, BLOCK, state, shared_bytes, memory.stream)
+            kernels.launch(driver.function, blocks, shared_bytes, memory.stream, state)
 
     def take_up(self, long_rows: int, giant_rows: int) -> None:
         if long_rows >= _ROWS_FOR_WARPS and self.long_list < BLOCK:
@@ -112,14 +118,11 @@ class _Launch:
             self._launch_teams(GRID, blocks, giant_rows, self.kept[-1].ptr)
 
     def _launch_teams(self, team: int, blocks: int, count: int, board: int = 0) -> None:
-        state = np.frombuffer(self.state, _struct_of(len(self.state)))
-        kernels.team_function(self.kernel, team)((blocks,), (BLOCK,), (state, count, board))
-
-
-@cache
-def _struct_of(size: int) -> np.dtype[Any]:
-    """CuPy passes an array of one such item by value."""
-    return np.dtype(f"V{size}")
+        function = kernels.team_function(self.kernel, team)
+        if team == GRID:  # only CuPy's own call launches cooperatively
+            function((blocks,), (BLOCK,), (np.frombuffer(self.state, f"V{len(self.state)}"), count, board))
+        else:
+            kernels.launch(function.kernel, blocks, 0, self.stream, self.state, _WORD.pack(count), _WORD.pack(board))
 
 
 @cache
@@ -133,10 +136,11 @@ class RunningStage:
         self.launches, self.explain = [_Launch(each) for each in work], explain
         threads, share = 0, True
         for launch in self.launches:
-            threads, share = max(threads, launch.threads), share and launch.team == 1
+            threads, share = max(threads, launch.writers), share and launch.team == 1
         self.memory = StageMemory(outputs, len(work), threads, share, cp.cuda.get_current_stream())
         self.array, self.on_host = self.memory.array, self.memory.on_host
         self._start()
+        self.memory.send()
 
     def _start(self) -> None:
         self.memory.clear()
@@ -151,11 +155,12 @@ class RunningStage:
             self._start()
         for launch, rows in counts.items():
             launch.take_up(*rows)
-        return self.memory.collect()
+        self.memory.send()
+        return self.memory.receive()
 
     def wait(self) -> list[list[int]]:
         while True:
-            statuses = self.memory.collect()
+            statuses = self.memory.receive()
             if any(map(any, map(_deferred_rows, statuses))):
                 statuses = self._with_deferred(statuses)
             again = False
@@ -169,3 +174,4 @@ class RunningStage:
                 self.launches.clear()
                 return statuses
             self._start()
+            self.memory.send()

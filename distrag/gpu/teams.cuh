@@ -1,4 +1,5 @@
 // Threads that work on one row together: some lanes of a warp, a block, or for a giant row the whole grid.
+// Of a team's `size` threads, `across` neighbours divide an inner loop. The row's tables have `taken` so many words.
 
 struct Range { i64 start, stop; };
 template <class T> union Word { T value; u64 bits; };
@@ -15,9 +16,10 @@ template <class Team> FN Range share(const Team& team, i64 start, i64 stop) {
 }
 
 template <int width> struct Lanes {
-  static constexpr i64 size = width;
+  static constexpr int size = width, across = width < 32 ? 4 : 8;
   const int rank = threadIdx.x % width;
   const u32 mask = ~0u >> (32 - width) << (threadIdx.x % 32 - rank);
+  u32 taken = 0;
 
   static constexpr bool loops = true;
   FN bool leads() const { return rank == 0; }
@@ -46,6 +48,8 @@ template <bool whole_grid> struct Team {
   volatile u64* const board;  // a word for each block of the grid
   u64* const barrier;
   u64 arrivals = 0;
+  u32 taken = 0;
+  static constexpr int across = 16;
 
   FN Team(u64* shared, u64* board, u64* barrier) : shared(shared), board(board), barrier(barrier) {}
 
@@ -116,7 +120,52 @@ template <bool whole_grid> struct Team {
   }
 };
 
-#define TEAM_TABLE(T, name, n) T* const name = (T*)team.reduce(fold::add(), team.rank ? 0 : u64(SCRATCH(T, (n) + 1))); if (!name) return
+// A table lives in the team's part of shared memory while that lasts, and else in the launch's scratch.
+template <class Team> FN void* common_table(const State& s, Team& team, u64 words) {
+  constexpr u32 WORDS_FOR_A_THREAD = 8, ROOM = WORDS_FOR_A_THREAD * TEAM;
+  __shared__ u64 rooms[WORDS_FOR_A_THREAD * BLOCK];
+  if (team.taken + words > ROOM) return (void*)team.reduce(fold::add(), team.rank ? 0 : u64(SCRATCH(u64, words)));
+  team.taken += words;
+  return rooms + (threadIdx.x - team.rank) * WORDS_FOR_A_THREAD + team.taken - words;
+}
+#define TEAM_TABLE(T, name, n) T* const name = (T*)common_table(s, team, u64(n) * sizeof(T) / 8 + 1); if (!name) return
+
+// Each thread finds the best of its own points. Of equal keys the earliest wins, and nothing beats a leading NaN.
+template <class Fold, class Key, class Index, int depth> struct Pick {
+  struct Point { Index at[depth + 1]; };
+  static constexpr Index NOWHERE = ~0ull >> (65 - 8 * sizeof(Index));
+  const Key worst;
+  Key key = worst;
+  Point best = {}, first = {};
+  bool found = false, starts_with_nan = false;
+
+  template <class... T> FN void offer(Key value, T... at) {
+    if (found && Fold()(key, value) == key) return;
+    best = {Index(at)...}, key = value;
+    if (is_real<Key> && !found) first = best, starts_with_nan = value != value;
+    found = true;
+  }
+
+  // Leaves in `best` the earliest of the candidates' points, and tells whether that is this thread's.
+  template <class Team> FN bool earliest(Team& team, bool is_candidate, const Point mine) {
+    _Pragma("unroll") for (int k = 0; k < depth; ++k) {
+      best.at[k] = team.reduce(fold::minimum(), is_candidate ? mine.at[k] : NOWHERE);
+      is_candidate &= best.at[k] == mine.at[k];
+    }
+    return is_candidate;
+  }
+
+  // Whether any thread has a point. All then have the same `best`.
+  template <class Team> FN bool agree(Team& team) {
+    const int state = team.reduce(fold::maximum(), found + starts_with_nan);
+    const Point mine = best;
+    if (!state) return false;
+    if (state > 1 && team.reduce(fold::logical_or(), earliest(team, found, first) && starts_with_nan)) return true;
+    const Key winning = team.reduce(Fold(), Fold()(worst, key));
+    earliest(team, found && key == winning, mine);
+    return true;
+  }
+};
 
 // A bitonic network in which every exchange moves the lesser item down, so any length works.
 template <class Team> FN void argsort(const u64* keys, i64* order, i64 n, Team& team) {
@@ -153,5 +202,6 @@ extern "C" __global__ __launch_bounds__(BLOCK) void run_teams(STATE_PARAMETER, i
     const i64 longest = longest_list(s, row);
     if (count >= 0 || longest <= s.context.long_list) run_row(s, row, team);
     else if (team.leads()) defer(s.context, row, longest);
+    if (team.taken) team.sync(), team.taken = 0;
   }
 }
