@@ -69,6 +69,29 @@ def test_rows_with_far_more_combinations_than_the_others(n, length, heavy_rows):
     assert_same(want, got)
 
 
+def with_tables(x, n, bins):
+    """Square roots are worth a table, and come out the same everywhere."""
+    parts = ak.unzip(ak.combinations(ak.zip({"narrow": np.sqrt(x), "wide": np.sqrt(x * np.float64(3))}), n))
+    best = ak.argmin(abs(sum(part.narrow + part.wide for part in parts) - 17), axis=1)
+    return {"best": best, "histogram": hist.Hist.new.Integer(0, bins).Int64().fill(ak.drop_none(best))}
+
+
+@pytest.mark.parametrize(("n", "mean", "bins"), [(2, 1.5, 10), (2, 4, 3500), (2, 15, 10), (3, 3, 10), (3, 5, 3500)])
+def test_tables_of_every_length(n, mean, bins):
+    rng = np.random.default_rng(0)
+    counts = rng.permutation([*rng.poisson(mean, 9000), *range(45)])
+    x = ak.unflatten(rng.integers(0, 50, sum(counts)).astype(np.float32), counts)
+    assert_same(with_tables(x, n, bins), distrag.fuse(with_tables, fallback="raise")(x, n, bins))
+
+
+def test_a_short_rows_sum_is_rounded_alike_in_any_partition():
+    rng = np.random.default_rng(0)
+    counts = rng.integers(0, 9, 9000)
+    x = ak.unflatten(rng.random(sum(counts), np.float32), counts)
+    total = distrag.fuse(lambda x: ak.sum(sum(ak.unzip(ak.combinations(x, 3))), axis=1), fallback="raise")
+    assert total(x)[:500].to_list() == total(x[:500]).to_list()
+
+
 def extremes(x, n):
     totals = sum(ak.unzip(ak.combinations(x, n)))
     return [ak.argmin(totals, axis=1), ak.argmax(totals, axis=1), ak.argmax(totals > 4, axis=1), ak.firsts(totals)]

@@ -10,7 +10,8 @@ struct Context {
   i64 begin, end;
   char* scratch; u64 scratch_size;
   i64* deferred; u64 deferred_size; i64 long_list, giant_list;
-  i64 last_queue, stretch;  // see rows.cuh; the rows for each warp
+  i64 stretch;  // the rows for each warp
+  i32 shared_items; u32 shared_tables;  // see TABLE
 };
 
 // An output. So that GPU threads do not wait for each other, they add into different copies: 2^`lanes` at `place`
@@ -90,14 +91,25 @@ template <class Item, class State, class T, class... Limits> FN void deal_items(
   deal<Item>(s, begin, end, (u32(end - begin) / (gridDim.x * blockDim.x) + 1) * 32);
 }
 
-// A table lives in the thread's own memory if it is short, else in the launch's scratch.
 RARE void* take_scratch(Status* status, char* scratch, u64 size, u64 bytes) {
   bytes = (bytes + 15) & ~15ull;
   const u64 start = atomicAdd(&status->scratch_used, bytes);
   return start + bytes <= size ? scratch + start : nullptr;
 }
 #define SCRATCH(T, n) (T*)take_scratch(s.context.status, s.context.scratch, s.context.scratch_size, (n) * sizeof(T))
-#define TABLE(T, name, n, give_up) T name##_local[32]; T* const name = (n) <= 32 ? name##_local : SCRATCH(T, n); if (!name) give_up
+
+// A table lives in the thread's own memory if it is short, else in the launch's scratch. Where rows are queued, the
+// shortest are in shared memory, since the threads' own memories together would crowd the data out of the L2 cache.
+// `before` counts the bytes for an item in the row's other tables. An odd `shared_items` spreads threads over the banks.
+extern __shared__ u64 shared_cells[];
+#if QUEUES
+#define SHARED_TABLE(T, n, before) (n) <= s.context.shared_items ? \
+  (T*)((char*)shared_cells + s.context.shared_tables + (before * BLOCK + threadIdx.x * u32(sizeof(T))) * s.context.shared_items) :
+#else
+#define SHARED_TABLE(T, n, before)
+#endif
+#define TABLE(T, name, n, before, give_up) T name##_local[32]; \
+  T* const name = SHARED_TABLE(T, n, before) (n) <= 32 ? name##_local : SCRATCH(T, n); if (!name) give_up
 #else
 FN u64 raise_to(u64* cell, u64 value) { const u64 old = *cell; *cell = old < value ? value : old; return old; }
 template <class T, class Fold> FN void accumulate(Fold fold, const Cells<T>& cells, i64 index, T value) {
@@ -112,7 +124,7 @@ struct Allocation {
     return data;
   }
 };
-#define TABLE(T, name, n, give_up) T name##_local[64]; Allocation name##_heap; \
+#define TABLE(T, name, n, before, give_up) T name##_local[64]; Allocation name##_heap; \
   T* const name = UNLIKELY((n) > 64) ? (T*)name##_heap.take(s.context.status, (n) * sizeof(T)) : name##_local; if (!name) give_up
 #endif
 

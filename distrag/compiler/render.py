@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from distrag.compiler import loops
 from distrag.compiler import scalar as s
 from distrag.compiler.expr import STATEMENTS, Expr, node, with_args
@@ -85,7 +87,7 @@ class Renderer:
         self.extents: dict[int, tuple[Expr, ...]] = {loops.FIRST_LEVEL: limits}
         self.ranges: dict[str, Range] = {}  # of the variables that are declared narrow
         self.serial = 0
-        self.uses_scratch = False
+        self.table_bytes = self.most_table_bytes = 0  # for one item of each table that is in scope
         self.loops_around = self.deepest_loop = 0
         self.give_up = "return"  # what to do when scratch memory runs out; the host then tries again
 
@@ -103,12 +105,12 @@ class Renderer:
     def braces(self, opening: str) -> Iterator[None]:
         """What is named inside is forgotten at the closing brace."""
         self.line(f"{opening} {{".lstrip())
-        names, known, indent = self.names, len(self.names), self.indent
+        names, known, indent, table_bytes = self.names, len(self.names), self.indent, self.table_bytes
         self.indent += "  "
         yield
         while len(names) > known:
             names.popitem()
-        self.names, self.indent = names, indent
+        self.names, self.indent, self.table_bytes = names, indent, table_bytes
         self.line("}")
 
     def name(self, expr: Expr) -> str:
@@ -242,7 +244,7 @@ class Renderer:
         return loops.retarget(expr.args[-1], gather)
 
     def declare(self, expr: Expr) -> str:
-        name, ctype = self.fresh(expr.op), CTYPES[expr.dtype]
+        name = self.fresh(expr.op)
         if expr.op == "fold":
             known = (0, MOST_ITEMS) if _counts_items(expr) else None
             empty = literal(s.identity(expr.attr, expr.dtype), expr.dtype)
@@ -250,7 +252,7 @@ class Renderer:
         elif expr.op == "pick":
             self.declare_pick(expr, name, (0, MOST_ITEMS) if len(_tidy_loops(expr)[0]) == expr.attr[2] else None)
         else:
-            self.allocate(name, ctype, self.name(expr.args[0]))
+            self.allocate(name, expr.dtype, self.name(expr.args[0]))
             self.line(f"i64 {name}_used = 0;")
         return name
 
@@ -259,14 +261,15 @@ class Renderer:
         point = "".join(f" {self.declared(f'{name}_{k + 1}', s.INDEX, known)} = 0;" for k in range(depth))
         self.line(f"bool {name}_0 = false; {CTYPES[key_type]} {name}_key = 0;{point}")
 
-    def allocate(self, name: str, ctype: str, capacity: str) -> None:
-        self.uses_scratch = True
-        self.line(f"TABLE({ctype}, {name}, {capacity}, {self.give_up});")
+    def allocate(self, name: str, dtype: str, capacity: str) -> None:
+        self.line(f"TABLE({CTYPES[dtype]}, {name}, {capacity}, {self.table_bytes}, {self.give_up});")
+        self.table_bytes += np.dtype(dtype).itemsize
+        self.most_table_bytes = max(self.most_table_bytes, self.table_bytes)
 
     def argsort(self, expr: Expr) -> None:
         keys, length = (self.name(arg) for arg in expr.args)
         name = self.names[expr] = self.fresh("order")
-        self.allocate(name, "i64", length)
+        self.allocate(name, s.INDEX, length)
         self.sort(keys, name, length)
 
     def sort(self, keys: str, order: str, length: str) -> None:

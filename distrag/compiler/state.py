@@ -10,7 +10,7 @@ import numpy as np
 
 from distrag.compiler.program import Kernel
 
-CONTEXT = struct.Struct("<QQqqQQQQqqqq")
+CONTEXT = struct.Struct("<QQqqQQQQqqqiI")
 CELLS = struct.Struct("<QQIIiI")
 STATUS_WORDS = 8
 ERROR, SCRATCH_USED, DEFERRED, DETAILS = 0, 1, 2, 5

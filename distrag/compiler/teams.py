@@ -103,11 +103,11 @@ class TeamRenderer(Renderer):
         else:
             super().offer(kind, name, key, point)
 
-    def allocate(self, name: str, ctype: str, capacity: str) -> None:
+    def allocate(self, name: str, dtype: str, capacity: str) -> None:
         if self.divided:
-            super().allocate(name, ctype, capacity)
+            super().allocate(name, dtype, capacity)
         else:
-            self.line(f"TEAM_TABLE({ctype}, {name}, {capacity});")
+            self.line(f"TEAM_TABLE({CTYPES[dtype]}, {name}, {capacity});")
 
     def sort(self, keys: str, order: str, length: str) -> None:
         self.line(f"argsort({keys}, {order}, {length}{'' if self.divided else ', team'});")

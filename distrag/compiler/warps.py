@@ -11,6 +11,7 @@ from distrag.compiler.schedule import leaves_early, unbranched
 
 _MOST_LIGHT_PARTS, _MOST_TINY_PARTS, _AT_ONCE = 32, 8, 4
 _MOST_EARLY_LOADS, _MOST_REPEATED_LINES = 16, 80
+_REGISTERS_FOR_LOADS = 16  # of the 32 that a short kernel has; with more, it spills
 _HEAVY = COSTLY - {"remainder", "sqrt"} | {"for", "if", "cursor", "fail", "update"}
 
 
@@ -29,18 +30,19 @@ class WarpRenderer(Renderer):
 
         Neighbours share cache lines, so a guard would save no reading.
         """
-        row, members, loads = s.var(loops.FIRST_LEVEL), [], []
+        row, members, loads, registers = s.var(loops.FIRST_LEVEL), [], [], 0
         found = [x for x in loops.dependents([is_tidy, body], loops.ROW) if x.op == "load" and x.args[1] is row]
         for k, load in enumerate([x for x in found if self.is_in_range(*x.args[1:])][:_MOST_EARLY_LOADS]):
             members.append(f"{CTYPES[load.dtype]} m{k};")
             loads.append(f"m{k} = {self.scalar(load)};")
             self.define(load, f"m{k}")
+            registers += 2 if load.dtype.endswith("64") else 1
         if is_tidy is not s.TRUE:
             self.block(is_tidy)
             self.line(f"if (!{self.name(is_tidy)}) return untidy(s.context.status);")
         self.block(body)
-        is_short = len(self.lines) <= _MOST_REPEATED_LINES and len(loads) <= _MOST_EARLY_LOADS // 2
-        at_once = _AT_ONCE if is_short and not self.uses_scratch and not self.interface.externs else 1
+        repeats = len(self.lines) <= _MOST_REPEATED_LINES and not self.most_table_bytes and not self.interface.externs
+        at_once = max(min(_REGISTERS_FOR_LOADS // max(registers, 1), _AT_ONCE), 1) if repeats else 1
         return "\n".join(
             [
                 f"struct {name} {{",

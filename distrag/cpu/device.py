@@ -84,7 +84,7 @@ def _cells(arrays: Sequence[np.ndarray]) -> list[Cells]:
 
 def _run(work: Work, begin: int, end: int, arguments: bytes, explain: int) -> list[int]:
     status = _Status()
-    toolchain.load(work.kernel)(CONTEXT.pack(ctypes.addressof(status), explain, begin, end, *[0] * 8) + arguments)
+    toolchain.load(work.kernel)(CONTEXT.pack(ctypes.addressof(status), explain, begin, end, *[0] * 9) + arguments)
     if status[SCRATCH_USED]:
         raise MemoryError(f"there is no memory for the table of {status[SCRATCH_USED]:,} bytes that one row needs")
     return status[:]

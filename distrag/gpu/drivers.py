@@ -26,7 +26,7 @@ def queues(kernel: Kernel) -> int:
     if kernel.has_independent_items and kernel.loop_depth < 2:
         return 0
     # Two loops without tables do too little for each item to repay the scattered reads.
-    return _QUEUES[min(kernel.loop_depth, 3)] if kernel.uses_scratch or kernel.loop_depth > 2 else 0
+    return _QUEUES[min(kernel.loop_depth, 3)] if kernel.table_bytes or kernel.loop_depth > 2 else 0
 
 
 def by_items(kernel: Kernel) -> bool:
@@ -42,7 +42,7 @@ def is_operator(kernel: Kernel) -> bool:
 def _fewest_blocks(kernel: Kernel) -> int:
     """Asking for more resident blocks leaves each thread fewer registers, which only short kernels can spare."""
     lines = kernel.source.count("\n")
-    if lines > 400 or kernel.uses_scratch:
+    if lines > 400 or kernel.table_bytes:
         return 1 if lines > 800 else 4
     return 5 if lines > 150 or kernel.loop_depth > 1 else 8
 

@@ -17,6 +17,7 @@ from distrag.compiler.program import Extern, Kernel
 from distrag.gpu import drivers
 
 _built: dict[object, Any] = {}
+_Parameters = ctypes.c_char_p * 3
 
 
 @cache
@@ -61,8 +62,8 @@ def rows_function(kernel: Kernel) -> Any:
 
 
 def launch(function: Any, blocks: int, shared_bytes: int, stream: Any, *parameters: bytes) -> None:
-    """CuPy's own call takes several times as long."""
-    pointers = (ctypes.c_char_p * len(parameters))(*parameters)
+    """For up to three parameters. CuPy's own call takes several times as long."""
+    pointers = _Parameters(*parameters)
     shape = blocks, 1, 1, drivers.BLOCK, 1, 1
     cp.cuda.driver.launchKernel(function.ptr, *shape, shared_bytes, stream.ptr, ctypes.addressof(pointers), 0)
 

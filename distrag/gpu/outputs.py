@@ -18,9 +18,10 @@ from distrag.gpu.kernels import cells_function
 _SHARED_WORDS, _SHARED_COPY_WORDS = 3584, 512
 # With one copy of a histogram in global memory, atomic adds are 20 to 34 times slower. All should fit the L2 cache.
 _MOST_COPIES, _FEWEST_COPIES, _COPY_WORDS = 1024, 32, 1 << 20
-_ROWS_FOR_EACH_COPY = 512
+_WRITERS_FOR_EACH_COPY = 512
 # Larger outputs have one copy, and come back to the host only when asked for.
 _LARGEST_SMALL = _COPY_WORDS // _FEWEST_COPIES
+_NO_WORDS = np.empty(0, np.uint64)
 _DTYPES = {name: np.dtype(name) for name in DTYPES}
 
 
@@ -87,7 +88,7 @@ def _layout(small: tuple[tuple[int, Output], ...], kernels: int, shared_words: i
 class _Landing(threading.local):
     """Pinned memory for a thread's headers: a copy into ordinary memory takes twice as long."""
 
-    words = np.empty(0, np.uint64)
+    words = _NO_WORDS
     address = 0
     sender: StageMemory | None = None
 
@@ -104,10 +105,10 @@ _landing = _Landing()
 
 
 class StageMemory:
-    def __init__(self, outputs: Sequence[Output], kernels: int, rows: int, share: bool, stream: Any) -> None:
+    def __init__(self, outputs: Sequence[Output], kernels: int, writers: int, share: bool, stream: Any) -> None:
         """If `share`, the kernels can keep small outputs in shared memory."""
         self.outputs, self.kernels, self.stream = outputs, kernels, stream
-        most_copies = min(_MOST_COPIES, 1 << (rows // _ROWS_FOR_EACH_COPY).bit_length())
+        most_copies = min(_MOST_COPIES, 1 << (writers // _WRITERS_FOR_EACH_COPY).bit_length())
         small = tuple([(k, x) for k, x in enumerate(outputs) if x.kind != "set" and x.length <= _LARGEST_SMALL])
         layout = self.layout = _layout(small, kernels, _SHARED_WORDS if share else 0, most_copies)
         self.memory = cp.cuda.alloc(8 * layout.stride * (1 + layout.copies))
@@ -121,7 +122,7 @@ class StageMemory:
             else:
                 array = self.large[k] = cp.ndarray(length, _DTYPES[dtype])
                 self.cells.append(Cells(array.data.ptr, length))
-        self.header = _landing.words[:0]
+        self.header = _NO_WORDS
 
     def clear(self) -> None:
         layout = self.layout

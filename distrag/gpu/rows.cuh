@@ -1,8 +1,6 @@
 // The driver for rows with short lists, where threads gain by working together: a block keeps small outputs in
 // shared memory, and a warp evens out its rows' work. cuda.compute's unary_transform has no way to do either.
 #if ACCUMULATES
-extern __shared__ u64 shared_cells[];
-
 // Shared memory adds only 32-bit integers in one step. So sums of integers are kept in halves: all the low ones
 // first, which then spread over all the memory's banks.
 template <class T, class Fold> constexpr bool in_halves = false;
@@ -113,7 +111,7 @@ FN void visit_rows(const State& s) {
     } else if (seen < rows) {
       place = 0;
       if (seen + lane < rows) admit(s, first + seen + lane, [&](i64 longest) {
-        key = min(longest < EXACT ? longest : EXACT + (longest - EXACT) / 4, s.context.last_queue);
+        key = min(longest < EXACT ? longest : EXACT + (longest - EXACT) / 4, QUEUES - 1ll);
         if ((place = atomicAdd(count + key, 1)) < 32) queue[key][place] = seen + lane;
       });
       seen += 32;
