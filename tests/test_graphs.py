@@ -227,6 +227,19 @@ def test_fan_in_is_bounded(fan_in):
         same((*many_partitions(numbers), filled(numbers)), got)
 
 
+@pytest.mark.parametrize("kept", [slice(None), slice(3, 70, 2)])
+def test_tasks_are_those_that_dask_would_make(monkeypatch, kept):
+    events = dak.from_map(lambda k: EVENTS[k % 4 :], range(80), meta=ak.Array(EVENTS.layout.to_typetracer(True)))
+    with distrag.enable(fallback="raise"):
+        lazy = (query(events) + ak.sum(events.key)).partitions[kept]
+        ours = dask.optimize(lazy)[0]
+        monkeypatch.setattr("distrag.scheduler.dask_adapter.with_direct_layers", lambda graph: graph)
+        dasks = dask.optimize(lazy)[0]
+    assert set(map(type, ours.dask.layers.values())) != set(map(type, dasks.dask.layers.values()))
+    assert ours.dask.get_all_dependencies() == dasks.dask.get_all_dependencies()
+    assert_same(*[ak.concatenate(dask.get(dict(x.dask), x.__dask_keys__())) for x in (dasks, ours)])
+
+
 def test_large_histograms_are_merged_in_smaller_groups(monkeypatch):
     monkeypatch.setattr("distrag.scheduler.fused_layers._BYTES_IN_A_MERGE", 25_000)
     with distrag.enable(fallback="raise"):

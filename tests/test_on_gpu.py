@@ -71,6 +71,21 @@ def test_integer_sums_carry_between_their_halves(dtype, low, high):
     assert_fuses(lambda x: (ak.sum(x), ak.sum(x, axis=0), ak.sum(x[:, 0])), x)
 
 
+def test_an_interrupted_call_leaves_the_next_one_right(monkeypatch):
+    import cupy as cp
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    call = distrag.fuse(lambda e: filled(adl.q6(e)), fallback="raise")
+    many, few = adl.events(200_000), adl.events(50)
+    wanted = call(few)
+    with monkeypatch.context() as patch, cp.cuda.Stream(non_blocking=True), pytest.raises(KeyboardInterrupt):
+        patch.setattr("distrag.trace.bins.Blank.make", interrupt)
+        call(many)
+    assert call(few) == wanted
+
+
 def test_no_buffer_is_kept():
     import cupy as cp
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph
+from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef, convert_legacy_graph, parse_input
 from dask.base import _extract_graph_and_keys
 from dask.blockwise import Blockwise, BlockwiseDep, blockwise, blockwise_token
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
@@ -124,6 +124,52 @@ def layer_of(name: str, call: Call, first: Each | None = None) -> Blockwise:
     counts = {layer: (count,) for layer, count in call.inputs.items()}
     layer: Blockwise = blockwise(call.function, name, "i", *pairs, numblocks=counts, **call.kwargs)
     return layer
+
+
+class _Direct(Blockwise):
+    """Makes each task in one step. Dask makes it anew for each argument, which takes four times as long."""
+
+    @property
+    def _dict(self) -> Any:
+        if not self.is_materialized():
+            self._cached_dict = {"dsk": self._tasks()}
+        return self._cached_dict["dsk"]
+
+    def _tasks(self) -> dict[Any, Any]:
+        task, given = self.task, {blockwise_token(k): pair for k, pair in enumerate(self.indices)}
+        pairs = [given[arg.key] if isinstance(arg, Alias) else (arg, None) for arg in task.args]
+        numbers = [k for (k,) in self.output_blocks or ()] or range(len(self))
+
+        def argument(source: Any, k: int) -> Any:
+            k = k if self.numblocks[source][0] > 1 else 0
+            return parse_input(self.io_deps[source][k,]) if source in self.io_deps else TaskRef((source, k))
+
+        tasks = {}
+        for k in numbers:
+            args = [value if index is None else argument(value, k) for value, index in pairs]
+            tasks[self.output, k] = Task((self.output, k), task.func, *args, _data_producer=task.data_producer)
+        return tasks
+
+
+def with_direct_layers(graph: HighLevelGraph) -> HighLevelGraph:
+    """The same tasks, made sooner where a layer maps one function over partitions."""
+    layers = dict(graph.layers)
+    for name, layer in graph.layers.items():
+        if type(layer) is Blockwise and _is_plain_map(layer):
+            layers[name] = object.__new__(_Direct)
+            vars(layers[name]).update(vars(layer))
+    return HighLevelGraph(layers, graph.dependencies, graph.key_dependencies)
+
+
+def _is_plain_map(layer: Blockwise) -> bool:
+    tokens, axes = set(map(blockwise_token, range(len(layer.indices)))), layer.output_indices
+    return (
+        len(axes) == 1
+        and not (layer.new_axes or layer.task.kwargs)
+        and all(index in (None, axes) for _, index in layer.indices)
+        and all(isinstance(dep, Each) for dep in layer.io_deps.values())
+        and all(isinstance(x, Alias) and x.key in tokens for x in layer.task.args if isinstance(x, GraphNode))
+    )
 
 
 def reference(key: Any) -> Any:

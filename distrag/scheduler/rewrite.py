@@ -128,7 +128,7 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
             made.finish_input(name)
     result.after = HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted)
     whole = fuse_roots(optimize_blockwise(result.after, keys=keys), keys=keys)
-    result.graph = whole.cull(set(keys))
+    result.graph = dask_adapter.with_direct_layers(whole.cull(set(keys)))
     is_partly_run = len(result.graph) < len(whole)
     result.expected = made.expected_of(result.after.cull(set(keys))) if is_partly_run else made.expected
     return result
