@@ -1,5 +1,8 @@
 """Whole analyses, unchanged, against their eager results."""
 
+import re
+from itertools import combinations
+
 import dask_awkward as dak
 import pytest
 
@@ -30,3 +33,12 @@ def test_variations_become_one_loop():
     assert len(plans[1].kernels[0].source) < 1.1 * len(plans[0].kernels[0].source)
     assert plans[1].tasks <= 3 * 4
     assert_same(systematics(None, False, 50, events), distrag.compute(many, fallback="raise")[0])
+
+
+def test_tables_share_a_slot_only_with_their_own_item_size():
+    """Else one GPU thread's table would cover its neighbours', when they are at different lines."""
+    (kernel,) = distrag.explain(systematics(None, True, 16, dak.from_awkward(adl.events(100), 1))).kernels
+    tables = re.findall(r"\bTABLE\([a-z]+(\d*), \w+, [^,]+, (\d+),", kernel.source)
+    slots = {range(int(before), int(before) + int(bits or 8) // 8) for bits, before in tables}
+    assert len(tables) > len(slots) > len(set(map(len, slots))) > 1
+    assert all(set(one).isdisjoint(other) for one, other in combinations(slots, 2))

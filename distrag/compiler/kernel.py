@@ -73,7 +73,7 @@ def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
     return replace(
         finished(interface, functions),
         team_source=team_source,
-        table_bytes=row.most_table_bytes,
+        table_bytes=sum(row.slots),
         loop_depth=row.deepest_loop,
         has_independent_items=independent,
         is_exact_in_teams=is_exact,
@@ -92,7 +92,7 @@ def _flat_kernel(flats: list[Flat], body: Expr, is_tidy: Expr, rows: Expr) -> Ke
         structures.append(parts[-1].in_two_steps(f"Item{k}", loops.merge(reroll(flat.statements))))
         dealer.line(f"deal_items<Item{k}>(s, {', '.join(map(dealer.name, [flat.offsets, rows, *limits]))});")
     kernel = finished(interface, [*structures, _function("void run_flat(const State& s)", dealer)])
-    return replace(kernel, table_bytes=max(part.most_table_bytes for part in parts), is_flat=True)
+    return replace(kernel, table_bytes=max(sum(part.slots) for part in parts), is_flat=True)
 
 
 def finished(interface: Interface, functions: list[str]) -> Kernel:

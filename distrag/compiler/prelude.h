@@ -100,7 +100,7 @@ RARE void* take_scratch(Status* status, char* scratch, u64 size, u64 bytes) {
 
 // A table lives in the thread's own memory if it is short, else in the launch's scratch. Where rows are queued, the
 // shortest are in shared memory, since the threads' own memories together would crowd the data out of the L2 cache.
-// `before` counts the bytes for an item in the row's other tables. An odd `shared_items` spreads threads over the banks.
+// `before` counts the bytes for an item in the earlier slots. An odd `shared_items` spreads threads over the banks.
 extern __shared__ u64 shared_cells[];
 #if QUEUES
 #define SHARED_TABLE(T, n, before) (n) <= s.context.shared_items ? \

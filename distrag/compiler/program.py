@@ -87,7 +87,7 @@ class Kernel:
     externs: tuple[Extern, ...] = field(repr=False)
     accumulates: bool
     team_source: str | None = field(default=None, repr=False)
-    table_bytes: int = 0  # for one item of each table that a row holds at once
+    table_bytes: int = 0  # for one item in each of the row's slots for tables
     loop_depth: int = 0
     has_independent_items: bool = False
     is_exact_in_teams: bool = False

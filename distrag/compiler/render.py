@@ -87,7 +87,8 @@ class Renderer:
         self.extents: dict[int, tuple[Expr, ...]] = {loops.FIRST_LEVEL: limits}
         self.ranges: dict[str, Range] = {}  # of the variables that are declared narrow
         self.serial = 0
-        self.table_bytes = self.most_table_bytes = 0  # for one item of each table that is in scope
+        self.slots: list[int] = []  # the item size of each place for a table
+        self.busy_slots: frozenset[int] = frozenset()
         self.loops_around = self.deepest_loop = 0
         self.give_up = "return"  # what to do when scratch memory runs out; the host then tries again
 
@@ -105,12 +106,12 @@ class Renderer:
     def braces(self, opening: str) -> Iterator[None]:
         """What is named inside is forgotten at the closing brace."""
         self.line(f"{opening} {{".lstrip())
-        names, known, indent, table_bytes = self.names, len(self.names), self.indent, self.table_bytes
+        names, known, indent, busy_slots = self.names, len(self.names), self.indent, self.busy_slots
         self.indent += "  "
         yield
         while len(names) > known:
             names.popitem()
-        self.names, self.indent, self.table_bytes = names, indent, table_bytes
+        self.names, self.indent, self.busy_slots = names, indent, busy_slots
         self.line("}")
 
     def name(self, expr: Expr) -> str:
@@ -262,9 +263,14 @@ class Renderer:
         self.line(f"bool {name}_0 = false; {CTYPES[key_type]} {name}_key = 0;{point}")
 
     def allocate(self, name: str, dtype: str, capacity: str) -> None:
-        self.line(f"TABLE({CTYPES[dtype]}, {name}, {capacity}, {self.table_bytes}, {self.give_up});")
-        self.table_bytes += np.dtype(dtype).itemsize
-        self.most_table_bytes = max(self.most_table_bytes, self.table_bytes)
+        """Threads are in different scopes at once. They keep apart only if a slot's tables all have one item size."""
+        size = np.dtype(dtype).itemsize
+        free = [k for k, each in enumerate(self.slots) if each == size and k not in self.busy_slots]
+        if not free:
+            free.append(len(self.slots))
+            self.slots.append(size)
+        self.busy_slots |= {free[0]}
+        self.line(f"TABLE({CTYPES[dtype]}, {name}, {capacity}, {sum(self.slots[: free[0]])}, {self.give_up});")
 
     def argsort(self, expr: Expr) -> None:
         keys, length = (self.name(arg) for arg in expr.args)

@@ -41,7 +41,7 @@ class WarpRenderer(Renderer):
             self.block(is_tidy)
             self.line(f"if (!{self.name(is_tidy)}) return untidy(s.context.status);")
         self.block(body)
-        repeats = len(self.lines) <= _MOST_REPEATED_LINES and not self.most_table_bytes and not self.interface.externs
+        repeats = len(self.lines) <= _MOST_REPEATED_LINES and not self.slots and not self.interface.externs
         at_once = max(min(_REGISTERS_FOR_LOADS // max(registers, 1), _AT_ONCE), 1) if repeats else 1
         return "\n".join(
             [
