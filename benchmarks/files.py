@@ -179,8 +179,8 @@ def baskets_alone(paths, threads):
 
 
 def host_path(results, folder):
+    from distrag.graphs.files.inputs_adapter import source_of
     from distrag.partition.decoding.targets import Target
-    from distrag.scheduler.files.inputs_adapter import source_of
 
     table = Table(f"Four jet columns on {hardware('cpu')}, million events a second")
     for threads in sorted({1, CPU_COUNT}):
@@ -201,7 +201,7 @@ def host_path(results, folder):
 
 def peak_memory():
     """On a worker: its peak resident size since the last call, and what it took from the GPU's pool."""
-    from distrag.gpu import memory
+    from distrag.gpu.runtime import memory
 
     peaks = peak_resident(), memory.pool().total_bytes()
     Path("/proc/self/clear_refs").write_text("5")
@@ -232,7 +232,7 @@ def persisted(results, scale, folder):
         return hist.dask.Hist.new.Reg(100, 0, 200).Double().fill(chosen)
 
     def pool_bytes():
-        from distrag.gpu import memory
+        from distrag.gpu.runtime import memory
 
         return memory.pool().total_bytes(), memory.pool().used_bytes()
 

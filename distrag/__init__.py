@@ -8,10 +8,10 @@ from distrag.runtime.fused import fuse
 from distrag.scheduler.clusters import cluster
 
 if _TYPE_CHECKING:
+    from distrag.graphs.files.persisting import persist
+    from distrag.graphs.files.reading import read
+    from distrag.graphs.plugin import compute, disable, enable, explain
     from distrag.randomness.function import random
-    from distrag.scheduler.files.persisting import persist
-    from distrag.scheduler.files.reading import read
-    from distrag.scheduler.plugin import compute, disable, enable, explain
     from distrag.scheduler.reports import report
     from distrag.udfs.function import udf
 
@@ -32,9 +32,9 @@ __all__ = [
     "udf",
 ]
 _HOMES = {
-    "persist": "scheduler.files.persisting",
+    "persist": "graphs.files.persisting",
     "random": "randomness.function",
-    "read": "scheduler.files.reading",
+    "read": "graphs.files.reading",
     "report": "scheduler.reports",
     "udf": "udfs.function",
 }
@@ -44,7 +44,7 @@ def __getattr__(name: str) -> object:
     """What needs Dask's collections is loaded on first use: they take a second, and import CuPy."""
     if name not in __all__:
         raise AttributeError(f"module 'distrag' has no attribute {name!r}")
-    module = f"distrag.{_HOMES.get(name, 'scheduler.plugin')}"
+    module = f"distrag.{_HOMES.get(name, 'graphs.plugin')}"
     return globals().setdefault(name, getattr(_import_module(module), name))
 
 

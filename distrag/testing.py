@@ -7,8 +7,8 @@ from typing import Any
 
 import pytest
 
-from distrag.scheduler import plugin
-from distrag.scheduler.rewrite import Rewritten
+from distrag.graphs import plugin
+from distrag.graphs.rewrite import Rewritten
 
 _COMMONEST = 10
 

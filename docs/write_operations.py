@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import distrag  # noqa: F401 (importing it fills the table)
-from distrag.compiler.ufuncs import is_known
+from distrag.compiler.ir.ufuncs import is_known
 from distrag.trace.recorder import name_of
 from distrag.trace.table import OPERATIONS
 

@@ -49,4 +49,4 @@ def nvcomp(device, monkeypatch):
 def small_pieces(monkeypatch):
     """Pieces and tasks of a few hundred rows, so that small files are cut and grouped as large ones are."""
     for name in ("place.HOST_PIECE", "place.GPU_PIECE"):
-        monkeypatch.setattr(f"distrag.scheduler.{name}", 4_000)
+        monkeypatch.setattr(f"distrag.engine.{name}", 4_000)

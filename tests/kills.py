@@ -16,8 +16,8 @@ from pathlib import Path
 from distributed import SchedulerPlugin
 
 import distrag
-from tests import mishaps
-from tests.mishaps import counts, expected, pids, until
+from tests.helpers import mishaps
+from tests.helpers.mishaps import counts, expected, pids, until
 
 SOURCES = {
     "generated": lambda folder: mishaps.generated(),

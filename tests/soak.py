@@ -18,9 +18,9 @@ BATCH = 20
 
 
 def run_batch(seed, size=BATCH):
-    from tests.generators.layouts import random_inputs
-    from tests.generators.programs import random_program
-    from tests.generators.verdicts import Verdict, judge
+    from tests.helpers.generators.layouts import random_inputs
+    from tests.helpers.generators.programs import random_program
+    from tests.helpers.generators.verdicts import Verdict, judge
 
     rng = random.Random(seed)
     inputs = random_inputs(rng)

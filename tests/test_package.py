@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 import distrag
 from distrag.cli import main
 from distrag.gpu import probe
-from tests.samples import TTBAR
+from tests.helpers.samples import TTBAR
 
 ROOT = Path(__file__).parents[1]
 

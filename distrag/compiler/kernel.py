@@ -3,32 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache
-from importlib.resources import files
 
-from distrag.compiler import loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, walk
-from distrag.compiler.factor import factor
-from distrag.compiler.flatten import Flat, flatten
-from distrag.compiler.pool import pool
+from distrag.compiler.emit.headers import header
+from distrag.compiler.emit.render import Interface, Renderer
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, walk
+from distrag.compiler.passes.factor import factor
+from distrag.compiler.passes.flatten import Flat, flatten
+from distrag.compiler.passes.pool import pool
+from distrag.compiler.passes.reroll import reroll
+from distrag.compiler.passes.tabulate import tabulate
+from distrag.compiler.passes.tidy import Tidied
 from distrag.compiler.program import Kernel
-from distrag.compiler.render import Interface, Renderer
-from distrag.compiler.reroll import reroll
-from distrag.compiler.tabulate import tabulate
-from distrag.compiler.teams import TeamRenderer, longest_list
-from distrag.compiler.tidy import Tidied
-from distrag.compiler.warps import WarpRenderer
-
-
-@cache
-def header(name: str) -> str:
-    return files("distrag.compiler").joinpath(name).read_text()
-
-
-def prelude() -> str:
-    """What precedes a kernel's source on either device."""
-    return header("operations.h") + header("host_math.h") + header("prelude.h")
+from distrag.gpu.codegen.teams import TeamRenderer, longest_list
+from distrag.gpu.codegen.warps import WarpRenderer
 
 
 def _function(signature: str, renderer: Renderer) -> str:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Frozen, walk, workspace
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, Frozen, walk, workspace
 from distrag.compiler.kernel import build_kernel
+from distrag.compiler.passes.tidy import Tidied, tidy
 from distrag.compiler.program import Kernel
-from distrag.compiler.tidy import Tidied, tidy
 
 # It takes the statements, and a limit on the row's variable.
 Builder = Callable[[Tidied, Expr], Kernel]

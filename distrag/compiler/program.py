@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from distrag.compiler.expr import Expr
-from distrag.compiler.values import Failure
+from distrag.compiler.ir.expr import Expr
+from distrag.compiler.ir.values import Failure
 
 if TYPE_CHECKING:
     from distrag.compiler.launch import Launch

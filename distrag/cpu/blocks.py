@@ -12,24 +12,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from distrag.compiler import loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr
-from distrag.compiler.flatten import Flat, flatten
+from distrag.compiler.emit.render import CTYPES, Interface
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr
+from distrag.compiler.ir.loops import ROW
 from distrag.compiler.kernel import finished
 from distrag.compiler.launch import Builder
-from distrag.compiler.loops import ROW
-from distrag.compiler.pool import pool
+from distrag.compiler.passes.flatten import Flat, flatten
+from distrag.compiler.passes.pool import pool
+from distrag.compiler.passes.reroll import reroll
+from distrag.compiler.passes.schedule import conjuncts
+from distrag.compiler.passes.tabulate import tabulate
+from distrag.compiler.passes.tidy import Tidied
 from distrag.compiler.program import Kernel
-from distrag.compiler.render import CTYPES, Interface
-from distrag.compiler.reroll import reroll
-from distrag.compiler.schedule import conjuncts
-from distrag.compiler.tabulate import tabulate
-from distrag.compiler.teams import looped_lists
-from distrag.compiler.tidy import Tidied
 from distrag.cpu.chunks import Chunk, as_append, runs_in_chunks
 from distrag.cpu.render import HostRenderer
 from distrag.cpu.staging import Buffer, Stager, vectorises
+from distrag.gpu.codegen.teams import looped_lists
 
 # From this mean length on, a list's own loop is well predicted, and gains by reading only what it needs.
 _LONG_LISTS = 12

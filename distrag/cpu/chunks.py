@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from distrag.compiler import loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, node, with_args
-from distrag.compiler.loops import FIRST_LEVEL, ROW, Guard
-from distrag.compiler.render import CTYPES, Interface, Renderer, literal
+from distrag.compiler.emit.render import CTYPES, Interface, Renderer, literal
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, node, with_args
+from distrag.compiler.ir.loops import FIRST_LEVEL, ROW, Guard
 from distrag.cpu.staging import vectorises
 
 

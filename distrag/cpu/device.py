@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from distrag.compiler.scalar import identity
+from distrag.compiler.ir.scalar import identity
 from distrag.compiler.state import CONTEXT, ERROR, SCRATCH_USED, STATUS_WORDS, Cells, Outcome, Output, Work
 from distrag.cpu import toolchain
 

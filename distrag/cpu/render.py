@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from distrag.compiler import loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, with_args
-from distrag.compiler.render import Interface, Renderer
-from distrag.compiler.schedule import leaves_early, unbranched
+from distrag.compiler.emit.render import Interface, Renderer
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, with_args
+from distrag.compiler.passes.schedule import leaves_early, unbranched
 from distrag.cpu.staging import Buffer, has_quick_form, is_light
 
 

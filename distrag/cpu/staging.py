@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from distrag.compiler import loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import COSTLY, Expr, node, walk, with_args
-from distrag.compiler.flatten import of_item
-from distrag.compiler.loops import ROW, Guard, Loop
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import COSTLY, Expr, node, walk, with_args
+from distrag.compiler.ir.loops import ROW, Guard, Loop
+from distrag.compiler.passes.flatten import of_item
 
 # In float32; see `host_math.h`.
 _SERIES = frozenset("sin cos exp sinh cosh tanh log arcsinh hypot arctan2".split())

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from distrag import cache as kernel_cache
 from distrag import metering
-from distrag.compiler.kernel import prelude
+from distrag.compiler.emit.headers import prelude
 from distrag.compiler.program import Kernel
 
 # Without contraction, `a * b + c` rounds as it does in NumPy.

@@ -7,13 +7,13 @@ import threading
 from cachetools import LRUCache
 
 from distrag import metering
-from distrag.partition import uproot_adapter
-from distrag.partition.parquet import ParquetTable
-from distrag.partition.rntuple import NtupleTable
-from distrag.partition.spans import File
+from distrag.columns.spans import File
+from distrag.partition.formats import uproot_adapter
+from distrag.partition.formats.parquet import ParquetTable
+from distrag.partition.formats.rntuple import NtupleTable
+from distrag.partition.formats.ttree import TreeTable
 from distrag.partition.storage import Storage, UnreadableFileError, blaming
 from distrag.partition.table import Table
-from distrag.partition.ttree import TreeTable
 
 MAGIC = (b"root", b"PAR1")
 _KEPT_BYTES = 256 << 20

@@ -11,13 +11,14 @@ from urllib.parse import unquote
 import awkward as ak
 import numpy as np
 
-from distrag.partition import rows, table
+from distrag.columns import rows
+from distrag.columns.buffers import CONTENT, Buffers, Column
+from distrag.columns.schema import Schema, narrowed, own_columns, walk
+from distrag.columns.spans import Span
+from distrag.partition import table
 from distrag.partition.decoding.targets import Target
 from distrag.partition.reader import Forecast, Reader, resolved
-from distrag.partition.schema import Schema, narrowed, own_columns, walk
-from distrag.partition.spans import Span
 from distrag.partition.table import Request
-from distrag.trace.binding import CONTENT, Buffers, Column
 
 _COUNTS = ["!counts2offsets", "!skip"]
 

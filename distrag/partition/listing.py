@@ -14,10 +14,10 @@ from typing import Any
 import fsspec
 from dask.utils import natural_sort_key
 
+from distrag.columns.spans import File, Skipped, Span
 from distrag.partition.catalogue import MAGIC
-from distrag.partition.spans import File, Skipped, Span
+from distrag.partition.formats.uproot_adapter import split_tree_name
 from distrag.partition.storage import MissingFileError, Storage, locate
-from distrag.partition.uproot_adapter import split_tree_name
 
 _DATA_NAME = re.compile(r"\.(root|parquet|parq|pq)(\.\d+)?$", re.IGNORECASE)
 

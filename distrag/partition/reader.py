@@ -11,15 +11,16 @@ import awkward as ak
 import numpy as np
 
 from distrag import metering
+from distrag.columns import rows, spans
+from distrag.columns.buffers import Buffers, Column, Path
+from distrag.columns.schema import Schema, name_of
+from distrag.columns.spans import BY_CLUSTER, Extent, Partition, Skipped, Span
 from distrag.errors import warn
-from distrag.partition import rows, spans, table
+from distrag.partition import table
 from distrag.partition.catalogue import table_of
 from distrag.partition.decoding.targets import Target, reading_threads
-from distrag.partition.schema import Schema, name_of
-from distrag.partition.spans import BY_CLUSTER, Extent, Partition, Skipped, Span
 from distrag.partition.storage import ReadError, UnsuitableFileError
 from distrag.partition.table import Description, Request, Table
-from distrag.trace.binding import Buffers, Column, Path
 
 
 class Forecast(NamedTuple):

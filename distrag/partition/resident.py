@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from distrag import metering
-from distrag.partition import rows
+from distrag.columns import rows
+from distrag.columns.buffers import Buffers, Column
+from distrag.columns.spans import Skipped
 from distrag.partition.decoding.targets import Target
-from distrag.partition.spans import Skipped
 from distrag.partition.table import Request
-from distrag.trace.binding import Buffers, Column
 
 # The rest of a GPU's budget is for loading and computing.
 _RESIDENT_SHARE = 0.6

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, Self
 import awkward as ak
 import numpy as np
 
-from distrag.partition import rows
+from distrag.columns import rows
+from distrag.columns.buffers import Buffers, Column, Path
+from distrag.columns.schema import Schema, first_fields, name_of, prefixes, type_along
 from distrag.partition.decoding.targets import Target
-from distrag.partition.schema import Schema, first_fields, name_of, prefixes, type_along
 from distrag.partition.storage import Storage, UnsuitableFileError
-from distrag.trace.binding import Buffers, Column, Path
 
 
 class Request:

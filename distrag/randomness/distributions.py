@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distrag.compiler.values import Failure
+from distrag.compiler.ir.values import Failure
 
 # NumPy's limit: ten standard deviations below the largest int64.
 _LARGEST_MEAN = 2.0**63 - 10 * 2.0**31.5

@@ -10,9 +10,9 @@ import awkward as ak
 import dask_awkward as dak
 import numpy as np
 
+from distrag.graphs.randomness.layers import draw_lazily
 from distrag.randomness.distributions import DISTRIBUTIONS
 from distrag.randomness.drawing import draw
-from distrag.randomness.graphs import draw_lazily
 from distrag.randomness.lowering import Request, result_type
 from distrag.trace.table import is_number
 from distrag.trace.tracer import ScalarTracer, Symbolic
@@ -76,7 +76,7 @@ def _is_in_a_partition() -> bool:
     frame = inspect.currentframe()
     while frame is not None:
         module = frame.f_globals.get("__name__") or ""
-        if module.startswith("distrag.scheduler."):
+        if module.startswith(("distrag.scheduler.", "distrag.engine.", "distrag.graphs.")):
             return True
         if module.startswith("dask.") and isinstance(getattr(frame.f_locals.get("self"), "key", None), tuple):
             return True

@@ -9,13 +9,13 @@ import awkward as ak
 import numpy as np
 from awkward.types import ListType, NumpyType, OptionType, RegularType, Type, UnionType
 
-from distrag.compiler import lists, loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported, node
-from distrag.compiler.loops import Loop
-from distrag.compiler.values import Failure, Lst, Num, Opt, Scope, Value, is_list
+from distrag.columns import awkward_adapter as adapter
+from distrag.compiler.ir import lists, loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, Unsupported, node
+from distrag.compiler.ir.loops import Loop
+from distrag.compiler.ir.values import Failure, Lst, Num, Opt, Scope, Value, is_list
 from distrag.randomness.distributions import DISTRIBUTIONS
-from distrag.trace import awkward_adapter as adapter
 from distrag.trace.numbers import Number
 from distrag.trace.table import Operation, is_number
 from distrag.trace.tracer import Symbolic, symbol_of

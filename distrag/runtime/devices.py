@@ -16,7 +16,7 @@ from distrag.gpu import probe
 
 @cache
 def _gpu() -> Device:
-    from distrag.gpu.device import Gpu  # noqa: PLC0415 (it loads CUDA)
+    from distrag.gpu.runtime.device import Gpu  # noqa: PLC0415 (it loads CUDA)
 
     return Gpu()
 

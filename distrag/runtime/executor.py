@@ -10,19 +10,19 @@ import awkward as ak
 import numpy as np
 
 from distrag import metering
-from distrag.compiler.evaluate import evaluate
-from distrag.compiler.expr import Expr, Unsupported
+from distrag.columns import awkward_adapter as adapter
+from distrag.columns.buffers import Buffers
+from distrag.compiler.ir.evaluate import evaluate
+from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.scalar import DTYPES, INDEX
 from distrag.compiler.kernel import build_kernel
 from distrag.compiler.launch import Launch
 from distrag.compiler.program import Call, Stage
-from distrag.compiler.scalar import DTYPES, INDEX
 from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, UNTIDY, Cells, Device, Outcome, Output, Work
 from distrag.cpu import blocks
 from distrag.runtime import inputs as sources
-from distrag.trace import awkward_adapter as adapter
-from distrag.trace.binding import Buffers
 from distrag.trace.planning import Routine
-from distrag.trace.sinks import Template
+from distrag.trace.sinks.arrays import Template
 from distrag.trace.tree import leaves, map_leaves
 
 _CHECK = "distrag_check"

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 import awkward as ak
 
 from distrag import settings as configuration
-from distrag.compiler.expr import Unsupported
+from distrag.columns import awkward_adapter as adapter
+from distrag.compiler.ir.expr import Unsupported
 from distrag.cpu.toolchain import NO_COMPILER
 from distrag.errors import Fallback, report_fallbacks
 from distrag.runtime import devices, dlpack, executor
 from distrag.runtime.snapshot import Unrepeatable, is_library, snapshot
-from distrag.trace import awkward_adapter as adapter
 from distrag.trace.binding import signature
-from distrag.trace.boost_adapter import take_contents
 from distrag.trace.planning import Routine, build_routine
 from distrag.trace.recorder import Trace, name_of, tracing
+from distrag.trace.sinks.boost_adapter import take_contents
 from distrag.trace.source import typetracer_of
 from distrag.trace.tracer import Symbolic
 from distrag.trace.tree import leaves, map_leaves

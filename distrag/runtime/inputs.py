@@ -9,10 +9,11 @@ import awkward as ak
 import numpy as np
 from awkward.contents import Content
 
-from distrag.compiler.expr import Expr
+from distrag.columns.awkward_adapter import buffer_identity
+from distrag.columns.buffers import CONTENT, Buffers, Column
+from distrag.compiler.ir.expr import Expr
 from distrag.compiler.state import Device
-from distrag.trace.awkward_adapter import buffer_identity
-from distrag.trace.binding import CONTENT, UNBOUNDED, Binding, Buffers, Column
+from distrag.trace.binding import UNBOUNDED, Binding
 
 # Below this mean length, no list is worth a second look at the offsets.
 _SHORT_LISTS = 16

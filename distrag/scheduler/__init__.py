@@ -1,1 +1,1 @@
-"""The Dask side: the graph-optimisation plugin, tree reductions and clusters."""
+"""Tasks, tree reductions and clusters. Knows no dask-awkward."""

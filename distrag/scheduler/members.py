@@ -53,8 +53,8 @@ def members(client: Client) -> list[Member]:
 
 
 def _install(client: Client) -> None:
-    from distrag.scheduler.coordinator import Coordinator  # noqa: PLC0415 (these import distributed)
-    from distrag.scheduler.distributed_adapter import spare_restarting_workers  # noqa: PLC0415
+    from distrag.scheduler.plugin.coordinator import Coordinator  # noqa: PLC0415 (these import distributed)
+    from distrag.scheduler.plugin.distributed_adapter import spare_restarting_workers  # noqa: PLC0415
 
     try:
         client.register_plugin(Coordinator())

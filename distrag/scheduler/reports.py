@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import awkward as ak
 
 from distrag import metering
+from distrag.columns.spans import Skipped
 from distrag.display import markup
 from distrag.display.bars import Progress
-from distrag.partition.spans import Skipped
 from distrag.scheduler import worker
 
 _TOPIC = "distrag"

@@ -13,15 +13,15 @@ import awkward as ak
 from cachetools import LRUCache
 
 from distrag import metering, settings
+from distrag.columns.spans import Partition
+from distrag.engine.feeds import Feed, ResidentFeed
+from distrag.engine.place import Place
+from distrag.engine.query import Work
+from distrag.engine.scanning import Scan
+from distrag.graphs.layers import Merge
+from distrag.graphs.reductions import combine_each, size_of
 from distrag.partition.resident import Shard
-from distrag.partition.spans import Partition
 from distrag.scheduler import reports, versions, worker
-from distrag.scheduler.files.feeds import Feed, ResidentFeed
-from distrag.scheduler.files.scanning import Scan
-from distrag.scheduler.layers import Merge
-from distrag.scheduler.place import Place
-from distrag.scheduler.reductions import combine_each, size_of
-from distrag.scheduler.work import Work
 
 _unpacked: LRUCache[bytes, Any] = LRUCache(32)
 _unpacked_lock = threading.Lock()

@@ -25,7 +25,7 @@ class Sharing(NamedTuple):
 @cache
 def _module(name: str) -> Any:
     """These import distributed, which is slow, so they wait until something else has."""
-    return import_module(f"distrag.scheduler.{name}")
+    return import_module(f"distrag.scheduler.plugin.{name}")
 
 
 def current_worker() -> Any:
@@ -90,5 +90,5 @@ def check_cancelled() -> None:
 
 def sharing() -> Sharing:
     """The scheduler sends each change, so this asks nobody."""
-    link = _task_link() or (_module("link").nearest() if "distrag.scheduler.link" in sys.modules else None)
+    link = _task_link() or (_module("link").nearest() if "distrag.scheduler.plugin.link" in sys.modules else None)
     return Sharing(*link.sharing[1:]) if link else Sharing(1, 1)

@@ -1,6 +1,7 @@
 """Awkward, NumPy, vector and hist calls on symbolic arrays become programs. Knows no Dask and no device."""
 
 # Importing these fills the table of operations, and registers what other libraries need while tracing.
-from distrag.trace import coffea_adapter, corrections, ops, vector_adapter
+from distrag.trace import ops
+from distrag.trace.libraries import coffea_adapter, corrections, vector_adapter
 
 __all__ = ["coffea_adapter", "corrections", "ops", "vector_adapter"]

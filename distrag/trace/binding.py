@@ -12,26 +12,10 @@ import numpy as np
 from awkward import contents
 from awkward.contents import Content
 
-from distrag.trace import awkward_adapter as adapter
+from distrag.columns import awkward_adapter as adapter
+from distrag.columns.buffers import CONTENT, Buffers, Column, Path
 
-# A step is a field's name, the number of a union's alternative, or CONTENT.
-Path = tuple[str | int | None, ...]
-CONTENT = None
 UNBOUNDED = 2**62
-
-
-class Column(NamedTuple):
-    """One buffer. `role` is "data", "offsets", "starts", "stops", "index", "tags", "mask", "bits" or "size"."""
-
-    path: Path
-    role: str
-
-
-class Buffers(NamedTuple):
-    """Some of an array's buffers, flat and contiguous, on either device. Their layout is known from elsewhere."""
-
-    length: int
-    arrays: Mapping[Column, Any]
 
 
 class Signature(NamedTuple):

@@ -11,8 +11,8 @@ import numpy as np
 from awkward import contents, index
 from awkward.types import ListType, NumpyType, OptionType, RecordType, RegularType, UnionType, UnknownType
 
-from distrag.compiler.expr import Unsupported
-from distrag.trace import awkward_adapter as adapter
+from distrag.columns import awkward_adapter as adapter
+from distrag.compiler.ir.expr import Unsupported
 from distrag.trace.source import typetracer_of
 from distrag.trace.tree import leaves, map_leaves
 from distrag.trace.types import parts

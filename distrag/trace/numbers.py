@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from distrag.compiler import scalar as s
-from distrag.compiler import ufuncs
-from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Scope
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir import ufuncs
+from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.values import Scope
 
 
 class Number(NDArrayOperatorsMixin):

@@ -12,16 +12,17 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from distrag.compiler.expr import Expr, Unsupported, walk
-from distrag.compiler.lift import compile_program
+from distrag.columns.buffers import Column, Path
+from distrag.compiler.ir.expr import Expr, Unsupported, walk
+from distrag.compiler.ir.values import Check
+from distrag.compiler.passes.lift import compile_program
 from distrag.compiler.program import Program
-from distrag.compiler.values import Check
 from distrag.errors import Fallback
-from distrag.trace.binding import Binding, Column, Path
-from distrag.trace.demand import Demand
-from distrag.trace.histogram import histogram_template
+from distrag.trace.binding import Binding
 from distrag.trace.recorder import EagerCall, Trace
-from distrag.trace.sinks import Borrowed, Outputs, Template, symbol_template
+from distrag.trace.sinks.arrays import Borrowed, Outputs, Template, symbol_template
+from distrag.trace.sinks.demand import Demand
+from distrag.trace.sinks.histogram import histogram_template
 from distrag.trace.tracer import History, Symbolic, symbol_of
 from distrag.trace.tree import leaves, map_leaves
 

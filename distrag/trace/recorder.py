@@ -12,18 +12,19 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from distrag.compiler import lists
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported, workspace
-from distrag.compiler.values import RUNTIME_SIZE, Lst, Opt, Scope, Value, Void
+from distrag.columns import awkward_adapter as adapter
+from distrag.columns.buffers import Path
+from distrag.compiler.ir import lists
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, Unsupported, workspace
+from distrag.compiler.ir.values import RUNTIME_SIZE, Lst, Opt, Scope, Value, Void
 from distrag.errors import Fallback
-from distrag.trace import awkward_adapter as adapter
+from distrag.patches import while_tracing
 from distrag.trace.advice import without_fused_form
-from distrag.trace.binding import Path, signature
-from distrag.trace.demand import Demand
+from distrag.trace.binding import signature
 from distrag.trace.inference import run_on_types
-from distrag.trace.patches import while_tracing
 from distrag.trace.single import RecordTracer
+from distrag.trace.sinks.demand import Demand
 from distrag.trace.source import Source, as_array, typetracer_of
 from distrag.trace.table import Operation, find_entry
 from distrag.trace.tracer import History, Symbol, Symbolic, symbol_of, wrap

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr
-from distrag.compiler.loops import FIRST_LEVEL, Loop, Steps
-from distrag.compiler.values import Lst, Num, Opt, Rec, Union, Value
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr
+from distrag.compiler.ir.loops import FIRST_LEVEL, Loop, Steps
+from distrag.compiler.ir.values import Lst, Num, Opt, Rec, Union, Value
 from distrag.trace.recorder import Trace
 from distrag.trace.source import Source
 from distrag.trace.tracer import History, Symbol

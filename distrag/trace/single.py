@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from distrag.compiler.expr import Unsupported
+from distrag.compiler.ir.expr import Unsupported
 from distrag.trace.tracer import Symbol, Symbolic, symbol_of
 
 

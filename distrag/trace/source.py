@@ -10,12 +10,25 @@ import awkward as ak
 import numpy as np
 from awkward import forms
 
-from distrag.compiler import lists
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported, node
-from distrag.compiler.values import RUNTIME_SIZE, Check, Failure, Num, Opt, Rec, Scope, Union, Value, Void, lazy_record
-from distrag.trace import awkward_adapter as adapter
-from distrag.trace.binding import CONTENT, Binding, Column, Path
+from distrag.columns import awkward_adapter as adapter
+from distrag.columns.buffers import CONTENT, Column, Path
+from distrag.compiler.ir import lists
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, Unsupported, node
+from distrag.compiler.ir.values import (
+    RUNTIME_SIZE,
+    Check,
+    Failure,
+    Num,
+    Opt,
+    Rec,
+    Scope,
+    Union,
+    Value,
+    Void,
+    lazy_record,
+)
+from distrag.trace.binding import Binding
 from distrag.trace.types import is_text
 
 _INDEX_TYPES = {"i8": "int8", "u8": "uint8", "i32": "int32", "u32": "uint32", "i64": "int64"}

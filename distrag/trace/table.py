@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from distrag.compiler import lists
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Unsupported
-from distrag.compiler.values import Failure, Lst, Num, Opt, Scope, Value, Void, unwrap
+from distrag.compiler.ir import lists
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.values import Failure, Lst, Num, Opt, Scope, Value, Void, unwrap
 from distrag.trace.tracer import History, Symbolic, symbol_of
 from distrag.trace.types import Meta, list_depths
 

@@ -13,9 +13,9 @@ import awkward as ak
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from distrag.compiler.expr import Unsupported
-from distrag.compiler.values import Check, Value
-from distrag.trace import awkward_adapter as adapter
+from distrag.columns import awkward_adapter as adapter
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.values import Check, Value
 from distrag.trace.types import Meta
 
 if TYPE_CHECKING:

@@ -11,11 +11,23 @@ import awkward as ak
 import numpy as np
 from awkward.types import ListType, NumpyType, OptionType, RecordType, RegularType, Type, UnionType, UnknownType
 
-from distrag.compiler import lists
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Unsupported
-from distrag.compiler.values import RUNTIME_SIZE, Lst, Num, Opt, Rec, Scope, Union, Value, Void, lazy_record, optional
-from distrag.trace.awkward_adapter import NAMED_AXES, attrs_of, unknown_length
+from distrag.columns.awkward_adapter import NAMED_AXES, attrs_of, unknown_length
+from distrag.compiler.ir import lists
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.values import (
+    RUNTIME_SIZE,
+    Lst,
+    Num,
+    Opt,
+    Rec,
+    Scope,
+    Union,
+    Value,
+    Void,
+    lazy_record,
+    optional,
+)
 
 LISTS = (ListType, RegularType)
 

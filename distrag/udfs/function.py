@@ -14,7 +14,7 @@ import cloudpickle
 import dask_awkward as dak
 import numpy as np
 
-from distrag.compiler import scalar as s
+from distrag.compiler.ir import scalar as s
 from distrag.runtime.fused import fuse
 from distrag.trace.table import FINDERS, Entry, is_number
 from distrag.trace.tracer import ScalarTracer, Symbolic, symbol_of

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from distrag.compiler import scalar as s
-from distrag.compiler.render import CTYPES
+from distrag.compiler.emit.render import CTYPES
+from distrag.compiler.ir import scalar as s
 from distrag.udfs import numba_adapter
 from distrag.udfs.freezing import Frozen
 from distrag.udfs.numba_adapter import numba

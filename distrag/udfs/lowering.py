@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported, node
-from distrag.compiler.loops import Guard, Loop
-from distrag.compiler.values import Failure, Num, Scope, Value
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, Unsupported, node
+from distrag.compiler.ir.loops import Guard, Loop
+from distrag.compiler.ir.values import Failure, Num, Scope, Value
 from distrag.trace.ops.elementwise import operands
 from distrag.trace.table import FINDERS, Entry, Operation
 from distrag.trace.traversal import elementwise, number

@@ -19,7 +19,7 @@ from importlib.resources import files
 
 import numpy as np
 
-from distrag.compiler.kernel import header
+from distrag.compiler.emit.headers import header
 
 
 def _record(names: str) -> np.dtype[np.void]:

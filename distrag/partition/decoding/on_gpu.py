@@ -12,8 +12,8 @@ import cupy as cp
 import numpy as np
 
 from distrag import metering
-from distrag.gpu import kernels, memory, nvcomp
-from distrag.gpu.transfer import to_device
+from distrag.gpu.runtime import kernels, memory, nvcomp
+from distrag.gpu.runtime.transfer import to_device
 from distrag.partition.decoding import blocks, native
 from distrag.partition.decoding.blocks import FRAME, starts_of
 from distrag.partition.decoding.targets import Target

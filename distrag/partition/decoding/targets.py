@@ -12,6 +12,7 @@ import pyarrow as pa
 from dask.system import CPU_COUNT
 
 from distrag import metering, settings
+from distrag.columns.buffers import on_host
 from distrag.partition.decoding import native
 
 # Starting a thread costs about as much as this much work.
@@ -59,7 +60,3 @@ class Target:
     def adopt(self, array: Any) -> Any:
         """The array in this target's memory."""
         return on_host(array)
-
-
-def on_host(array: Any) -> np.ndarray:
-    return array if isinstance(array, np.ndarray) else array.get()

@@ -7,11 +7,11 @@ from typing import Any
 
 import awkward as ak
 
-from distrag.compiler import lists
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Unsupported
-from distrag.compiler.ufuncs import truth
-from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, unwrap
+from distrag.compiler.ir import lists
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.ufuncs import truth
+from distrag.compiler.ir.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, unwrap
 from distrag.trace.ops.elementwise import GROUP
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import Broadcast, at_leaves, depth

@@ -9,11 +9,11 @@ from typing import Any
 
 import awkward as ak
 
-from distrag.compiler import lists, loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Unsupported
-from distrag.compiler.loops import Loop
-from distrag.compiler.values import RUNTIME_SIZE, Lst, Num, Opt, Rec, Scope, Value, is_list, optional, record, unwrap
+from distrag.compiler.ir import lists, loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.loops import Loop
+from distrag.compiler.ir.values import RUNTIME_SIZE, Lst, Num, Opt, Rec, Scope, Value, is_list, optional, record, unwrap
 from distrag.trace.ops.records import named
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import Broadcast, at_axis

@@ -12,9 +12,9 @@ from typing import Any
 
 import awkward as ak
 
-from distrag.compiler.expr import Unsupported
-from distrag.compiler.values import Failure, Lst, Value, record
-from distrag.trace.patches import PATCHERS, Patch
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.values import Failure, Lst, Value, record
+from distrag.patches import PATCHERS, Patch
 from distrag.trace.table import Operation, lowers
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.traversal import align

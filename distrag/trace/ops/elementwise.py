@@ -9,13 +9,13 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from distrag.compiler import lists, ufuncs
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Unsupported
-from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list
-from distrag.trace import awkward_adapter as adapter
+from distrag.columns import awkward_adapter as adapter
+from distrag.compiler.ir import lists, ufuncs
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list
 from distrag.trace.numbers import Number, as_expr, clip
-from distrag.trace.overrides import behavior_of, call_override
+from distrag.trace.ops.overrides import behavior_of, call_override
 from distrag.trace.table import FINDERS, Entry, Operation, is_number, lowers, text_constant
 from distrag.trace.traversal import Broadcast, at_leaves, elementwise, number
 from distrag.trace.types import leaf_type, parts

@@ -7,10 +7,10 @@ from typing import Any
 
 import awkward as ak
 
-from distrag.compiler import lists
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Unsupported
-from distrag.compiler.values import RUNTIME_SIZE, Lst, Num, Opt, Rec, Scope, Union, Value, optional, unwrap
+from distrag.compiler.ir import lists
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.values import RUNTIME_SIZE, Lst, Num, Opt, Rec, Scope, Union, Value, optional, unwrap
 from distrag.trace.ops.structure import present
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import Broadcast, Step, at_axis, at_leaves, leaf_depths, through

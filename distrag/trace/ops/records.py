@@ -8,9 +8,9 @@ from typing import Any
 
 import awkward as ak
 
-from distrag.compiler import lists
-from distrag.compiler.expr import Unsupported
-from distrag.compiler.values import Lst, Opt, Rec, Scope, Value, Void, lazy_record, record
+from distrag.compiler.ir import lists
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.values import Lst, Opt, Rec, Scope, Value, Void, lazy_record, record
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import Broadcast, depth, through
 

@@ -10,14 +10,14 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from distrag.compiler import lists, loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.lift import accumulated
-from distrag.compiler.ufuncs import truth
-from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, unwrap
+from distrag.compiler.ir import lists, loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.ufuncs import truth
+from distrag.compiler.ir.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list, optional, unwrap
+from distrag.compiler.passes.lift import accumulated
 from distrag.trace.ops.missing import without_nan
-from distrag.trace.overrides import call_override, reducer_override
+from distrag.trace.ops.overrides import call_override, reducer_override
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import at_axis, number
 from distrag.trace.types import leaf_type

@@ -9,10 +9,10 @@ from typing import Any
 
 import awkward as ak
 
-from distrag.compiler import lists, loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Lst, Num, Rec, Scope, Value, record, unwrap
+from distrag.compiler.ir import lists, loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.values import Lst, Num, Rec, Scope, Value, record, unwrap
 from distrag.trace.ops.structure import present, with_places
 from distrag.trace.table import Operation, lowers
 from distrag.trace.traversal import at_axis, depth, number

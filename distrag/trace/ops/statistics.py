@@ -9,10 +9,10 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from distrag.compiler import lists
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Lst, Num, Opt, Rec, Scope, Value, record, unwrap
+from distrag.compiler.ir import lists
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.values import Lst, Num, Opt, Rec, Scope, Value, record, unwrap
 from distrag.trace.ops.missing import without_nan
 from distrag.trace.ops.records import project
 from distrag.trace.ops.reducers import Group, extremum, reduce_along

@@ -7,10 +7,10 @@ from typing import Any
 
 import awkward as ak
 
-from distrag.compiler import lists, loops
-from distrag.compiler import scalar as s
-from distrag.compiler.expr import Expr, Unsupported
-from distrag.compiler.values import Lst, Num, Rec, Scope, Value, unwrap
+from distrag.compiler.ir import lists, loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.values import Lst, Num, Rec, Scope, Value, unwrap
 from distrag.trace.table import Operation, lowers, text_constant
 from distrag.trace.traversal import at_leaves, number, through
 from distrag.trace.types import parts

@@ -1,0 +1,1 @@
+"""The expressions, loops and values that programs are made of."""

@@ -1,0 +1,1 @@
+"""The passes, each of which rewrites or analyses statements."""

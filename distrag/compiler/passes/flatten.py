@@ -1,0 +1,44 @@
+"""Finds the loops that need nothing of their row. They can run over the content of many rows at once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, walk
+from distrag.compiler.ir.loops import FIRST_LEVEL, ROW
+
+
+class Flat(NamedTuple):
+    """Statements for each item of a tidy list, in which the row's variable is the item's place in the content."""
+
+    length: Expr
+    offsets: Expr
+    statements: list[Expr]
+
+
+def of_item(expr: Expr, length: Expr, level: int) -> Expr | None:
+    """The expression as a function of the place in the content; None if it needs the row, or has loops or checks."""
+    own = ROW | 1 << level
+    place = s.add(length.args[0], s.var(level))
+    # Cursors and checks need the row, though they do not name it.
+    if expr.free & ~own or any(part.op in ("for", "cursor", "fail") for part in walk([expr])):
+        return None
+    if any(part.op == "var" for part in loops.dependents([expr], own, leaves={place})):
+        return None
+    return loops.replacer({place: s.var(FIRST_LEVEL)}, own)(expr)
+
+
+def flatten(statements: Sequence[Expr], packed: Mapping[Expr, Expr]) -> tuple[list[Expr], list[Flat]]:
+    """The statements that stay with the rows, and the others."""
+    staying: list[Expr] = []
+    flats: dict[Expr, Flat] = {}
+    for statement in statements:
+        is_whole = statement.op == "for" and statement.args[0] is s.ZERO and statement.args[1] in packed
+        if is_whole and (body := of_item(statement.args[-1], length := statement.args[1], statement.attr)):
+            flats.setdefault(length, Flat(length, packed[length], [])).statements.append(body)
+        else:
+            staying.append(statement)
+    return staying, list(flats.values())

@@ -1,0 +1,186 @@
+"""Cuts a program into launches.
+
+A loop that depends on no row runs over the partition. Each such loop becomes a statement of a launch, and
+its value an array that later stages read. Statements of one stage over the same rows share a kernel.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.evaluate import runs_on_host
+from distrag.compiler.ir.expr import Expr, node, rewriter
+from distrag.compiler.ir.loops import FIRST_LEVEL, NOTHING_TO_DO, Guard, Loop
+from distrag.compiler.ir.values import Check, Failure
+from distrag.compiler.launch import Launch
+from distrag.compiler.passes.tidy import alike_lists
+from distrag.compiler.program import Allocation, Call, HostCheck, Primitive, Program, Stage
+
+# Partition-wide sums keep float64, and atomic updates need whole words.
+_CELL_TYPES = {"b": "int64", "i": "int64", "u": "uint64", "f": "float64"}
+_ROW = s.var(FIRST_LEVEL)
+_CELL_KINDS = {"logical_or": "maximum", "logical_and": "minimum"}
+
+
+def compile_program(
+    outputs: Sequence[Expr], checks: Sequence[Check], calls: Mapping[tuple[int, ...], Sequence[Expr]]
+) -> Program:
+    """`calls` gives, for the sources that each outside call makes, the values that it takes."""
+    lifter = _Lifter()
+    for sources in sorted(calls):
+        lifter.add_call(sources, calls[sources])
+    for check in sorted(checks, key=lambda check: check.order):
+        lifter.add_check(check)
+    lifted = tuple(lifter.for_host(output) for output in outputs)
+    return Program(lifter.finish(), lifted, lifter.failures)
+
+
+def accumulated(kind: str, length: Expr, nests: Sequence[Expr], dtype: str, index: Expr) -> Expr:
+    """One cell of a partition-wide fold into `length` cells, from nests that yield (index, value)."""
+    wide = _CELL_TYPES[dtype[0]]
+
+    def widen(last: Expr) -> Expr:
+        return node("yield", "void", (last.args[0], s.cast(last.args[1], wide)))
+
+    cell_kind = _CELL_KINDS.get(kind, kind)
+    value = s.load(loops.scatter(cell_kind, wide, length, [loops.retarget(n, widen) for n in nests]), index, length)
+    if cell_kind in ("minimum", "maximum") and not s.is_float(dtype):
+        value = s.apply(cell_kind, value, s.const(s.identity(kind, dtype), wide))
+    return s.cast(value, dtype)
+
+
+class _Lifter:
+    def __init__(self) -> None:
+        self.stages: defaultdict[int, Stage] = defaultdict(Stage)
+        self.statements: defaultdict[tuple[int, Expr], list[Expr]] = defaultdict(list)
+        self.call_stages: dict[int, int] = {}
+        self.ready: dict[Expr, int] = {}
+        self.results: dict[Expr, Expr] = {}
+        # For a result that holds one value of each row, and for a row's load from its scan: the rows, and that value.
+        self.row_values: dict[Expr, tuple[Expr, Expr]] = {}
+        self.totals: dict[Expr, tuple[Expr, Expr]] = {}
+        self.checked: set[object] = set()
+        self.failures: dict[int, Failure] = {}
+        self.strip = rewriter(lambda expr: expr.args[0] if expr.op == "rank" else expr)
+        self.rewrite = rewriter(self._lift)
+
+    def lift(self, expr: Expr) -> Expr:
+        return self.rewrite(self.strip(expr))
+
+    def stage_of(self, expr: Expr) -> int:
+        """The first stage at which a lifted expression can be evaluated."""
+        stage = self.ready.get(expr)
+        if stage is None:
+            if expr.op in ("column", "extent"):
+                stage = self.call_stages.get(expr.attr[0], -1) + 1
+            else:
+                stage = max([self.stage_of(arg) for arg in expr.args], default=0)
+            self.ready[expr] = stage
+        return stage
+
+    def for_host(self, expr: Expr) -> Expr:
+        """The closed expression in a form that the host can evaluate."""
+        expr = self.lift(expr)
+        if runs_on_host(expr):
+            return expr
+        cell = loops.scatter("set", expr.dtype, s.ONE, [loops.yields((), s.ZERO, expr)])
+        return self.lift(s.load(cell, s.ZERO, s.ONE))
+
+    def add_call(self, sources: tuple[int, ...], operands: Sequence[Expr]) -> None:
+        lifted = tuple(self.for_host(operand) for operand in operands)
+        # Calls keep their order, and follow every call that they may read directly.
+        stage = max([*map(self.stage_of, lifted), *self.call_stages.values()], default=0)
+        self.call_stages.update(dict.fromkeys(sources, stage))
+        self.stages[stage].calls.append(Call(sources[0], lifted))
+
+    def add_check(self, check: Check) -> None:
+        if (check.steps, check.failure) in self.checked:
+            return
+        self.checked.add((check.steps, check.failure))
+        number = len(self.failures) + 1
+        self.failures[number] = check.failure
+        if all(isinstance(step, Guard) for step in check.steps):
+            failed = self.for_host(s.both(*[step.condition for step in check.steps if isinstance(step, Guard)]))
+            details = tuple(self.for_host(detail) for detail in check.details)
+            stage = max(map(self.stage_of, (failed, *details)))
+            self.stages[stage].checks.append(HostCheck(number, failed, details))
+            self.stages[stage].first_check = min(self.stages[stage].first_check, number)
+            return
+        fail = node("fail", "void", (s.param(number, role="check"), *check.details))
+        statement = self._over_rows(self.lift(loops.nest(check.steps, fail)))
+        if statement is not NOTHING_TO_DO:
+            stage = self.stage_of(statement)
+            self.statements[stage, statement.args[1]].append(statement)
+            self.stages[stage].first_check = min(self.stages[stage].first_check, number)
+
+    def _over_rows(self, statement: Expr) -> Expr:
+        steps, last = loops.unnest(statement, FIRST_LEVEL)
+        rows, *rest = loops.rows_first(steps)
+        assert isinstance(rows, Loop)
+        return loops.nest((rows._replace(stop=self.for_host(rows.stop)), *rest), last)
+
+    def _lift(self, expr: Expr) -> Expr:
+        if expr.free or expr.op not in ("fold", "picked", "table", "scatter", "scan", "argsort", "unique", "firsts"):
+            return expr
+        if expr not in self.results:
+            self.results[expr] = getattr(self, f"_lift_{expr.op}", self._lift_primitive)(expr)
+        return self.results[expr]
+
+    def _lift_fold(self, expr: Expr) -> Expr:
+        cell = loops.retarget(expr.args[0], lambda last: node("yield", "void", (s.ZERO, *last.args)))
+        return self.lift(accumulated(expr.attr, s.ONE, [cell], expr.dtype, s.ZERO))
+
+    def _lift_picked(self, expr: Expr) -> Expr:
+        return self.lift(loops.picked_by_folds(expr))
+
+    def _lift_table(self, expr: Expr) -> Expr:
+        steps, last = loops.unnest(expr.args[1], FIRST_LEVEL)
+        if last is NOTHING_TO_DO:
+            return self.lift(loops.scatter("set", expr.dtype, s.ZERO, []))
+        steps = loops.rows_first(steps)
+        steps, position, total = loops.numbered(steps, FIRST_LEVEL + len(loops.variables(steps)))
+        return self.lift(loops.scatter("set", expr.dtype, total, [loops.yields(steps, position, *last.args)]))
+
+    def _new_result(self, expr: Expr, stage: int) -> Expr:
+        result = node(
+            "result", expr.dtype, (), sum(len(st.allocations) + len(st.primitives) for st in self.stages.values())
+        )
+        self.ready[result] = stage + 1
+        return result
+
+    def _lift_scatter(self, expr: Expr) -> Expr:
+        length = self.for_host(expr.args[0])
+        # A guard may turn out false only once its nest is rebuilt.
+        nests = [n for n in map(self._over_rows, expr.args[1:]) if n is not NOTHING_TO_DO]
+        stage = max(map(self.stage_of, (length, *nests)))
+        result = self._new_result(expr, stage)
+        self.stages[stage].allocations.append(Allocation(result.attr, expr.dtype, expr.attr, length))
+        if (
+            expr.attr == "set"
+            and len(nests) == 1
+            and (last := nests[0].args[-1]).op == "yield"
+            and last.args[0] is _ROW
+        ):
+            self.row_values[result] = nests[0].args[1], last.args[1]
+        for statement in nests:
+            update = loops.retarget(statement, lambda last: node("update", "void", last.args, (expr.attr, result)))
+            self.statements[stage, statement.args[1]].append(update)
+        return result
+
+    def _lift_primitive(self, expr: Expr) -> Expr:
+        stage = self.stage_of(expr.args[0])
+        result = self._new_result(expr, stage)
+        self.stages[stage].primitives.append(Primitive(result.attr, expr.op, expr.args[0]))
+        if expr.op == "scan" and expr.args[0] in self.row_values:
+            self.totals[s.lookup(result, _ROW)] = self.row_values[expr.args[0]]
+        return result
+
+    def finish(self) -> list[Stage]:
+        alike = alike_lists(statement for statements in self.statements.values() for statement in statements)
+        for (stage, rows), statements in self.statements.items():
+            totals = {total: value for total, (count, value) in self.totals.items() if count is rows}
+            self.stages[stage].launches.append(Launch(statements, alike, totals))
+        return [self.stages[k] for k in sorted(self.stages)]

@@ -1,0 +1,112 @@
+"""Specialises a launch for tidy rows, as nearly all are. A launch that meets another row is repeated without this.
+
+A row is tidy if its lists are valid, end below 2^30, and have the same offsets wherever the program needs their
+lengths to agree. Such lists then share one loop, with 32-bit positions and without checks.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, node, walk
+from distrag.compiler.ir.loops import ROW
+
+# The sum of two positions fits 32 bits.
+MOST_ITEMS = 2**30 - 1
+
+
+class Tidied(NamedTuple):
+    """`statements` are right, and safe to run, only where `condition` holds.
+
+    `packed` gives, for the length of each list that starts where the last row's ended, its offsets.
+    """
+
+    statements: list[Expr]
+    condition: Expr
+    packed: dict[Expr, Expr]
+
+
+def _load_of(position: Expr) -> Expr:
+    return position.args[0] if position.op == "cast" else position
+
+
+def _is_row_list(expr: Expr) -> bool:
+    """Whether this is the length of an input list that the row finds without going through another list."""
+    if expr.op != "span" or expr.free != ROW or expr.costly or expr.args[2].op != "extent":
+        return False
+    ends = [_load_of(end) for end in expr.args[:2]]
+    return all(x.op == "load" and x.args[0].op == "column" for x in ends) and all(x.op != "span" for x in walk(ends))
+
+
+def _is_packed(span: Expr, rows: Expr) -> bool:
+    start, stop = map(_load_of, span.args[:2])
+    return start.args == stop.args and start.args[1:] == (s.var(loops.FIRST_LEVEL), rows)
+
+
+def _compared_lengths(statement: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """The lists that a check wants of one length: it broadcasts them, or one masks the other."""
+    extents, condition = {}, s.TRUE
+    while statement.op in ("for", "if"):
+        if statement.op == "for":
+            extents[s.var(statement.attr)] = statement.args[2]
+        condition, statement = statement.args[0], statement.args[-1]
+    if statement.op == "fail":
+        _, a, b = statement.args
+        if condition is s.negate(s.lt(a, b) if a in extents else s.eq(a, b)):
+            yield extents.get(a, a), b
+
+
+def alike_lists(statements: Iterable[Expr]) -> dict[Expr, int]:
+    """Lists that should have the same offsets get the same number."""
+    groups: dict[Expr, list[Expr]] = {}
+    for statement in statements:
+        for pair in _compared_lengths(statement):
+            if all(map(_is_row_list, pair)):
+                first, second = (groups.setdefault(span, [span]) for span in pair)
+                if first is not second:
+                    first += second
+                    groups.update(dict.fromkeys(second, first))
+    numbers = {span: k for k, span in enumerate(groups)}
+    return {span: numbers[group[0]] for span, group in groups.items()}
+
+
+def tidy(statements: Sequence[Expr], rows: Expr, alike: Mapping[Expr, int], totals: Mapping[Expr, Expr]) -> Tidied:
+    """The statements are bodies of the loop over rows. Each key of `totals` sums its value over the earlier rows."""
+    groups: defaultdict[Expr | int, list[Expr]] = defaultdict(list)
+    for span in filter(_is_row_list, loops.dependents(statements, ROW)):
+        groups[alike.get(span, span)].append(span)
+    known: dict[Expr, Expr] = {}
+    conditions, packed = [], {}
+    for spans in groups.values():
+        start, stop, _ = spans[0].args
+        limits = list(dict.fromkeys(span.args[2] for span in spans))
+        offset = node("offset", s.INDEX, (start,))
+        length = node("length", s.INDEX, (offset, stop, *limits))
+        room = s.const(MOST_ITEMS)
+        for limit in limits:
+            room = s.least(limit, room)
+        conditions.append(node("within", "bool", (start, stop, room)))
+        conditions += [_same_offsets(spans[0], span, rows) for span in spans[1:]]
+        if _is_packed(spans[0], rows):
+            packed[length] = _load_of(start).args[0]
+        for span in spans:
+            is_valid = s.either(s.ne(span, 0), s.eq(*span.args[:2]))
+            known.update({span: length, span.args[0]: offset, is_valid: s.TRUE})
+    for total, span in totals.items():
+        if span in known and _is_packed(span, rows):
+            known[total] = s.sub(known[span.args[0]], loops.substitute(span.args[0], {loops.FIRST_LEVEL: s.ZERO}))
+    replace = loops.replacer(known, ROW)
+    remaining = [x for x in map(replace, statements) if x is not loops.NOTHING_TO_DO]
+    return Tidied(remaining, s.both(*conditions), packed)
+
+
+def _same_offsets(a: Expr, b: Expr, rows: Expr) -> Expr:
+    starts, stops = s.eq(a.args[0], b.args[0]), s.eq(a.args[1], b.args[1])
+    if _is_packed(a, rows) and _is_packed(b, rows):
+        # The row before has compared them, and one untidy row repeats the whole launch.
+        starts = s.select(s.eq(s.var(loops.FIRST_LEVEL), 0), starts, s.TRUE)
+    return s.both(stops, starts)

@@ -1,0 +1,68 @@
+"""Where a task runs: its device, its share of the cores and of the GPU's memory."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from distrag.partition import resident
+from distrag.partition.decoding.targets import Target, reading_threads
+from distrag.runtime import devices
+from distrag.scheduler import worker
+from distrag.settings import Settings, size_in_bytes
+
+# The decoded bytes of one piece. On the host it should stay in the cache; nvCOMP wants thousands of frames at once.
+HOST_PIECE, GPU_PIECE = 32 << 20, 512 << 20
+# How many pieces are loaded while one is computed. On a GPU each holds about six times its size meanwhile.
+HOST_AHEAD, GPU_AHEAD = 1, 3
+_PIECES_IN_A_BUDGET = 32
+# A GPU runs one task's pieces at a time, so that what does not fit is that task's own.
+_gpu_turn = threading.RLock()
+_running: set[int] = set()
+
+
+class Place:
+    """`budget` is None on the CPU."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.device, sharing = devices.choose(settings.device), worker.sharing()
+        self.threads, self.budget = settings.read_threads or reading_threads(sharing.on_host), None
+        self.piece_bytes, self.ahead = HOST_PIECE, HOST_AHEAD
+        if self.device is not None and self.device.backend == "cuda":
+            from distrag.gpu.runtime import memory  # noqa: PLC0415 (it loads CUDA)
+
+            whole = memory.default_budget() if settings.gpu_memory is None else size_in_bytes(settings.gpu_memory)
+            self.budget = max(whole // sharing.on_gpu, 1)
+            self.piece_bytes, self.ahead = min(GPU_PIECE, self.budget // _PIECES_IN_A_BUDGET), GPU_AHEAD
+
+    def host(self) -> Target:
+        """Tasks that run side by side in one process share its threads."""
+        return Target(max(self.threads // max(len(_running), 1), 1))
+
+    def target(self) -> Any:
+        if self.budget is None:
+            return self.host()
+        from distrag.partition.decoding.on_gpu import GpuTarget  # noqa: PLC0415 (it loads CUDA)
+
+        return GpuTarget(self.threads, self.budget)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        if self.budget is not None:
+            from distrag.gpu.runtime import memory  # noqa: PLC0415 (it loads CUDA)
+
+            with _gpu_turn:
+                resident.fit(self.budget)
+                with memory.within(self.budget):
+                    yield
+            return
+        thread = threading.get_ident()
+        is_outermost = thread not in _running
+        _running.add(thread)
+        try:
+            yield
+        finally:
+            if is_outermost:
+                _running.discard(thread)

@@ -1,0 +1,1 @@
+"""Writes and compiles the GPU's kernels. It needs no GPU and no driver."""

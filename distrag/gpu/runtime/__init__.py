@@ -1,0 +1,1 @@
+"""Loads and launches kernels on a GPU, and manages its memory."""

@@ -1,0 +1,64 @@
+"""The current GPU as a device. All work goes on the caller's stream, in memory from CuPy's pool."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import cupy as cp
+import numpy as np
+
+from distrag import metering
+from distrag.compiler.state import Outcome, Output, Work
+from distrag.gpu.runtime import kernels
+from distrag.gpu.runtime.stage import RunningStage
+from distrag.gpu.runtime.transfer import to_device
+
+
+@lru_cache(maxsize=1024)
+def _table(content: bytes, dtype: str, device: int) -> Any:
+    """It outlives the call and serves every stream, so it comes from no pool, and is complete on return."""
+    values = np.frombuffer(content, dtype)
+    table = cp.ndarray(len(values), dtype, cp.cuda.MemoryPointer(cp.cuda.Memory(max(len(content), 1)), 0))
+    table.set(values)
+    cp.cuda.get_current_stream().synchronize()
+    return table
+
+
+class Gpu:
+    backend = "cuda"
+
+    def identity(self) -> object:
+        return cp.cuda.runtime.getDevice()
+
+    def table(self, content: bytes, dtype: str) -> Any:
+        return _table(content, dtype, cp.cuda.runtime.getDevice())
+
+    def upload(self, buffer: Any) -> Any:
+        if isinstance(buffer, np.ndarray):
+            with metering.stage("copy", buffer.nbytes):
+                return to_device(buffer)
+        return buffer if buffer.device.id == cp.cuda.runtime.getDevice() else buffer.copy()
+
+    def download(self, array: Any) -> np.ndarray:
+        with metering.stage("copy", array.nbytes):
+            result: np.ndarray = array.get()
+        return result
+
+    def address(self, array: Any) -> int:
+        return int(array.data.ptr)
+
+    def primitive(self, op: str, array: Any) -> Any:
+        if op == "scan":
+            totals, stream = cp.ndarray(len(array) + 1, np.int64), cp.cuda.get_current_stream()
+            totals.data.memset_async(0, 8, stream)
+            if len(array):
+                kernels.on_demand("runtime.algorithms").inclusive_scan(array, totals[1:], stream)
+            return totals
+        if op == "argsort":
+            return cp.argsort(array, kind="stable")
+        return cp.unique(array) if op == "unique" else cp.unique(array, return_index=True)[1]
+
+    def execute(self, outputs: Sequence[Output], work: Sequence[Work], explain: int = 0) -> Outcome:
+        return RunningStage(outputs, work, explain)

@@ -1,0 +1,83 @@
+"""Builds and loads modules of our own. What is kept here serves all threads."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+import cupy as cp
+
+from distrag import cache as kernel_cache
+from distrag import metering
+from distrag.compiler.program import Extern, Kernel
+from distrag.gpu.codegen import drivers
+
+_built: dict[object, Any] = {}
+_Parameters = ctypes.c_char_p * 3
+
+
+@cache
+def on_demand(module: str) -> Any:
+    """`algorithms` and `nvrtc` take longer to import than a cached kernel takes to give its first result."""
+    return import_module(f"distrag.gpu.{module}")
+
+
+@cache
+def _toolchain(device: int) -> tuple[str, str]:
+    architecture = f"sm_{cp.cuda.Device(device).compute_capability}"
+    return architecture, f"cuda-cccl {version('cuda-cccl')}, NVRTC {cp.cuda.nvrtc.getVersion()}"
+
+
+def once(name: object, make: Callable[[str, str], Any]) -> Any:
+    device = cp.cuda.runtime.getDevice()
+    found = _built.get((device, name))
+    if found is None:
+        with metering.stage("compile"):
+            found = _built.setdefault((device, name), make(*_toolchain(device)))
+    return found
+
+
+def module_function(
+    module: object, source: Callable[[], str], name: str, cooperative: bool = False, externs: Sequence[Extern] = ()
+) -> Any:
+    def make(architecture: str, toolchain: str) -> Any:
+        text = source()
+        metering.held("compile", len(text))
+        path, _ = kernel_cache.fetch(
+            (text, architecture, toolchain),
+            ".cubin",
+            lambda: on_demand("codegen.nvrtc").compile_module(text, architecture, externs),
+        )
+        return cp.RawModule(path=str(path), enable_cooperative_groups=cooperative).get_function(name)
+
+    return once((module, name), make)
+
+
+def rows_function(kernel: Kernel) -> Any:
+    return module_function(kernel.digest, lambda: drivers.rows_source(kernel), "run_rows", externs=kernel.externs)
+
+
+def launch(function: Any, blocks: int, shared_bytes: int, stream: Any, *parameters: bytes) -> None:
+    """For up to three parameters. CuPy's own call takes several times as long."""
+    pointers = _Parameters(*parameters)
+    shape = blocks, 1, 1, drivers.BLOCK, 1, 1
+    cp.cuda.driver.launchKernel(function.ptr, *shape, shared_bytes, stream.ptr, ctypes.addressof(pointers), 0)
+
+
+def team_function(kernel: Kernel, team: int) -> Any:
+    return module_function(
+        (kernel.digest, team), lambda: drivers.teams_source(kernel, team), "run_teams", team == drivers.GRID
+    )
+
+
+@cache
+def multiprocessors(device: int) -> int:
+    return int(cp.cuda.Device(device).attributes["MultiProcessorCount"])
+
+
+def cells_function(name: str) -> Any:
+    return module_function("cells", drivers.cells_source, name)

@@ -1,0 +1,1 @@
+"""The graph-optimisation plugin, and all else that imports dask-awkward."""

@@ -1,0 +1,179 @@
+"""Makes collections from functions: for each partition, across partitions, or merged in a tree."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NoReturn
+
+import awkward as ak
+import dask_awkward as dak
+import numpy as np
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.utils import funcname
+from dask_awkward.lib.core import new_array_object, partitionwise_layer
+
+from distrag import settings
+from distrag.errors import Fallback
+from distrag.graphs import dak_adapter, dask_adapter
+from distrag.graphs.layers import (
+    Across,
+    Applied,
+    Broadcasting,
+    Declared,
+    Merge,
+    Slot,
+    Tree,
+    is_typetracer,
+    map_arguments,
+)
+from distrag.trace.tree import leaves
+
+Divisions = tuple[Any, ...]
+LAZY = (dak.Array, dak.Scalar)
+
+
+def lazy_among(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_arguments(lambda x: found.append(x) if isinstance(x, LAZY) else None, tree)
+    return found
+
+
+def unknown(partitions: int) -> Divisions:
+    return (None,) * (partitions + 1)
+
+
+def example_of(x: Any) -> Any:
+    """A typetracer for a lazy array or record, and a number for a lazy number."""
+    if isinstance(x, (dak.Array, dak.Record)):
+        return dak_adapter.meta_of(x)
+    return np.ones((), x.dtype)[()] if isinstance(x, dak.Scalar) else x
+
+
+def infer(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """An example of the call's result. Where typetracers fail, arrays without rows tell the type or the real error."""
+    args, kwargs = map_arguments(example_of, (args, dict(kwargs)))
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)
+        try:
+            return function(*args, **kwargs)
+        except (TypeError, NotImplementedError, AssertionError, AttributeError):
+            if not any(map(is_typetracer, leaves((args, kwargs)))):
+                raise
+        args, kwargs = map_arguments(_without_rows, (args, kwargs))
+        return function(*args, **kwargs)
+
+
+def _without_rows(x: Any) -> Any:
+    return ak.typetracer.length_zero_if_typetracer(x) if isinstance(x, ak.Array) else x
+
+
+def collection(name: str, layer: Any, inputs: Sequence[Any], declared: Declared, divisions: Divisions) -> Any:
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=inputs)
+    if declared.record:
+        return dak.Record(graph, name, declared())
+    if declared.form is not None:
+        return new_array_object(graph, name, meta=declared(), divisions=divisions)
+    # A Scalar must have a dtype, even if it stands for a string or for a plan of work.
+    return dak.Scalar(graph, name, dtype=np.dtype(np.uint8) if declared.number is None else declared.number.dtype)
+
+
+def _applied(
+    kind: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    declared: Declared,
+    pick: Any,
+) -> tuple[str, Applied, list[Any]]:
+    inputs = {x.name: x for x in lazy_among((args, kwargs))}
+    slots = {name: Slot(k) for k, name in enumerate(inputs)}
+    args, kwargs = map_arguments(lambda x: slots[x.name] if isinstance(x, LAZY) else x, (args, dict(kwargs)))
+    label = funcname(function).strip("_").replace("_", "-")
+    name = f"{label}-{tokenize(kind, function, args, kwargs, pick, list(inputs))}"
+    return name, Applied(function, args, dict(kwargs), declared, pick), list(inputs.values())
+
+
+def _partitionwise(applied: Applied, name: str, inputs: Sequence[Any]) -> Any:
+    layer = partitionwise_layer(applied, name, *inputs)
+    return Broadcasting.of(layer) if len({x.npartitions for x in inputs}) > 1 else layer
+
+
+def mapped(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    declared: Declared,
+    divisions: Divisions,
+    pick: Any = None,
+) -> Any:
+    """The call for each partition. A lazy argument of one partition goes to all."""
+    name, applied, inputs = _applied("each", function, args, kwargs, declared, pick)
+    return collection(name, _partitionwise(applied, name, inputs), inputs, declared, divisions)
+
+
+def once(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+    declared: Declared,
+    divisions: Divisions = (None, None),
+    pick: Any = None,
+    fallback: Fallback | None = None,
+    moves_rows: bool = True,
+) -> Any:
+    """The call as one task, outside the kernels. Its lazy arguments have one partition."""
+    name, applied, inputs = _applied("once", function, args, kwargs, declared, pick)
+    tasks = {(name, 0): dask_adapter.task((name, 0), applied, [(x.name, 0) for x in inputs])}
+    sketch = declared if declared.form is None else applied
+    layer = Across(name, tasks, [x.name for x in inputs], sketch, moves_rows, fallback)
+    return collection(name, layer, inputs, declared, divisions)
+
+
+def across(
+    label: str,
+    tasks: Sequence[tuple[Callable[..., Any], Sequence[Any]]],
+    inputs: Sequence[Any],
+    declared: Declared,
+    divisions: Divisions,
+    sketch: Callable[..., Any] | None = None,
+    moves_rows: bool = True,
+) -> Any:
+    """One partition for each of the `tasks`: a function, and the keys of its arguments."""
+    name = f"{label}-{tokenize(tasks, declared.form)}"
+    graph = {(name, k): dask_adapter.task((name, k), function, keys) for k, (function, keys) in enumerate(tasks)}
+    layer = Across(name, graph, [x.name for x in inputs], sketch or declared, moves_rows, None)
+    return collection(name, layer, inputs, declared, divisions)
+
+
+def merged(label: str, source: dak.Array, merge: Merge, declared: Declared, divisions: Divisions = (None, None)) -> Any:
+    name = f"{label}-{tokenize(source, merge)}"
+    tree = Tree(name, source.name, source.npartitions, merge, settings.current().fan_in, declared)
+    return collection(name, tree, [source], declared, divisions)
+
+
+def summarised(
+    label: str,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    merge: Merge,
+    declared: Declared,
+    divisions: Divisions = (None, None),
+) -> Any:
+    """`function` gives each partition's contribution: numbers and arrays, alone or in dicts, lists and tuples."""
+    partitions = max(x.npartitions for x in lazy_among(args))
+    name, applied, inputs = _applied("summary", function, args, {}, Declared(), None)
+    layer = _partitionwise(applied, name, inputs)
+    source = collection(name, layer, inputs, Declared(ak.forms.EmptyForm()), unknown(partitions))
+    return merged(label, source, merge, declared, divisions)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
+
+
+def failing(error: Exception, declared: Declared) -> Any:
+    """An error that depends on the data comes from the call that computes, even if it is known before."""
+    return across("error", [(functools.partial(_raise, error), [])], [], declared, unknown(1))

@@ -1,0 +1,57 @@
+"""Keeps column projection working where one array stands for several, as after `concatenate`."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import awkward as ak
+
+from distrag.columns import awkward_adapter
+from distrag.graphs.layers import Declared, is_typetracer
+
+Fields = tuple[str, ...]
+
+
+def _keyed(form: Any, fields: Fields, places: dict[str, Fields], keys: Iterator[int]) -> Any:
+    key = str(next(keys))
+    places[key] = fields
+    if form.is_record:
+        contents = [_keyed(form.content(name), (*fields, name), places, keys) for name in form.fields]
+        return form.copy(contents=contents, form_key=key)
+    if form.is_union:
+        return form.copy(contents=[_keyed(x, fields, places, keys) for x in form.contents], form_key=key)
+    if form.is_numpy or form.is_unknown:
+        return form.copy(form_key=key)
+    return form.copy(content=_keyed(form.content, fields, places, keys), form_key=key)
+
+
+def _touch(layout: Any, fields: Fields) -> None:
+    """Everything on the way to this field, and all of it but the fields of a further record."""
+    if layout.is_union:
+        ak.typetracer.touch_data(layout)
+    elif layout.is_record:
+        if fields:
+            _touch(layout.content(fields[0]), fields[1:])
+    else:
+        awkward_adapter.touch(layout)
+        if not (layout.is_numpy or layout.is_unknown):
+            _touch(layout.content, fields)
+
+
+def standing_for(declared: Declared, *examples: Any) -> Any:
+    """A typetracer that passes each use of a field on to all these, which have its type."""
+    if not all(map(is_typetracer, examples)) or not declared().fields:
+        return declared(*examples)
+    places: dict[str, Fields] = {}
+    layout, report = ak.typetracer.typetracer_with_report(_keyed(declared.form, (), places, itertools.count()))
+
+    def forward(key: str) -> None:
+        for example in examples:
+            _touch(example.layout, places[key])
+
+    report.touch_data = forward
+    for example in examples:
+        awkward_adapter.touch_shape(example.layout)
+    return ak.Array(layout, behavior=declared.behavior, attrs=declared.attrs)

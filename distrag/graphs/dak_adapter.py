@@ -1,0 +1,208 @@
+"""Every use of the private names of dask-awkward and dask-histogram."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import awkward as ak
+import dask_histogram.boost
+import dask_histogram.core as histogram_core
+from cachetools import LRUCache
+from dask.base import tokenize
+from dask.context import globalmethod
+from dask.highlevelgraph import Layer
+from dask_awkward.layers import AwkwardInputLayer, AwkwardMaterializedLayer
+from dask_awkward.lib import core, operations, reducers, structure
+from dask_awkward.lib.io import json
+from dask_awkward.lib.io.io import FromAwkwardFn, from_map
+from dask_awkward.utils import first, second
+
+from distrag.graphs.dask_adapter import Each
+from distrag.graphs.layers import Applied
+
+prepare_whole_reduction = core._prepare_axis_none_chunk
+add_histograms = histogram_core.hist_safe_sum
+# Each kind of collection, with the key of Dask's configuration that overrides its optimiser.
+OPTIMISER_KEYS = {
+    core.Array: "awkward_array_optimize",
+    core.Scalar: "awkward_scalar_optimize",
+    dask_histogram.boost.Histogram: "histogram_optimize",
+    histogram_core.AggHistogram: "histogram_optimize",
+    histogram_core.PartitionedHistogram: "histogram_optimize",
+}
+
+
+def meta_of(collection: Any) -> Any:
+    return collection._meta
+
+
+def input_layer(name: str, function: Any, inputs: Sequence[Any]) -> AwkwardInputLayer:
+    """Its constructor would hash the inputs, which takes seconds for 100,000."""
+    layer = AwkwardInputLayer(name=name, inputs=[(name, type(function).__name__)], io_func=function)
+    (key,) = layer.io_deps
+    layer.inputs, layer.io_deps[key], layer.numblocks[key] = inputs, Each(name, inputs), (len(inputs),)
+    return layer
+
+
+def set_divisions(array: core.Array, divisions: tuple[Any, ...]) -> None:
+    array._divisions = divisions
+
+
+def become(array: core.Array, other: core.Array) -> None:
+    """In-place assignment."""
+    array._dask, array._name, array._meta, array._divisions = other.dask, other.name, other._meta, other.divisions
+    vars(array).pop("keys_array", None)
+
+
+def declared_type(layer: str) -> ak.Array | None:
+    """The `meta` that a recent `map_partitions` was given or found."""
+    meta = (core.dak_cache.get(layer) or core.dak_cache.get(f"type-{layer}", (None, None)))[1]
+    return meta if isinstance(meta, ak.Array) else None
+
+
+class _GraphCache(LRUCache[str, Any]):
+    """Of a graph that has a layer with this prefix, it keeps only the type, which `declared_type` asks for."""
+
+    prefix = ""
+
+    def __setitem__(self, name: str, entry: Any) -> None:
+        is_kept = not any(layer.startswith(self.prefix) for layer in entry[0].layers)
+        super().__setitem__(name if is_kept else f"type-{name}", entry if is_kept else (None, entry[1]))
+
+
+def never_cache(prefix: str) -> None:
+    """dask-awkward keeps its last thousand graphs. From now on, not those with a layer whose name starts so."""
+    if not isinstance(core.dak_cache, _GraphCache):
+        replacement = _GraphCache(core.dak_cache.maxsize)
+        replacement.prefix = prefix
+        replacement.update(core.dak_cache)
+        core.dak_cache = replacement
+
+
+def array_in_memory(reader: Any) -> ak.Array | None:
+    return reader.arr if isinstance(reader, FromAwkwardFn) else None
+
+
+def unwrapped(function: Any) -> Any:
+    while isinstance(function, (core.ArgsKwargsPackedFunction, functools.partial, Applied)):
+        if isinstance(function, Applied):
+            function = function.function
+        else:
+            function = function.func if isinstance(function, functools.partial) else function.fn
+    return function
+
+
+def behaviour_name(function: Any) -> str | None:
+    return f".{function.attr}" if isinstance(function, (core._BehaviorMethodFn, core._BehaviorPropertyFn)) else None
+
+
+def only_moves_data(function: Any) -> bool:
+    """Readers, writers and conversions compute nothing, so there is nothing in them to fuse."""
+    module = getattr(function, "__module__", None) or ""
+    return module.startswith(("dask_awkward.lib.io", "uproot")) or any(
+        function is f for f in (first, second, ak.to_numpy, operations._enforce_concatenated_form)
+    )
+
+
+def reduction_of(function: Any) -> dict[str, Any] | None:
+    """The name and options of the reducer, if this reduces one partition along the first axis or all."""
+    if not isinstance(function, functools.partial) or function.func is not core._chunk_reducer_non_positional:
+        return None
+    reducer = function.keywords["reducer"]
+    name = {reducers._MinFn: "min", reducers._MaxFn: "max"}.get(type(reducer)) or reducer.__name__
+    return {
+        "name": name,
+        "options": getattr(reducer, "kwargs", {}),
+        "mask_identity": function.keywords["mask_identity"],
+    }
+
+
+def sums_lengths(layer: Layer, name: str) -> bool:
+    """Whether this is the one task that `num(axis=0)` gives all partitions' lengths to."""
+    task = layer.get((name, 0)) if isinstance(layer, AwkwardMaterializedLayer) else None
+    return isinstance(task, tuple) and task[0] is structure._numaxis0
+
+
+def _empty(reference: Any) -> Any:
+    if isinstance(reference, tuple):
+        return histogram_core.bh.Histogram(*reference[0], storage=reference[1], metadata=reference[2])
+    return histogram_core.clone(reference)
+
+
+def _fill_many(repack: Callable[..., Any], *inputs: Any) -> Any:
+    fills, weights, samples, reference = repack(inputs)
+    histogram, absent = _empty(reference), [None] * len(fills)
+    for data, weight, sample in zip(fills, weights or absent, samples or absent, strict=True):
+        histogram.fill(*data, weight=weight, sample=sample)
+    return histogram
+
+
+def _fill_once(trailing: tuple[str, ...], *inputs: Any, histref: Any) -> Any:
+    split = len(inputs) - len(trailing)
+    return _empty(histref).fill(*inputs[:split], **dict(zip(trailing, inputs[split:], strict=True)))
+
+
+_FILLS: dict[Any, Callable[..., Any]] = {
+    histogram_core._blocked_multi_dak: _fill_many,
+    histogram_core._blocked_dak: functools.partial(_fill_once, ("weight", "sample")),
+    histogram_core._blocked_dak_ma: functools.partial(_fill_once, ()),
+    histogram_core._blocked_dak_ma_w: functools.partial(_fill_once, ("weight",)),
+    histogram_core._blocked_dak_ma_s: functools.partial(_fill_once, ("sample",)),
+    histogram_core._blocked_dak_ma_w_s: functools.partial(_fill_once, ("weight", "sample")),
+}
+
+
+def traceable(function: Any) -> Any:
+    """The same function, without the look at back ends that dask-histogram's fills start with."""
+    inner = function.func if isinstance(function, functools.partial) else function
+    if getattr(inner, "__module__", None) != histogram_core.__name__ or inner not in _FILLS:
+        return function
+    return _FILLS[inner] if inner is function else functools.partial(_FILLS[inner], *function.args, **function.keywords)
+
+
+def is_fill(function: Any) -> bool:
+    return any(unwrapped(function) is fill for fill in _FILLS)
+
+
+def _build_graph(self: Any) -> None:
+    """dask-histogram's own drops `sample=`, and forgets the fills so far once the graph has been looked at."""
+    weights, samples = ([fill["kwargs"][key] for fill in self._staged] for key in ("weight", "sample"))
+    fills = histogram_core._partitioned_histogram_multifill(
+        [fill["args"] for fill in self._staged], self._histref, weights, samples
+    )
+    self._staged_result = histogram_core._reduction(fills, self._split_every)
+    self._dask, self._dask_name = self._staged_result.dask, self._staged_result.name
+
+
+def _in_memory(results: list[Any], kind: type) -> Any:
+    histogram = kind(results[0])
+    vars(histogram).pop("_dask", None)
+    return histogram
+
+
+def _postcompute(self: Any) -> tuple[Any, ...]:
+    """dask-histogram's own holds the lazy histogram and its graph, so `Client.compute` cannot pickle it."""
+    return _in_memory, (self._in_memory_type,)
+
+
+def _from_json_map(function: Any, *inputs: Any, token: Any = None, **options: Any) -> Any:
+    """dask-awkward leaves the paths out of the token, so two reads of different files can become one layer."""
+    return from_map(function, *inputs, token=tokenize(token, inputs), **options)
+
+
+def optimised_by(optimise: Callable[..., Any]) -> Iterator[tuple[Any, str, Any]]:
+    """With one function for all of them, Dask hands over arrays, scalars and histograms together.
+
+    It is set on the classes, because clusters pass Dask's configuration on as JSON, which cannot hold a function.
+    """
+    for owner, key in OPTIMISER_KEYS.items():
+        yield owner, "__dask_optimize__", globalmethod(optimise, key=key)
+
+
+def corrections() -> Iterator[tuple[Any, str, Any]]:
+    """(owner, attribute, replacement) while distrag is enabled."""
+    yield dask_histogram.boost.Histogram, "_build_taskgraph", _build_graph
+    yield dask_histogram.boost.Histogram, "__dask_postcompute__", _postcompute
+    yield json, "from_map", _from_json_map

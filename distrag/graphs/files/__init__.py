@@ -1,0 +1,1 @@
+"""Files in a Dask graph: `read`, `persist`, and the readers that stand in for other libraries'."""

@@ -1,0 +1,59 @@
+"""The client's record of where a persisted collection is.
+
+Each worker holds a few shards, which are ordinary Dask results. So Dask sends tasks to them, makes a lost one again,
+and drops them with the collection. A shard starts empty, and a task loads into it the columns that it lacks.
+"""
+
+from __future__ import annotations
+
+import bisect
+import uuid
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from dask.highlevelgraph import Layer
+
+from distrag.graphs import dask_adapter
+from distrag.partition.reader import Reader
+
+# By the input layer's name, just as Dask reuses a persisted result for any graph with its key.
+_residences: weakref.WeakValueDictionary[str, Residence] = weakref.WeakValueDictionary()
+
+
+class Residence:
+    """`shards[k]`, a shard or its future, holds the partitions from `bounds[k]` to `bounds[k + 1]`.
+
+    It has a `reader` of its own where the partitions come from no file. Whatever keeps it keeps the memory.
+    """
+
+    def __init__(self, input_name: str, bounds: Sequence[int], shards: Sequence[Any], client: Any) -> None:
+        self.name, self.bounds, self.shards, self.client = uuid.uuid4().hex, bounds, shards, client
+        self.layer, self.reader = f"shards-{self.name}", None
+        self.keys = [shard.key if client else (self.layer, k) for k, shard in enumerate(shards)]
+        _residences[input_name] = self
+
+    reader: Reader | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A layer that is pickled leaves its residence behind."""
+        return type(None), ()
+
+    def _shard_of(self, partition: int) -> int:
+        return bisect.bisect_right(self.bounds, partition) - 1
+
+    def key_of(self, partition: int) -> Any:
+        return self.keys[self._shard_of(partition)]
+
+    def held_with(self, partition: int) -> range:
+        return range(*self.bounds[self._shard_of(partition) :][:2])
+
+    def as_layer(self) -> Layer:
+        return dask_adapter.data_layer(dict(zip(self.keys, self.shards, strict=True)))
+
+
+def residence_of(input_name: str, client: Any) -> Residence | None:
+    """Under another scheduler, or once the cluster has been restarted, the files are read as if never persisted."""
+    found = _residences.get(input_name)
+    is_usable = found and found.client is client and not (client and any(shard.cancelled() for shard in found.shards))
+    return found if is_usable else None

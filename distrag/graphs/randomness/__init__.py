@@ -1,0 +1,1 @@
+"""`distrag.random` on dask-awkward collections."""

@@ -1,0 +1,281 @@
+"""Rewrites a graph so that the fused layers over the same partitions become one task for each partition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import awkward as ak
+import dask.config
+from dask.blockwise import fuse_roots, optimize_blockwise
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from dask_awkward.layers import AwkwardInputLayer
+from dask_awkward.lib.optimize import optimize_columns
+
+from distrag.columns.spans import Skipped
+from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.program import Kernel, Program
+from distrag.engine.query import Prepared, Recipe, Work
+from distrag.errors import Fallback
+from distrag.graphs import dak_adapter, dask_adapter, reductions
+from distrag.graphs.dask_adapter import Call
+from distrag.graphs.files.inputs_adapter import Source, source_of
+from distrag.graphs.files.residences import residence_of
+from distrag.graphs.fused_layers import FusedLayers
+from distrag.graphs.layers import Applied, Declared
+from distrag.graphs.survey import UNKNOWN, Survey
+from distrag.partition.reader import Reader
+from distrag.runtime import devices
+from distrag.scheduler.reports import Expected
+from distrag.settings import Settings
+from distrag.trace.binding import signature
+from distrag.trace.recorder import tracing
+from distrag.trace.sinks.demand import Demand
+from distrag.trace.tracer import Tracer, symbol_of
+
+
+@dataclass
+class Rewritten:
+    """`fused` counts the layers whose work is now a kernel's, or none at all.
+
+    `libraries` tells what another library decodes, and `skipped` what was left out before any task. For the plan's
+    picture, `before` and `after` are the layers that `regions` were found in and made into, each still apart.
+    """
+
+    graph: HighLevelGraph
+    before: HighLevelGraph
+    after: HighLevelGraph
+    regions: list[Region] = field(default_factory=list)
+    columns_of: dict[str, frozenset[str]] = field(default_factory=dict)
+    fallbacks: list[Fallback] = field(default_factory=list)
+    fused: int = 0
+    libraries: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    expected: dict[str, Expected] = field(default_factory=dict)
+
+    @property
+    def columns(self) -> frozenset[str]:
+        return frozenset().union(*self.columns_of.values())
+
+    @property
+    def deferred(self) -> int:
+        """How many kinds of task only the workers can trace, because an input's type is not declared."""
+        return sum(region.is_deferred for region in self.regions)
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """They are rendered only when asked for."""
+        return [kernel for region in self.regions[::-1] for kernel in region.kernels]
+
+
+@dataclass
+class Region:
+    """`trees` are merged across partitions; `arrays` are wanted partition by partition."""
+
+    stage: int
+    partitions: int
+    inputs: dict[str, int]
+    trees: list[str]
+    arrays: list[str]
+    layer: str = ""
+    operations: int = 0
+    is_deferred: bool = False
+    program: Program | None = None
+    fallbacks: Sequence[Fallback] = ()
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return self.program.kernels if self.program else []
+
+
+def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) -> Rewritten:
+    keys = list(flatten(keys))
+    if not isinstance(graph, HighLevelGraph):
+        graph = HighLevelGraph.from_collections(str(id(graph)), graph, dependencies=())
+    wanted = _layers_of(graph, keys)
+    graph, declined = _with_own_readers(graph, client)
+    own = dask_adapter.culled(reductions.with_own_reductions(graph, settings.fan_in), wanted)
+    with tracing() as trace:
+        rewriter = _Rewriter(Survey(own, trace), settings)
+        planned = rewriter.run(wanted)
+    result, made = rewriter.result, FusedLayers(dict(own.layers), dict(own.dependencies), settings, client)
+    if dask.config.get("awkward.optimization.enabled") and "columns" in dask.config.get("awkward.optimization.which"):
+        projections = rewriter.survey.projections
+        for name, (report, state) in projections.items():
+            layer = own.layers[name]
+            if layer.is_columnar:
+                result.columns_of[name] = layer.necessary_columns(report, state)
+            if isinstance(layer.io_func, Reader):
+                made.layers[name] = dak_adapter.input_layer(name, layer.io_func.project(report, state), layer.inputs)
+            else:
+                made.layers[name] = layer.project(report, state)
+        if rewriter.may_run_eagerly or devices.choose("cpu") is None:
+            # Eager Awkward also computes what no result needs, so it is given dask-awkward's wider choice.
+            made.layers.update(
+                {name: x for name, x in optimize_columns(graph, keys).layers.items() if name in projections}
+            )
+    result.libraries = list(dict.fromkeys(reason for name, reason in declined.items() if name in own.layers))
+    for source in filter(None, map(made.source, own.layers)):
+        result.libraries += source.reader.libraries()
+        result.skipped += source.reader.forecast.skipped if source.reader.forecast else ()
+    for region, work in planned:
+        region.layer = made.add(work, region.inputs, region.trees, region.arrays)
+        result.regions.append(region)
+    for name, layer in HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted).layers.items():
+        if isinstance(layer, AwkwardInputLayer):
+            made.finish_input(name)
+    result.after = HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted)
+    whole = fuse_roots(optimize_blockwise(result.after, keys=keys), keys=keys)
+    result.graph = dask_adapter.with_direct_layers(whole.cull(set(keys)))
+    is_partly_run = len(result.graph) < len(whole)
+    result.expected = made.expected_of(result.after.cull(set(keys))) if is_partly_run else made.expected
+    return result
+
+
+def _with_own_readers(graph: HighLevelGraph, client: Any) -> tuple[HighLevelGraph, dict[str, str]]:
+    """Also the reasons why some files are left to other libraries."""
+    layers, dependencies, declined = dict(graph.layers), dict(graph.dependencies), {}
+    for name, layer in graph.layers.items():
+        found = source_of(layer) if isinstance(layer, AwkwardInputLayer) and not layer.has_been_unpickled else None
+        if (residence := residence_of(name, client)) and residence.reader:
+            found, dependencies[name] = Source(residence.reader, [()] * residence.bounds[-1]), set()
+        if isinstance(found, str):
+            declined[name] = found
+        elif found and not isinstance(getattr(layer, "io_func", None), Reader):
+            layers[name] = dak_adapter.input_layer(name, found.reader, found.partitions)
+    return HighLevelGraph(layers, dependencies), declined
+
+
+def _layers_of(graph: HighLevelGraph, keys: Sequence[Any]) -> list[str]:
+    """The layers that hold these keys. A graph that was optimised before names its layers freely."""
+    names = dict.fromkeys(key[0] if isinstance(key, tuple) else key for key in keys)
+    return list(names) if all(name in graph.layers for name in names) else list(graph.layers)
+
+
+class _Rewriter:
+    def __init__(self, survey: Survey, settings: Settings) -> None:
+        self.survey, self.nodes, self.settings = survey, survey.nodes, settings
+        self.layers, self.dependencies = survey.graph.layers, survey.graph.dependencies
+        graph, fused = survey.graph, sum(x.fused for x in self.nodes.values())
+        self.result = Rewritten(graph, graph, graph, fallbacks=survey.fallbacks, fused=fused)
+        self.may_run_eagerly = False
+
+    def run(self, wanted: list[str]) -> list[tuple[Region, Work]]:
+        self.survey.want_all(wanted)
+        # Last first, because what a region must write depends on what later ones read.
+        regions = sorted(self._regions(wanted), key=lambda region: -region.stage)
+        return [(region, self._work(region)) for region in regions]
+
+    def _ancestry(self, names: Iterable[str]) -> tuple[set[str], dict[str, int]]:
+        """The fused layers that these come from, and the unfused ones that those read."""
+        stack = list(names)
+        fused, inputs = set(stack), {}
+        while stack:
+            call = self.nodes[stack.pop()].call
+            assert call is not None
+            for name, partitions in call.inputs.items():
+                if not self.nodes[name].fused:
+                    inputs[name] = partitions
+                elif name not in fused:
+                    fused.add(name)
+                    stack.append(name)
+        return fused, inputs
+
+    def _regions(self, wanted: list[str]) -> list[Region]:
+        merged = self.survey.merged
+        read = [
+            key
+            for name, node in self.nodes.items()
+            if not node.fused and name not in merged
+            for key in self.dependencies.get(name, ())
+        ]
+        leaving = {*wanted, *read}
+        regions: list[Region] = []
+        for name, node in self.nodes.items():
+            if name not in merged and not (node.fused and name in leaving and not _is_plain_field(node.value)):
+                continue
+            maker = self.nodes[merged.get(name, name)]
+            assert maker.call is not None
+            inputs = self._ancestry([merged.get(name, name)])[1]
+            region = Region(
+                maker.stage, maker.call.partitions, inputs, [name] * (name in merged), [name] * (name not in merged)
+            )
+            for other in [
+                r
+                for r in regions
+                if (r.stage, r.partitions) == (region.stage, region.partitions) and r.inputs.keys() & inputs.keys()
+            ]:
+                regions.remove(other)
+                region.inputs, region.trees, region.arrays = (
+                    other.inputs | region.inputs,
+                    other.trees + region.trees,
+                    other.arrays + region.arrays,
+                )
+            regions.append(region)
+        return regions
+
+    def _work(self, region: Region) -> Work:
+        outputs = [*(self.survey.merged[tree] for tree in region.trees), *region.arrays]
+        fused = self._ancestry(outputs)[0]
+        steps = {name: _lean(node.call) for name, node in self.nodes.items() if name in fused and node.call}
+        demands = [self.nodes[name].demanded for name in outputs]
+        fields = [demand.wanted() if isinstance(demand, Demand) else None for demand in demands]
+        recipe = Recipe(list(region.inputs), steps, list(zip(outputs, fields, strict=True)), len(region.trees))
+        prepared, fallbacks = self._prepare(recipe, region, demands)
+        region.operations, region.fallbacks = len(steps), fallbacks
+        merges = [reductions.merge_of(self.layers[tree]) for tree in region.trees]
+        return Work(recipe, prepared, merges, self.settings, set(fallbacks))
+
+    def _prepare(self, recipe: Recipe, region: Region, demands: list[Any]) -> tuple[Prepared | None, list[Fallback]]:
+        if any(demand is UNKNOWN for demand in demands):
+            for name, _ in recipe.outputs:
+                self.survey.want_ancestors(name)
+            region.is_deferred = True
+            return None, []
+        inputs = [self.nodes[name] for name in region.inputs]
+        examples = [node.example for node in inputs]
+        counts = [
+            count
+            for count, example in zip(region.inputs.values(), examples, strict=True)
+            if isinstance(example, ak.Array)
+        ]
+        classes, sources = tuple(map(counts.index, counts)), list(range(len(counts)))
+        try:
+            traced = {name: self.nodes[name].value for name in (*recipe.inputs, *recipe.steps)}
+            routine = recipe.routine(self.survey.trace, demands, traced)
+            if len(counts) > 1:  # now that it is known which inputs meet, they can share their rows
+                routine = recipe.compile(
+                    examples, classes, [x.aliases for x in inputs if isinstance(x.example, ak.Array)]
+                )
+            else:
+                sources = [symbol_of(node.value).origin[0].number for node in inputs if isinstance(node.value, Tracer)]  # type: ignore[index]
+        except Unsupported as reason:
+            self.may_run_eagerly = True
+            self.result.fused = max(self.result.fused - len(recipe.steps), 0)
+            self.result.fallbacks.append(Fallback("the whole partition", str(reason)))
+            return None, self.result.fallbacks[-1:]
+        region.program = routine.program
+        self.result.fallbacks += routine.fallbacks
+        self.result.fused -= min(len(routine.fallbacks), len(recipe.steps))
+        if len(counts) < len(inputs):
+            return None, routine.fallbacks  # it was traced with a stand-in for a number that is still to be computed
+        return Prepared(
+            routine, sources, [signature(node.example.layout).layout for node in inputs], classes
+        ), routine.fallbacks
+
+
+def _lean(call: Call) -> Call:
+    """A task needs no declared types, and those of wide records would be most of its size."""
+    if not isinstance(call.function, Applied):
+        return call
+    return call._replace(function=replace(call.function, declared=Declared()))
+
+
+def _is_plain_field(value: Any) -> bool:
+    """Selecting a field of an input takes no kernel, so its layers stay."""
+    if not isinstance(value, Tracer):
+        return False
+    origin = symbol_of(value).origin
+    return origin is not None and not origin[0].flexible

@@ -1,0 +1,1 @@
+"""distrag's plugins for Dask's scheduler and workers."""

@@ -1,3 +1,0 @@
-"""correctionlib's corrections, lowered from their JSON. Importing this does not import correctionlib."""
-
-from distrag.trace.corrections import evaluation as evaluation  # registers the patches and the lowering

@@ -1,0 +1,1 @@
+"""Traces the libraries that analyses use beside Awkward."""

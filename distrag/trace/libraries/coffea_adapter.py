@@ -1,0 +1,136 @@
+"""Traces the parts of coffea that work on layouts or NumPy arrays, and holds every use of its private names."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable, Iterator
+from functools import wraps
+from types import SimpleNamespace
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from distrag.compiler.ir import lists, loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Unsupported, in_workspace
+from distrag.compiler.ir.values import Lst, Scope, Value, optional, substitute
+from distrag.patches import PATCHERS, Patch
+from distrag.trace.table import FINDERS, Entry, Operation
+from distrag.trace.tracer import Symbolic, Tracer, symbol_of
+from distrag.trace.traversal import at_leaves, number
+
+_DASK_ARRAY = "dask_awkward.lib.core.Array"
+_WRAPPER = "coffea.lookup_tools.correctionlib_wrapper"
+
+
+def cross_reference(collection: Any, index: Any) -> Any:
+    """The items at these places among all of the partition's, as for `matched_gen` or `children`."""
+    return collection._apply_global_index(index)
+
+
+def _lower_cross_reference(op: Operation, collection: Any, index: Any) -> Value:
+    rows = op.array(collection)
+    items = op.scope.inside(rows.steps).open(rows.item) if isinstance(rows.item, Lst) else None
+    if items is None or not lists.is_dense(rows.steps) or lists.length(items).op != "span":
+        raise Unsupported("a cross-reference into a collection that is not as it was read")
+    (row,), (slot,) = ([v.attr for v in loops.variables(lst.steps)] for lst in (rows, items))
+    start, _, total = lists.length(items).args
+    first = loops.substitute(start, {row: s.ZERO})
+
+    def take(scope: Scope, leaf: Value) -> Value:
+        place = s.cast(number(leaf), s.INDEX)
+        scope.require(s.lt(place, total), lists.OUT_OF_RANGE, place, total)
+        # Any item of the partition is an item of the first row's list, counted on past that list's end.
+        return optional(s.le(0, place), substitute(items.item, {row: s.ZERO, slot: s.sub(place, first)}, scope.level))
+
+    return at_leaves(op.scope, op.value(index), take)
+
+
+def _traced_reference(descriptor: Any) -> Any:
+    def apply(collection: Any, index: Any) -> Any:
+        traced = [x for x in (collection, index) if isinstance(x, Tracer)]
+        if not traced:
+            return descriptor._impl(collection, index)
+        trace = symbol_of(traced[0]).trace
+        # With virtual arrays, the collection comes from the factory and not from the function's arguments.
+        return trace.call(
+            cross_reference, tuple(x if isinstance(x, Tracer) else trace.constant(x) for x in (collection, index)), {}
+        )
+
+    replacement = copy.copy(descriptor)
+    replacement._impl = apply
+    return replacement
+
+
+class _AsDaskAwkward:
+    """What PackedSelection and Weights call for lazy arrays. Tracers take that path: the other needs NumPy arrays."""
+
+    lib = SimpleNamespace(core=SimpleNamespace(compatible_partitions=lambda *_: True))
+
+    def type(self, array: Any) -> Any:
+        return ak.type(array).content
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(ak, name)
+
+
+def _flat(ensure: Callable[..., Any]) -> Callable[..., Any]:
+    def ensure_flat(array: Any, allow_missing: bool = False) -> Any:
+        if not isinstance(array, Tracer):
+            return ensure(array, allow_missing)
+        ensure(ak.typetracer.length_zero_if_typetracer(symbol_of(array).meta.example), allow_missing)
+        return array
+
+    return ensure_flat
+
+
+def _mixing_weights(add: Callable[..., Any]) -> Callable[..., Any]:
+    """`Weights(len(events))` starts from a NumPy array, and constant weights may be NumPy arrays too."""
+
+    @wraps(add)
+    def add_weight(self: Any, name: str, weight: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(weight, Tracer) and isinstance(self._weight, np.ndarray):
+            ones = ak.ones_like(ak.fill_none(weight, 1.0), dtype=np.float64)
+            self._weight = ones * self._weight if self._names else ones
+        elif isinstance(self._weight, Tracer) and not isinstance(weight, Tracer):
+            weight = symbol_of(self._weight).trace.constant(weight)
+        return add(self, name, weight, *args, **kwargs)
+
+    return add_weight
+
+
+def _unwrapping(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Eager calls and graphs both reach a wrapped correction through this one function."""
+
+    @wraps(original)
+    def call(self: Any, lookup: Any, *arrays: Any) -> Any:
+        is_correction = type(lookup) is sys.modules[_WRAPPER].correctionlib_wrapper
+        if not is_correction or not any(isinstance(x, Symbolic) for x in arrays):
+            return original(self, lookup, *arrays)
+        placed = dict(zip(self.__arg_indices__, (*arrays, *self.__non_array_args__), strict=True))
+        return lookup._corr.evaluate(*[placed[k] for k in sorted(placed)])
+
+    return call
+
+
+def _patches() -> Iterator[Patch]:
+    if _WRAPPER in sys.modules:
+        yield sys.modules["coffea.lookup_tools.lookup_base"]._LookupXformFn, "__call__", _unwrapping
+    if methods := sys.modules.get("coffea.nanoevents.methods.base"):
+        yield methods.NanoCollection, "_apply_global_index", _traced_reference
+    if tools := sys.modules.get("coffea.analysis_tools"):
+        yield sys.modules["coffea.util"], "_ensure_flat", _flat
+        yield (
+            tools,
+            "_isinstance",
+            lambda test: lambda x, *names: test(x, *names) or (isinstance(x, Tracer) and _DASK_ARRAY in names),
+        )
+        yield tools, "_import_dask_awkward", lambda load: lambda: _AsDaskAwkward() if in_workspace() else load()
+        yield tools.Weights, "add", _mixing_weights
+        yield tools.Weights, "add_multivariation", _mixing_weights
+
+
+PATCHERS.append(_patches)
+FINDERS.append(lambda f: Entry(_lower_cross_reference, "Behaviours", (), "") if f is cross_reference else None)

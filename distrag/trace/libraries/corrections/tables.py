@@ -1,0 +1,40 @@
+"""Run-time tables with one entry for each of several nodes of a correction."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr
+
+
+def entry(values: Any, which: Expr, role: str) -> Expr:
+    """`values[which]`, which needs no table if they are all the same."""
+    array = np.asarray(values)
+    if array.tobytes() == array[:1].tobytes() * len(array):
+        return s.param(array[0], array.dtype.name, f"correction {role}")
+    return s.lookup(s.data(array), which)
+
+
+class Runs(NamedTuple):
+    """Sequences laid end to end, and where the chosen one starts and how long it is."""
+
+    items: list[Any]
+    start: Expr
+    length: Expr
+
+
+def runs(sequences: Sequence[Sequence[Hashable]], which: Expr) -> Runs:
+    """Equal sequences are stored once: the inner binnings of a correction mostly share their edges."""
+    items: list[Any] = []
+    known: dict[tuple[Hashable, ...], int] = {}
+    starts = []
+    for sequence in map(tuple, sequences):
+        if sequence not in known:
+            known[sequence] = len(items)
+            items += sequence
+        starts.append(known[sequence])
+    return Runs(items, entry(starts, which, "start"), entry([len(each) for each in sequences], which, "length"))

@@ -1,0 +1,1 @@
+"""Sinks: the kinds of result that kernels write."""
