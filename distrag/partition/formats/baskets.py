@@ -28,7 +28,7 @@ class BasketLoad:
         self.tables, self.encodings, self.request = [table for table, _, _ in parts], encodings, request
         lengths = np.array([stop - start for _, start, stop in parts])
         self.rows, shifts = int(lengths.sum()), np.cumsum(lengths) - lengths - [start for _, start, _ in parts]
-        chosen = [table._baskets(name, start, stop) for name in encodings for table, start, stop in parts]
+        chosen = [table.baskets(name, start, stop) for name in encodings for table, start, stop in parts]
         counts = np.array([baskets.shape[1] for baskets in chosen])
         self.pairs = np.repeat(np.arange(len(chosen)), counts)
         self.places, stored, self.firsts, self.ends, is_embedded = np.hstack(chosen)
@@ -45,7 +45,7 @@ class BasketLoad:
         for k in np.flatnonzero(is_embedded).tolist():
             owner, name = self.owner(k)
             self.origins[k] = len(self.stores)
-            self.stores.append(owner._branch(name).embedded)  # type: ignore[union-attr]
+            self.stores.append(owner.branch(name).embedded)  # type: ignore[union-attr]
         self.blocks = table
 
     def owner(self, block: int) -> tuple[TreeTable, str]:

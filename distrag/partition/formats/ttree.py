@@ -39,11 +39,15 @@ class _Encoding(NamedTuple):
 
 
 class _Branch(NamedTuple):
-    """`baskets` has each one's place, bytes, first row and end, and whether it is among the `embedded` bytes."""
+    """`baskets` has each one's place, bytes, first row and end, and whether it is among the `embedded` bytes.
+
+    `is_lzma` is what the metadata says of the codec. Only the baskets themselves are sure to tell.
+    """
 
     encoding: _Encoding
     baskets: np.ndarray
     embedded: bytes
+    is_lzma: bool
 
 
 def _encoding(branch: Any) -> _Encoding | None:
@@ -147,11 +151,11 @@ class TreeTable(Table):
             contents.append(layout)
         return ak.contents.RecordArray(contents, list(request.fields), stop - start)
 
-    def _branch(self, name: str) -> _Branch | None:
+    def branch(self, name: str) -> _Branch | None:
         if name not in self._branches:
             with self._lock, blaming(self.storage.url, f"reading the branch {name}"):
                 branch = self._tree.branch(name)
-                encoding = _encoding(branch)
+                encoding = None if branch is None else _encoding(branch)
                 self._branches[name] = encoding and self._with_baskets(branch, encoding)
         return self._branches[name]
 
@@ -166,10 +170,12 @@ class TreeTable(Table):
         baskets = np.hstack(columns)
         if baskets[2, :1].any() or (baskets[3] < baskets[2]).any():
             raise ValueError("its baskets are out of order")
-        return _Branch(encoding, baskets[:, baskets[3] > baskets[2]], embedded)
+        # uproot states the setting only for the whole file.
+        setting = max(branch.member("fCompress"), 0) or branch.file.fCompress
+        return _Branch(encoding, baskets[:, baskets[3] > baskets[2]], embedded, setting // 100 == uproot.const.kLZMA)
 
-    def _baskets(self, name: str, start: int, stop: int) -> np.ndarray:
-        branch = self._branch(name)
+    def baskets(self, name: str, start: int, stop: int) -> np.ndarray:
+        branch = self.branch(name)
         assert branch is not None
         firsts, ends = branch.baskets[2:4]
         held = int(ends[-1]) if len(ends) else 0
@@ -187,7 +193,7 @@ class TreeTable(Table):
         while True:
             encodings = {}
             for name in request.fields:
-                found = {branch and branch.encoding for branch in (table._branch(name) for table, _, _ in parts)}
+                found = {branch and branch.encoding for branch in (table.branch(name) for table, _, _ in parts)}
                 plain = {encoding and encoding._replace(counter=None) for encoding in found}
                 # A branch that is longer than its tree would leave a gap before the next file's rows.
                 if (
@@ -210,5 +216,5 @@ class TreeTable(Table):
             share = False
 
     def _ends_with_tree(self, name: str) -> bool:
-        branch = self._branch(name)
+        branch = self.branch(name)
         return branch is not None and branch.baskets[3, -1:].sum() <= self.entries
