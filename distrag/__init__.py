@@ -8,11 +8,11 @@ from distrag.runtime.fused import fuse
 from distrag.scheduler.clusters import cluster
 
 if _TYPE_CHECKING:
+    from distrag.engine.reports import report
     from distrag.graphs.files.persisting import persist
     from distrag.graphs.files.reading import read
     from distrag.graphs.plugin import compute, disable, enable, explain
     from distrag.randomness.function import random
-    from distrag.scheduler.reports import report
     from distrag.udfs.function import udf
 
 __version__ = "0.1.0"
@@ -35,7 +35,7 @@ _HOMES = {
     "persist": "graphs.files.persisting",
     "random": "randomness.function",
     "read": "graphs.files.reading",
-    "report": "scheduler.reports",
+    "report": "engine.reports",
     "udf": "udfs.function",
 }
 

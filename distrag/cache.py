@@ -35,7 +35,7 @@ _bytes_until_trim: dict[Path, int] = {}
 build_once: Callable[[str, Callable[[], bytes]], bytes] | None = None
 
 
-class Entry(NamedTuple):
+class CacheEntry(NamedTuple):
     last_used: float
     size: int
     path: Path
@@ -60,14 +60,14 @@ def bound() -> int:
     return size
 
 
-def entries(folder: Path) -> list[Entry]:
+def entries(folder: Path) -> list[CacheEntry]:
     """The cache's files, the one unused for longest first."""
     found = []
     for path in folder.iterdir() if folder.is_dir() else ():
         if _OURS.fullmatch(path.name):
             with suppress(FileNotFoundError):  # another process removed it
                 status = path.stat()
-                found.append(Entry(status.st_atime, status.st_size, path))
+                found.append(CacheEntry(status.st_atime, status.st_size, path))
     return sorted(found)
 
 

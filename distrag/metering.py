@@ -7,9 +7,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 STAGES = ("read", "decompress", "copy", "compile", "compute", "merge")
+
+
+class Pause(NamedTuple):
+    """A line of the user's where Python needed a value, so that kernels had to run."""
+
+    file: str
+    line: int
+    reason: str
 
 
 class Meter:
@@ -20,6 +28,7 @@ class Meter:
         self.seconds, self.peaks = dict.fromkeys(STAGES, 0.0), dict.fromkeys(STAGES, 0)
         self.held = dict.fromkeys(STAGES, 0)
         self.skipped: list[Any] = []
+        self.pauses: list[Pause] = []
         self.lock = threading.Lock()
 
 
@@ -27,6 +36,24 @@ _meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
 # The time that stages inside the current one have taken.
 _nested: ContextVar[list[float] | None] = ContextVar("nested", default=None)
 _noted: ContextVar[list[Any] | None] = ContextVar("noted", default=None)
+
+
+# What `report` tells of, in each thread and in the process: a fused call's meter, or one or several computations.
+_own, _anyones = threading.local(), None
+
+
+def set_latest(measured: object) -> None:
+    global _anyones
+    _own.latest = _anyones = measured
+
+
+def own_latest() -> object:
+    return getattr(_own, "latest", None)
+
+
+def latest() -> object:
+    """A thread that has computed nothing itself has left that to others."""
+    return own_latest() or _anyones
 
 
 def current() -> Meter | None:

@@ -46,7 +46,7 @@ def nvcomp(device, monkeypatch):
 
 
 @pytest.fixture
-def small_pieces(monkeypatch):
-    """Pieces and tasks of a few hundred rows, so that small files are cut and grouped as large ones are."""
-    for name in ("place.HOST_PIECE", "place.GPU_PIECE"):
+def small_chunks(monkeypatch):
+    """Chunks and tasks of a few hundred rows, so that small files are cut and grouped as large ones are."""
+    for name in ("place.HOST_CHUNK", "place.GPU_CHUNK"):
         monkeypatch.setattr(f"distrag.engine.{name}", 4_000)

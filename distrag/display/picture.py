@@ -35,12 +35,12 @@ class Box(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Place:
+class _Position:
     """With no box, it keeps a lane free for arrows that pass through its row. `x` is its middle."""
 
     box: Box | None
     row: int
-    parents: list[_Place] = field(default_factory=list)
+    parents: list[_Position] = field(default_factory=list)
     x: float = 0.0
 
     def __post_init__(self) -> None:
@@ -57,26 +57,26 @@ def _shortened(line: str) -> str:
     return line if len(line) <= LINE_LENGTH else f"{line[: LINE_LENGTH - 1]}…"
 
 
-def _rows(boxes: Sequence[Box]) -> list[list[_Place]]:
-    places: list[_Place] = []
-    lanes: dict[tuple[_Place, int], _Place] = {}
+def _rows(boxes: Sequence[Box]) -> list[list[_Position]]:
+    places: list[_Position] = []
+    lanes: dict[tuple[_Position, int], _Position] = {}
 
-    def reaching(start: _Place, row: int) -> _Place:
+    def reaching(start: _Position, row: int) -> _Position:
         end = start
         for passed in range(start.row + 1, row):
-            end = lanes.setdefault((start, passed), _Place(None, passed, [end]))
+            end = lanes.setdefault((start, passed), _Position(None, passed, [end]))
         return end
 
     for box in boxes:
         row = max((places[k].row + 1 for k in box.parents), default=0)
-        places.append(_Place(box, row, [reaching(places[k], row) for k in box.parents]))
-    rows: list[list[_Place]] = [[] for _ in range(max(place.row for place in places) + 1)]
+        places.append(_Position(box, row, [reaching(places[k], row) for k in box.parents]))
+    rows: list[list[_Position]] = [[] for _ in range(max(place.row for place in places) + 1)]
     for place in (*places, *lanes.values()):
         rows[place.row].append(place)
     return rows
 
 
-def _arrange(row: list[_Place]) -> None:
+def _arrange(row: list[_Position]) -> None:
     """Side by side, in the order of their parents, and centred under them."""
     wanted = {place: statistics.fmean([x.x for x in place.parents] or [0]) for place in row}
     edge = 0.0
@@ -88,7 +88,7 @@ def _arrange(row: list[_Place]) -> None:
         place.x += shift
 
 
-def _box(place: _Place, box: Box, top: float) -> str:
+def _box(place: _Position, box: Box, top: float) -> str:
     colour, left = _COLOURS[box.kind], place.x - place.width / 2
     outline = ' stroke-dasharray="5 3"' if box.kind == "fallback" else ""
     parts = [
@@ -108,7 +108,7 @@ def _box(place: _Place, box: Box, top: float) -> str:
     return f'<g class="distrag-{box.kind}">{"".join(parts)}</g>'
 
 
-def _arrows(place: _Place, tops: Sequence[int]) -> str:
+def _arrows(place: _Position, tops: Sequence[int]) -> str:
     top, path = tops[place.row], ""
     for parent in place.parents:
         start = tops[parent.row] + (parent.height if parent.box else 0)

@@ -9,7 +9,7 @@ from dask.utils import format_bytes
 from distrag import cache
 
 
-def _amount(entries: Sequence[cache.Entry]) -> str:
+def _amount(entries: Sequence[cache.CacheEntry]) -> str:
     return f"{len(entries):,} file(s), {format_bytes(sum(entry.size for entry in entries))}"
 
 

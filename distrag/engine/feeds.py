@@ -18,13 +18,13 @@ from distrag.columns.spans import Partition
 from distrag.engine.place import Place
 from distrag.partition.decoding.targets import Target
 from distrag.partition.reader import Reader, resolved
-from distrag.partition.resident import Piece, Shard
+from distrag.partition.resident import ResidentChunk, Shard
 from distrag.partition.table import Request
 
-# A resident piece is one launch. With more rows than this, the launch's fixed cost no longer shows.
+# A resident chunk is one launch. With more rows than this, the launch's fixed cost no longer shows.
 _RESIDENT_ROWS = 1 << 24
-# The bytes that a row is taken to have when a resident piece is sized, which is before any query is known.
-_RESIDENT_ROW_BYTES, _RESIDENT_PIECES_IN_A_BUDGET = 128, 8
+# The bytes that a row is taken to have when a resident chunk is sized, which is before any query is known.
+_RESIDENT_ROW_BYTES, _RESIDENT_CHUNKS_IN_A_BUDGET = 128, 8
 Loaded = Generator[Buffers, None, None]
 
 
@@ -75,10 +75,10 @@ class Feed:
         loads = [partial(_with_room, partial(self.reader.load, spans, request), place, target) for spans in groups]
         return _loaded_ahead(loads, self._ahead(place))
 
-    def pieces(self, request: Request, place: Place) -> Loaded:
-        """All the rows, in pieces that suit the device and ignore the partitions' borders."""
+    def chunks(self, request: Request, place: Place) -> Loaded:
+        """All the rows, in chunks that suit the device and ignore the partitions' borders."""
         spans = [span for number in self.numbers for span in self._partition(number)]
-        return self._all(self.reader.pieces(spans, request, place.piece_bytes) or [()], request, place)
+        return self._all(self.reader.chunks(spans, request, place.chunk_bytes) or [()], request, place)
 
     def each(self, request: Request, place: Place) -> Loaded:
         return self._all(map(self._partition, self.numbers), request, place)
@@ -106,7 +106,7 @@ class ResidentFeed(Feed):
     ) -> None:
         super().__init__(reader, numbers, partitions)
         self.collection, self.held, self.shard = collection, held, shard
-        self._latest: Piece | None = None
+        self._latest: ResidentChunk | None = None
 
     def _partition(self, number: int) -> Partition:
         return self.partitions[number - self.held.start]
@@ -117,7 +117,7 @@ class ResidentFeed(Feed):
         return sum(stop - start for _, start, stop in map(resolved, self._partition(number)))
 
     def _groups(self, place: Place) -> dict[range, list[int] | None]:
-        """Partitions that are kept as one piece, and the rows where each starts. They never change."""
+        """Partitions that are kept as one chunk, and the rows where each starts. They never change."""
         with self.shard.lock:
             if self.shard.groups is None:
                 self.shard.groups = self._grouped(place)
@@ -125,10 +125,10 @@ class ResidentFeed(Feed):
 
     def _grouped(self, place: Place) -> dict[range, list[int] | None]:
         alone: dict[range, list[int] | None] = {range(k, k + 1): None for k in self.held}
-        # Skipped rows would move the later partitions in a piece, and cross-references count from its start.
+        # Skipped rows would move the later partitions in a chunk, and cross-references count from its start.
         if self.reader.skips or not self.reader.may_recut_all:
             return alone
-        room = (place.budget or 0) // _RESIDENT_PIECES_IN_A_BUDGET // _RESIDENT_ROW_BYTES
+        room = (place.budget or 0) // _RESIDENT_CHUNKS_IN_A_BUDGET // _RESIDENT_ROW_BYTES
         most, groups = min(room or _RESIDENT_ROWS, _RESIDENT_ROWS), dict[range, list[int] | None]()
         first, starts = self.held.start, [0]
         for number in self.held:
@@ -152,14 +152,14 @@ class ResidentFeed(Feed):
         """A load holds several times what it gives, so many columns are loaded a few at a time."""
         if self.reader.skips or not spans or len(request.fields) < 2:
             return [request]
-        count = int(self.reader.size_of(spans, request) // (2 * max(place.piece_bytes, 1))) + 1
+        count = int(self.reader.size_of(spans, request) // (2 * max(place.chunk_bytes, 1))) + 1
         step = max(len(request.fields) // count, 1)
         return [request.only(request.fields[k : k + step]) for k in range(0, len(request.fields), step)]
 
-    def _piece(self, group: range, request: Request, place: Place, target: Target) -> Buffers:
-        piece = self.shard.pieces.setdefault(group, Piece())
+    def _chunk(self, group: range, request: Request, place: Place, target: Target) -> Buffers:
+        chunk = self.shard.chunks.setdefault(group, ResidentChunk())
         self.shard.target = target if self.shard.target is None or target.budget else self.shard.target
-        return piece.buffers(self.collection, request, partial(self._load, group, place, target), target)
+        return chunk.buffers(self.collection, request, partial(self._load, group, place, target), target)
 
     def _parts(self, request: Request, place: Place, target: Target, whole: bool) -> Loaded:
         groups = {
@@ -167,12 +167,12 @@ class ResidentFeed(Feed):
             for g, starts in self._groups(place).items()
             if g.start < self.numbers.stop and self.numbers.start < g.stop
         }
-        is_ready = all(g in self.shard.pieces and self.shard.pieces[g].is_ready(request, target) for g in groups)
-        loads = [partial(self._piece, group, request, place, target) for group in groups]
+        is_ready = all(g in self.shard.chunks and self.shard.chunks[g].is_ready(request, target) for g in groups)
+        loads = [partial(self._chunk, group, request, place, target) for group in groups]
         loaded = _loaded_ahead(loads, 0 if is_ready else 1)
         for buffers, (group, starts) in zip(loaded, groups.items(), strict=True):
             wanted = range(max(group.start, self.numbers.start), min(group.stop, self.numbers.stop))
-            self._latest = self.shard.pieces[group]
+            self._latest = self.shard.chunks[group]
             for part in [wanted] if whole else [range(k, k + 1) for k in wanted]:
                 if part == group or starts is None:
                     yield buffers
@@ -181,7 +181,7 @@ class ResidentFeed(Feed):
                     bounds = starts[part.start - group.start], starts[part.stop - group.start]
                     yield rows.cut(request.schema.form, buffers, *bounds)
 
-    def pieces(self, request: Request, place: Place) -> Loaded:
+    def chunks(self, request: Request, place: Place) -> Loaded:
         return self._parts(request, place, place.target(), True)
 
     def each(self, request: Request, place: Place) -> Loaded:

@@ -9,21 +9,23 @@ from typing import Any
 import awkward as ak
 import dask_histogram.boost
 import dask_histogram.core as histogram_core
-from cachetools import LRUCache
 from dask.base import tokenize
 from dask.context import globalmethod
 from dask.highlevelgraph import Layer
-from dask_awkward.layers import AwkwardInputLayer, AwkwardMaterializedLayer
+from dask_awkward.layers import AwkwardInputLayer, AwkwardMaterializedLayer, AwkwardTreeReductionLayer
 from dask_awkward.lib import core, operations, reducers, structure
 from dask_awkward.lib.io import json
 from dask_awkward.lib.io.io import FromAwkwardFn, from_map
 from dask_awkward.utils import first, second
 
 from distrag.graphs.dask_adapter import Each
-from distrag.graphs.layers import Applied
+from distrag.graphs.layers import Applied, Bookkeeping
+from distrag.patches import AFTER_PERSIST, ENABLED, Patch, Replacement
+from distrag.trace.recorder import name_of
+from distrag.trace.sinks.histogram import HistogramSink
+from distrag.trace.sinks.sink import Sink
 
 prepare_whole_reduction = core._prepare_axis_none_chunk
-add_histograms = histogram_core.hist_safe_sum
 # Each kind of collection, with the key of Dask's configuration that overrides its optimiser.
 OPTIMISER_KEYS = {
     core.Array: "awkward_array_optimize",
@@ -36,6 +38,11 @@ OPTIMISER_KEYS = {
 
 def meta_of(collection: Any) -> Any:
     return collection._meta
+
+
+def sink_merged_by(tree: AwkwardTreeReductionLayer) -> type[Sink] | None:
+    """The kind of sink whose partial results another library's tree adds up."""
+    return HistogramSink if tree.concat_func is histogram_core.hist_safe_sum else None
 
 
 def input_layer(name: str, function: Any, inputs: Sequence[Any]) -> AwkwardInputLayer:
@@ -62,23 +69,40 @@ def declared_type(layer: str) -> ak.Array | None:
     return meta if isinstance(meta, ak.Array) else None
 
 
-class _GraphCache(LRUCache[str, Any]):
-    """Of a graph that has a layer with this prefix, it keeps only the type, which `declared_type` asks for."""
+class _GraphCache:
+    """dask-awkward's cache of its last thousand graphs, which would keep persisted columns alive.
 
-    prefix = ""
+    Of a graph that has some, this keeps only the type, which `declared_type` asks for.
+    """
+
+    def __init__(self, cache: Any) -> None:
+        self.cache, self.get, self.clear = cache, cache.get, cache.clear
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.cache
+
+    def __getitem__(self, name: str) -> Any:
+        return self.cache[name]
 
     def __setitem__(self, name: str, entry: Any) -> None:
-        is_kept = not any(layer.startswith(self.prefix) for layer in entry[0].layers)
-        super().__setitem__(name if is_kept else f"type-{name}", entry if is_kept else (None, entry[1]))
+        if entry[0] is not None and any(hasattr(layer, "residences") for layer in entry[0].layers.values()):
+            name, entry = f"type-{name}", (None, entry[1])
+        self.cache[name] = entry
 
 
-def never_cache(prefix: str) -> None:
-    """dask-awkward keeps its last thousand graphs. From now on, not those with a layer whose name starts so."""
-    if not isinstance(core.dak_cache, _GraphCache):
-        replacement = _GraphCache(core.dak_cache.maxsize)
-        replacement.prefix = prefix
-        replacement.update(core.dak_cache)
-        core.dak_cache = replacement
+_FREES_COLUMNS = "Dropping a persisted collection frees its columns."
+
+
+@AFTER_PERSIST.wraps(_FREES_COLUMNS)
+@ENABLED.wraps(_FREES_COLUMNS)
+def _cache() -> Iterator[Patch]:
+    yield core, "dak_cache", _GraphCache
+
+
+def is_bookkeeping(layer: Any) -> bool:
+    """dask-awkward wraps an input's function that has a declared type."""
+    function = getattr(layer, "io_func", None)
+    return isinstance(getattr(function, "_io_func", function), Bookkeeping)
 
 
 def array_in_memory(reader: Any) -> ak.Array | None:
@@ -94,8 +118,12 @@ def unwrapped(function: Any) -> Any:
     return function
 
 
-def behaviour_name(function: Any) -> str | None:
-    return f".{function.attr}" if isinstance(function, (core._BehaviorMethodFn, core._BehaviorPropertyFn)) else None
+def describe(function: Any) -> str:
+    """The name under which a layer's function is reported."""
+    inner = unwrapped(function)
+    if any(inner is fill for fill in _FILLS):
+        return "histogram fill"
+    return f".{inner.attr}" if isinstance(inner, (core._BehaviorMethodFn, core._BehaviorPropertyFn)) else name_of(inner)
 
 
 def only_moves_data(function: Any) -> bool:
@@ -162,10 +190,6 @@ def traceable(function: Any) -> Any:
     return _FILLS[inner] if inner is function else functools.partial(_FILLS[inner], *function.args, **function.keywords)
 
 
-def is_fill(function: Any) -> bool:
-    return any(unwrapped(function) is fill for fill in _FILLS)
-
-
 def _build_graph(self: Any) -> None:
     """dask-histogram's own drops `sample=`, and forgets the fills so far once the graph has been looked at."""
     weights, samples = ([fill["kwargs"][key] for fill in self._staged] for key in ("weight", "sample"))
@@ -192,7 +216,7 @@ def _from_json_map(function: Any, *inputs: Any, token: Any = None, **options: An
     return from_map(function, *inputs, token=tokenize(token, inputs), **options)
 
 
-def optimised_by(optimise: Callable[..., Any]) -> Iterator[tuple[Any, str, Any]]:
+def optimised_by(optimise: Callable[..., Any]) -> Iterator[Replacement]:
     """With one function for all of them, Dask hands over arrays, scalars and histograms together.
 
     It is set on the classes, because clusters pass Dask's configuration on as JSON, which cannot hold a function.
@@ -201,8 +225,12 @@ def optimised_by(optimise: Callable[..., Any]) -> Iterator[tuple[Any, str, Any]]
         yield owner, "__dask_optimize__", globalmethod(optimise, key=key)
 
 
-def corrections() -> Iterator[tuple[Any, str, Any]]:
-    """(owner, attribute, replacement) while distrag is enabled."""
+@ENABLED.replaces("Lazy histograms keep their samples and earlier fills, and `Client.compute` takes them.")
+def _histograms() -> Iterator[Replacement]:
     yield dask_histogram.boost.Histogram, "_build_taskgraph", _build_graph
     yield dask_histogram.boost.Histogram, "__dask_postcompute__", _postcompute
+
+
+@ENABLED.replaces("Reads of different JSON files get different names.")
+def _json() -> Iterator[Replacement]:
     yield json, "from_map", _from_json_map

@@ -12,14 +12,14 @@ from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.local import get_sync
 
 
-class Partition:
+class LayerInput:
     """Stands, among a call's arguments, for the matching partition of a layer."""
 
     def __init__(self, layer: str) -> None:
         self.layer = layer
 
 
-class Call(NamedTuple):
+class LayerCall(NamedTuple):
     """What a layer does to each partition. `inputs` gives the number of partitions of each layer that it reads."""
 
     function: Callable[..., Any]
@@ -32,7 +32,7 @@ class Call(NamedTuple):
         return max(self.inputs.values())
 
     def arguments(self, value_of: Callable[[str], Any]) -> tuple[Any, ...]:
-        return tuple(value_of(x.layer) if isinstance(x, Partition) else x for x in self.args)
+        return tuple(value_of(x.layer) if isinstance(x, LayerInput) else x for x in self.args)
 
 
 def graph_of(collections: list[Any]) -> tuple[Any, list[Any]]:
@@ -69,7 +69,7 @@ def literal(layer: Layer) -> list[Any]:
     return [node.value] if isinstance(node, DataNode) else []
 
 
-def call_of(layer: Layer, graph: HighLevelGraph) -> Call | None:
+def call_of(layer: Layer, graph: HighLevelGraph) -> LayerCall | None:
     """None for a layer that is more than one function mapped over partitions."""
     if (
         not isinstance(layer, Blockwise)
@@ -86,7 +86,7 @@ def call_of(layer: Layer, graph: HighLevelGraph) -> Call | None:
             if index != layer.output_indices:
                 return None
             inputs[str(value)] = layer.numblocks[str(value)][0]
-            value = Partition(str(value))
+            value = LayerInput(str(value))
         elif isinstance(value, TaskRef):
             found = literal(graph.layers[value.key]) if isinstance(value.key, str) and value.key in graph.layers else []
             if not found:
@@ -98,7 +98,7 @@ def call_of(layer: Layer, graph: HighLevelGraph) -> Call | None:
         return None
     if any(isinstance(value, (GraphNode, TaskRef)) for value in task.kwargs.values()):
         return None
-    return Call(task.func, tuple(given[arg.key] for arg in task.args), dict(task.kwargs), inputs)
+    return LayerCall(task.func, tuple(given[arg.key] for arg in task.args), dict(task.kwargs), inputs)
 
 
 class Each(BlockwiseDep):
@@ -116,11 +116,11 @@ class Each(BlockwiseDep):
         return self.name
 
 
-def layer_of(name: str, call: Call, first: Each | None = None) -> Blockwise:
+def layer_of(name: str, call: LayerCall, first: Each | None = None) -> Blockwise:
     """With `first`, the function takes its item before the other arguments."""
     pairs: list[Any] = [first, "i"] if first else []
     for arg in call.args:
-        pairs += [arg.layer, "i"] if isinstance(arg, Partition) else [arg, None]
+        pairs += [arg.layer, "i"] if isinstance(arg, LayerInput) else [arg, None]
     counts = {layer: (count,) for layer, count in call.inputs.items()}
     layer: Blockwise = blockwise(call.function, name, "i", *pairs, numblocks=counts, **call.kwargs)
     return layer

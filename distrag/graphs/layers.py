@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import awkward as ak
 import numpy as np
@@ -16,6 +16,7 @@ from tlz import identity
 
 from distrag.columns import awkward_adapter
 from distrag.errors import Fallback
+from distrag.trace.sinks.sink import Merge
 from distrag.trace.tracer import Symbolic
 from distrag.trace.tree import leaves, map_leaves
 
@@ -80,7 +81,7 @@ class Declared:
 
 
 @dataclass(frozen=True)
-class Slot:
+class InputNumber:
     """Stands, among a call's arguments, for one of the layer's inputs."""
 
     number: int
@@ -97,7 +98,9 @@ class Applied:
     pick: Any = None
 
     def __call__(self, *inputs: Any) -> Any:
-        args, kwargs = map_arguments(lambda x: inputs[x.number] if isinstance(x, Slot) else x, (self.args, self.kwargs))
+        args, kwargs = map_arguments(
+            lambda x: inputs[x.number] if isinstance(x, InputNumber) else x, (self.args, self.kwargs)
+        )
         try:
             result = self.function(*args, **kwargs)
         except Exception:
@@ -105,6 +108,16 @@ class Applied:
                 raise
             return self.declared(*inputs)  # a gap in the typetracer; a real error comes again with the data
         return result if self.pick is None else result[self.pick]
+
+
+@dataclass(frozen=True)
+class Bookkeeping:
+    """The function of an input that distrag adds itself, and that holds no events."""
+
+    function: Callable[..., ak.Array]
+
+    def __call__(self, *args: Any) -> ak.Array:
+        return self.function(*args)
 
 
 class Broadcasting(Blockwise):
@@ -143,17 +156,6 @@ class Across(AwkwardMaterializedLayer):
 
     def mock(self) -> MaterializedLayer:
         return MaterializedLayer({(self.name, 0): (self.sketch, *[(name, 0) for name in self.previous_layer_names])})
-
-
-class Merge(NamedTuple):
-    """`combine` takes a list of contributions and gives one; `finish` makes the result of the last.
-
-    `pack` may give a contribution a form that travels better, and that the other two also take.
-    """
-
-    combine: Callable[[Sequence[Any]], Any]
-    finish: Callable[[Any], Any] = identity
-    pack: Callable[[Any], Any] = identity
 
 
 class Tree(AwkwardTreeReductionLayer):

@@ -12,11 +12,11 @@ from dask_awkward.layers import AwkwardInputLayer, AwkwardTreeReductionLayer
 
 from distrag.display.markup import counted
 from distrag.display.picture import LINE_LENGTH, Box
-from distrag.engine.query import describe
 from distrag.graphs import dask_adapter
+from distrag.graphs.dak_adapter import describe
 from distrag.graphs.layers import Across
+from distrag.graphs.names import operation_of
 from distrag.graphs.rewrite import Region, Rewritten
-from distrag.scheduler.names import RESIDENT, operation_of
 
 _LINES_OF_COLUMNS = _NAMED_FALLBACKS = 3
 
@@ -76,7 +76,7 @@ def _pass(region: Region, tasks: int, result: Rewritten) -> Box:
     else:
         title = "traced on the workers" if region.is_deferred else "no kernel"
     lines = [f"{counted(region.operations, 'operation')} in {counted(tasks, 'task')}"]
-    lines += ["on persisted columns"] if region.layer.startswith(RESIDENT) else []
+    lines += ["on persisted columns"] if region.is_resident else []
     warnings = list(dict.fromkeys(f"fallback: {x.operation}" for x in region.fallbacks))
     if rest := warnings[_NAMED_FALLBACKS:]:
         warnings[_NAMED_FALLBACKS:] = [f"and {len(rest):,} more"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,20 +12,21 @@ import dask.config
 from dask.base import unpack_collections
 
 from distrag import settings as configuration
+from distrag.engine.reports import Computation
 from distrag.errors import report_fallbacks
-from distrag.graphs import dak_adapter, dask_adapter, progress_adapter
-from distrag.graphs.building.protocols import corrections
+from distrag.graphs import dak_adapter, dask_adapter, futures, progress_adapter, uproot_adapter  # noqa: F401 (they add their patches)
+from distrag.graphs.building import protocols  # noqa: F401 (likewise)
 from distrag.graphs.outline import outline
 from distrag.graphs.plan import Plan
 from distrag.graphs.rewrite import Rewritten, rewrite
-from distrag.scheduler import reports
+from distrag.patches import AFTER_PERSIST, ENABLED, Replacement
+from distrag.scheduler import measuring
 from distrag.scheduler.members import current_client
 
 _DASK_OPTIONS = frozenset(
     """scheduler traverse optimize_graph num_workers pool chunksize
     workers allow_other_workers resources retries priority""".split()
 )
-_ABSENT = object()
 # Each is told of every graph that is optimised.
 listeners: list[Callable[[Rewritten], None]] = []
 
@@ -37,14 +38,16 @@ def optimize(graph: Any, keys: Any, **_: Any) -> Any:
     for listener in listeners:
         listener(result)
     report_fallbacks(result.fallbacks, settings.fallback)
-    computation = reports.Computation(result.expected, result.skipped)
-    reports.begin(computation, client)
+    computation = Computation(result.expected, result.skipped)
+    futures.share_records(computation)
+    measuring.follow(computation, client)
     progress_adapter.expect(computation)
     return result.graph
 
 
-def _replacements() -> list[tuple[Any, str, Any]]:
-    return [*dak_adapter.optimised_by(optimize), *corrections(), *progress_adapter.REPLACEMENTS]
+@ENABLED.replaces("Dask gives the graphs to distrag's optimiser.")
+def _optimisers() -> Iterator[Replacement]:
+    return dak_adapter.optimised_by(optimize)
 
 
 class Enabled:
@@ -66,12 +69,8 @@ class Enabled:
             # An optimiser in Dask's configuration would win over ours.
             for key in dask.config.config.keys() & dak_adapter.OPTIMISER_KEYS.values():
                 self._undo.callback(dask.config.config.update, {key: dask.config.config.pop(key)})
-            for owner, name, replacement in () if self._active else _replacements():
-                original = vars(owner).get(name, _ABSENT)
-                self._undo.callback(
-                    *((delattr, owner, name) if original is _ABSENT else (setattr, owner, name, original))
-                )
-                setattr(owner, name, replacement)
+            if not self._active:
+                self._undo.enter_context(ENABLED.lasting())
             self._active.append(self)
 
     def __enter__(self) -> Enabled:
@@ -101,6 +100,8 @@ def disable() -> None:
     """Restore dask-awkward as it was before the first `enable`."""
     for enabled in Enabled._active[:1]:
         enabled.__exit__()
+    if AFTER_PERSIST.has_begun:
+        AFTER_PERSIST.end()
 
 
 def compute(*args: Any, **settings: Any) -> tuple[Any, ...]:

@@ -6,6 +6,7 @@ But under every scheduler, `compute` first calls `collections_to_dsk`, and then 
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import ExitStack
 from contextvars import ContextVar
 from typing import Any
@@ -15,7 +16,8 @@ from dask.base import collections_to_dsk
 from dask.utils import shorten_traceback
 
 from distrag.display import bars
-from distrag.scheduler.reports import Computation
+from distrag.engine.reports import Computation
+from distrag.patches import ENABLED, Replacement
 from distrag.scheduler.worker import current_worker
 
 _optimised: ContextVar[Computation | None] = ContextVar("the graph that this thread may run next", default=None)
@@ -42,4 +44,7 @@ class _Waiting(shorten_traceback):
         super().__exit__(*outcome)
 
 
-REPLACEMENTS = [(dask.base, "collections_to_dsk", _optimise), (dask.base, "shorten_traceback", _Waiting)]
+@ENABLED.replaces("`compute` shows a progress bar while it waits.")
+def _replacements() -> Iterator[Replacement]:
+    yield dask.base, "collections_to_dsk", _optimise
+    yield dask.base, "shorten_traceback", _Waiting

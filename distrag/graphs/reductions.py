@@ -8,16 +8,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import awkward as ak
-import boost_histogram as bh
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardTreeReductionLayer
 
 from distrag.graphs import dak_adapter
 from distrag.graphs.dask_adapter import call_of, layer_of
-from distrag.graphs.layers import Merge, Tree
-from distrag.trace.sinks import sums as histograms
-from distrag.trace.tree import leaves
+from distrag.graphs.layers import Tree
+from distrag.trace.sinks.sink import Merge
 from distrag.trace.types import leaf_type
 
 _MERGING_UFUNCS = {
@@ -32,8 +30,8 @@ _MERGING_UFUNCS = {
 def merge_of(tree: AwkwardTreeReductionLayer) -> Merge:
     if isinstance(tree, Tree):
         return tree.merge
-    if tree.concat_func is dak_adapter.add_histograms:
-        return Merge(histograms.add, histograms.unpacked, histograms.packed)
+    if sink := dak_adapter.sink_merged_by(tree):
+        return sink.merge
     steps = tree.concat_func, tree.tree_node_func, tree.finalize_func or tree.tree_node_func
     return Merge(functools.partial(_combine, *steps[:2]), functools.partial(_finish, steps[0], steps[2]))
 
@@ -44,17 +42,6 @@ def _combine(join: Callable[..., Any], reduce: Callable[..., Any], parts: Sequen
 
 def _finish(join: Callable[..., Any], finalize: Callable[..., Any], part: Any) -> Any:
     return finalize(join([part]))
-
-
-def combine_each(merges: Sequence[Merge], bundles: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
-    """All results of one pass share one tree."""
-    return tuple(merge.combine(parts) for merge, parts in zip(merges, zip(*bundles, strict=True), strict=True))
-
-
-def size_of(contributions: Any) -> int:
-    """The bytes of the histograms and arrays among them."""
-    found = [x.value if isinstance(x, Subtotal) else x for x in leaves(contributions)]
-    return sum(histograms.bytes_of(x) if isinstance(x, bh.Histogram) else getattr(x, "nbytes", 0) for x in found)
 
 
 def finish_one(k: int, merge: Merge, bundle: tuple[Any, ...]) -> Any:
@@ -68,6 +55,10 @@ class Subtotal(NamedTuple):
     narrow: str | None
     dimensions: int
     primitive: str
+
+    @property
+    def nbytes(self) -> int:
+        return getattr(self.value, "nbytes", 0)
 
 
 @dataclass(frozen=True)
@@ -128,7 +119,7 @@ def with_own_reductions(graph: HighLevelGraph, fan_in: int) -> HighLevelGraph:
             layers[name] = Tree(name, lengths, len(layers[lengths]), Merge(_sum), fan_in)
         if not isinstance(layer, AwkwardTreeReductionLayer) or layer.name_input not in graph.layers:
             continue
-        if isinstance(layer, Tree) or layer.concat_func is dak_adapter.add_histograms:
+        if isinstance(layer, Tree) or dak_adapter.sink_merged_by(layer):
             declared = layer.declared if isinstance(layer, Tree) else None
             layers[name] = Tree(name, layer.name_input, layer.npartitions_input, merge_of(layer), fan_in, declared)
         call = call_of(graph.layers[layer.name_input], graph)

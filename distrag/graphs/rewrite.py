@@ -17,20 +17,21 @@ from dask_awkward.lib.optimize import optimize_columns
 from distrag.columns.spans import Skipped
 from distrag.compiler.ir.expr import Unsupported
 from distrag.compiler.program import Kernel, Program
-from distrag.engine.query import Prepared, Recipe, Work
+from distrag.engine.reports import Expected
 from distrag.errors import Fallback
 from distrag.graphs import dak_adapter, dask_adapter, reductions
-from distrag.graphs.dask_adapter import Call
-from distrag.graphs.files.inputs_adapter import Source, source_of
+from distrag.graphs.dask_adapter import LayerCall
+from distrag.graphs.files.inputs_adapter import FileInput, source_of
 from distrag.graphs.files.residences import residence_of
 from distrag.graphs.fused_layers import FusedLayers
+from distrag.graphs.layer_query import LayerQuery, Subgraph
 from distrag.graphs.layers import Applied, Declared
 from distrag.graphs.survey import UNKNOWN, Survey
 from distrag.partition.reader import Reader
 from distrag.runtime import devices
-from distrag.scheduler.reports import Expected
+from distrag.runtime.chunks import for_a_chunk
+from distrag.scheduler.roles import Role
 from distrag.settings import Settings
-from distrag.trace.binding import signature
 from distrag.trace.recorder import tracing
 from distrag.trace.sinks.demand import Demand
 from distrag.trace.tracer import Tracer, symbol_of
@@ -72,7 +73,7 @@ class Rewritten:
 
 @dataclass
 class Region:
-    """`trees` are merged across partitions; `arrays` are wanted partition by partition."""
+    """The layers of one query. `trees` are merged across partitions; `arrays` are wanted one partition at a time."""
 
     stage: int
     partitions: int
@@ -82,6 +83,7 @@ class Region:
     layer: str = ""
     operations: int = 0
     is_deferred: bool = False
+    is_resident: bool = False
     program: Program | None = None
     fallbacks: Sequence[Fallback] = ()
 
@@ -97,7 +99,7 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
     wanted = _layers_of(graph, keys)
     graph, declined = _with_own_readers(graph, client)
     own = dask_adapter.culled(reductions.with_own_reductions(graph, settings.fan_in), wanted)
-    with tracing() as trace:
+    with for_a_chunk(), tracing() as trace:
         rewriter = _Rewriter(Survey(own, trace), settings)
         planned = rewriter.run(wanted)
     result, made = rewriter.result, FusedLayers(dict(own.layers), dict(own.dependencies), settings, client)
@@ -120,15 +122,16 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
     for source in filter(None, map(made.source, own.layers)):
         result.libraries += source.reader.libraries()
         result.skipped += source.reader.forecast.skipped if source.reader.forecast else ()
-    for region, work in planned:
-        region.layer = made.add(work, region.inputs, region.trees, region.arrays)
+    for region, query in planned:
+        region.layer = made.add(query, region.inputs, region.trees, region.arrays)
+        region.is_resident = made.roles[region.layer] is Role.RESIDENT
         result.regions.append(region)
     for name, layer in HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted).layers.items():
         if isinstance(layer, AwkwardInputLayer):
             made.finish_input(name)
     result.after = HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted)
     whole = fuse_roots(optimize_blockwise(result.after, keys=keys), keys=keys)
-    result.graph = dask_adapter.with_direct_layers(whole.cull(set(keys)))
+    result.graph = made.with_roles(dask_adapter.with_direct_layers(whole.cull(set(keys))))
     is_partly_run = len(result.graph) < len(whole)
     result.expected = made.expected_of(result.after.cull(set(keys))) if is_partly_run else made.expected
     return result
@@ -140,7 +143,7 @@ def _with_own_readers(graph: HighLevelGraph, client: Any) -> tuple[HighLevelGrap
     for name, layer in graph.layers.items():
         found = source_of(layer) if isinstance(layer, AwkwardInputLayer) and not layer.has_been_unpickled else None
         if (residence := residence_of(name, client)) and residence.reader:
-            found, dependencies[name] = Source(residence.reader, [()] * residence.bounds[-1]), set()
+            found, dependencies[name] = FileInput(residence.reader, [()] * residence.bounds[-1]), set()
         if isinstance(found, str):
             declined[name] = found
         elif found and not isinstance(getattr(layer, "io_func", None), Reader):
@@ -162,11 +165,11 @@ class _Rewriter:
         self.result = Rewritten(graph, graph, graph, fallbacks=survey.fallbacks, fused=fused)
         self.may_run_eagerly = False
 
-    def run(self, wanted: list[str]) -> list[tuple[Region, Work]]:
+    def run(self, wanted: list[str]) -> list[tuple[Region, LayerQuery]]:
         self.survey.want_all(wanted)
         # Last first, because what a region must write depends on what later ones read.
         regions = sorted(self._regions(wanted), key=lambda region: -region.stage)
-        return [(region, self._work(region)) for region in regions]
+        return [(region, self._query(region)) for region in regions]
 
     def _ancestry(self, names: Iterable[str]) -> tuple[set[str], dict[str, int]]:
         """The fused layers that these come from, and the unfused ones that those read."""
@@ -216,24 +219,26 @@ class _Rewriter:
             regions.append(region)
         return regions
 
-    def _work(self, region: Region) -> Work:
+    def _query(self, region: Region) -> LayerQuery:
         outputs = [*(self.survey.merged[tree] for tree in region.trees), *region.arrays]
         fused = self._ancestry(outputs)[0]
         steps = {name: _lean(node.call) for name, node in self.nodes.items() if name in fused and node.call}
         demands = [self.nodes[name].demanded for name in outputs]
         fields = [demand.wanted() if isinstance(demand, Demand) else None for demand in demands]
-        recipe = Recipe(list(region.inputs), steps, list(zip(outputs, fields, strict=True)), len(region.trees))
-        prepared, fallbacks = self._prepare(recipe, region, demands)
-        region.operations, region.fallbacks = len(steps), fallbacks
-        merges = [reductions.merge_of(self.layers[tree]) for tree in region.trees]
-        return Work(recipe, prepared, merges, self.settings, set(fallbacks))
+        subgraph = Subgraph(list(region.inputs), steps, list(zip(outputs, fields, strict=True)))
+        query = LayerQuery(subgraph, [reductions.merge_of(self.layers[tree]) for tree in region.trees], self.settings)
+        region.operations, region.fallbacks = len(steps), self._plan(query, region, demands)
+        query.reported.update(region.fallbacks)
+        return query
 
-    def _prepare(self, recipe: Recipe, region: Region, demands: list[Any]) -> tuple[Prepared | None, list[Fallback]]:
+    def _plan(self, query: LayerQuery, region: Region, demands: list[Any]) -> list[Fallback]:
+        """Compile it now, if the inputs' types are known."""
+        subgraph = query.function
         if any(demand is UNKNOWN for demand in demands):
-            for name, _ in recipe.outputs:
+            for name, _ in subgraph.outputs:
                 self.survey.want_ancestors(name)
             region.is_deferred = True
-            return None, []
+            return []
         inputs = [self.nodes[name] for name in region.inputs]
         examples = [node.example for node in inputs]
         counts = [
@@ -243,30 +248,28 @@ class _Rewriter:
         ]
         classes, sources = tuple(map(counts.index, counts)), list(range(len(counts)))
         try:
-            traced = {name: self.nodes[name].value for name in (*recipe.inputs, *recipe.steps)}
-            routine = recipe.routine(self.survey.trace, demands, traced)
+            traced = {name: self.nodes[name].value for name in (*subgraph.inputs, *subgraph.steps)}
+            routine = query.routine(self.survey.trace, demands, traced)
             if len(counts) > 1:  # now that it is known which inputs meet, they can share their rows
-                routine = recipe.compile(
+                routine = query.compile(
                     examples, classes, [x.aliases for x in inputs if isinstance(x.example, ak.Array)]
                 )
             else:
                 sources = [symbol_of(node.value).origin[0].number for node in inputs if isinstance(node.value, Tracer)]  # type: ignore[index]
         except Unsupported as reason:
             self.may_run_eagerly = True
-            self.result.fused = max(self.result.fused - len(recipe.steps), 0)
+            self.result.fused = max(self.result.fused - len(subgraph.steps), 0)
             self.result.fallbacks.append(Fallback("the whole partition", str(reason)))
-            return None, self.result.fallbacks[-1:]
+            return self.result.fallbacks[-1:]
         region.program = routine.program
         self.result.fallbacks += routine.fallbacks
-        self.result.fused -= min(len(routine.fallbacks), len(recipe.steps))
-        if len(counts) < len(inputs):
-            return None, routine.fallbacks  # it was traced with a stand-in for a number that is still to be computed
-        return Prepared(
-            routine, sources, [signature(node.example.layout).layout for node in inputs], classes
-        ), routine.fallbacks
+        self.result.fused -= min(len(routine.fallbacks), len(subgraph.steps))
+        if len(counts) == len(inputs):  # else it was traced with a stand-in for a number that is still to be computed
+            query.plan(routine, sources, examples, classes)
+        return routine.fallbacks
 
 
-def _lean(call: Call) -> Call:
+def _lean(call: LayerCall) -> LayerCall:
     """A task needs no declared types, and those of wide records would be most of its size."""
     if not isinstance(call.function, Applied):
         return call

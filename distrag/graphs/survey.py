@@ -19,10 +19,10 @@ from dask_awkward.layers import (
 )
 
 from distrag.compiler.ir.expr import Unsupported
-from distrag.engine.query import describe
 from distrag.errors import Fallback
 from distrag.graphs import dak_adapter, dask_adapter
-from distrag.graphs.dask_adapter import Call
+from distrag.graphs.dak_adapter import describe
+from distrag.graphs.dask_adapter import LayerCall
 from distrag.graphs.layers import Across, Applied, Broadcasting, Declared, Tree, is_typetracer, touch_all
 from distrag.partition.reader import Reader
 from distrag.trace.binding import signature
@@ -61,14 +61,14 @@ def is_pure(function: Any) -> bool:
 
 
 @dataclass
-class Node:
+class SurveyedLayer:
     """A layer. If it is `fused`, `value` is what tracing it gave; else `example` is a typetracer of its partitions.
 
     Either is UNKNOWN where only running the layer would tell. `stage` counts the unfused layers above.
     """
 
     stage: int
-    call: Call | None = None
+    call: LayerCall | None = None
     fused: bool = False
     value: Any = UNKNOWN
     example: Any = UNKNOWN
@@ -79,14 +79,14 @@ class Node:
 class Survey:
     def __init__(self, graph: HighLevelGraph, trace: Trace) -> None:
         self.graph, self.trace = graph, trace
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, SurveyedLayer] = {}
         self.fallbacks: list[Fallback] = []
         self.projections: dict[str, tuple[Any, Any]] = {}
         self.merged: dict[str, str] = {}  # a tree that takes fused contributions, and the layer that makes them
         for name in dask_adapter.in_order(graph):
             self.nodes[name] = self._visit(name, graph.layers[name])
 
-    def _visit(self, name: str, layer: Layer) -> Node:
+    def _visit(self, name: str, layer: Layer) -> SurveyedLayer:
         inputs = {key: self.nodes[key] for key in self.graph.dependencies.get(name, ()) if key in self.nodes}
         stage = max((node.stage for node in inputs.values()), default=0)
         if isinstance(layer, AwkwardInputLayer):
@@ -94,7 +94,7 @@ class Survey:
         call = dask_adapter.call_of(layer, self.graph) if isinstance(layer, _PARTITIONWISE) else None
         if call is not None and not layer.annotations and is_pure(call.function):
             try:
-                return Node(stage, call, fused=True, value=self._traced(call))
+                return SurveyedLayer(stage, call, fused=True, value=self._traced(call))
             except Unsupported as reason:
                 self.fallbacks.append(Fallback(describe(call.function), str(reason)))
             except Exception as error:  # if the fault is not the tracer's, running the layer raises it again
@@ -110,24 +110,24 @@ class Survey:
             self.merged[name] = layer.name_input
         if isinstance(layer, Across) and layer.fallback:
             self.fallbacks.append(layer.fallback)
-        return Node(stage + bool(inputs), call, example=self._example(name, layer, call, inputs))
+        return SurveyedLayer(stage + bool(inputs), call, example=self._example(name, layer, call, inputs))
 
-    def _reader(self, name: str, layer: AwkwardInputLayer) -> Node:
+    def _reader(self, name: str, layer: AwkwardInputLayer) -> SurveyedLayer:
         reader = layer.io_func
         if layer.is_projectable:
             example, *self.projections[name] = reader.prepare_for_projection()  # type: ignore[assignment]
         elif layer.is_mockable:
             example = reader.mock()
         else:
-            return Node(0)
+            return SurveyedLayer(0)
         if getattr(reader, "return_report", False):
-            return Node(0, example=(example, UNKNOWN))
+            return SurveyedLayer(0, example=(example, UNKNOWN))
         if isinstance(reader, Reader):
-            return Node(0, example=example, aliases=reader.aliases)
+            return SurveyedLayer(0, example=example, aliases=reader.aliases)
         array = dak_adapter.array_in_memory(reader)
-        return Node(0, example=example, aliases={} if array is None else dict(signature(array.layout).aliases))
+        return SurveyedLayer(0, example=example, aliases={} if array is None else dict(signature(array.layout).aliases))
 
-    def _traced(self, call: Call) -> Any:
+    def _traced(self, call: LayerCall) -> Any:
         if any(self.tracer(name) is UNKNOWN for name in call.inputs):
             for name in call.inputs:  # the workers trace it, so any column may be needed
                 touch_all(self.example(name) if not self.nodes[name].fused else UNKNOWN)
@@ -169,7 +169,7 @@ class Survey:
 
     def _example_of(self, leaf: Any) -> Any:
         if not isinstance(leaf, Demand):
-            return UNKNOWN if id(leaf) in self.trace.histograms else leaf
+            return UNKNOWN if id(leaf) in self.trace.sinks else leaf
         meta = leaf.symbol.meta
         if leaf.symbol.origin is None and any(getattr(part, "size", 0) is unknown_length for part in parts(meta.item)):
             leaf.want_all()  # Awkward cannot track the use of a regular dimension whose size only the data tell
@@ -183,7 +183,7 @@ class Survey:
                 if isinstance(demand, Demand):
                     demand.want_all()
 
-    def _example(self, name: str, layer: Layer, call: Call | None, inputs: dict[str, Node]) -> Any:
+    def _example(self, name: str, layer: Layer, call: LayerCall | None, inputs: dict[str, SurveyedLayer]) -> Any:
         examples = {key: self.example(key) for key in inputs}
         if isinstance(layer, Tree) and layer.declared is not None:
             self.want_all(inputs)
@@ -237,7 +237,7 @@ class Survey:
         return typetracer_of(result) if isinstance(result, ak.Array) else UNKNOWN
 
     @staticmethod
-    def _run_on_examples(name: str, layer: Any, call: Call | None, examples: dict[str, Any]) -> Any:
+    def _run_on_examples(name: str, layer: Any, call: LayerCall | None, examples: dict[str, Any]) -> Any:
         if call is not None:
             return call.function(*call.arguments(lambda key: copy.copy(examples[key])), **call.kwargs)
         if isinstance(layer, AwkwardTreeReductionLayer):

@@ -8,6 +8,8 @@ from typing import Any
 
 from uproot.behaviors.TBranch import TBranch
 
+from distrag.patches import ENABLED, Replacement
+
 _embedded_baskets = vars(TBranch)["embedded_baskets"].fget
 _lock = threading.RLock()
 
@@ -18,5 +20,6 @@ def _whole_list(branch: Any) -> Any:
         return _embedded_baskets(branch)
 
 
-def corrections() -> Iterator[tuple[Any, str, Any]]:
+@ENABLED.replaces("Threads that share a branch see all its embedded baskets.")
+def _replacements() -> Iterator[Replacement]:
     yield TBranch, "embedded_baskets", property(_whole_list)

@@ -131,8 +131,8 @@ class Reader:
     def array(self, buffers: Buffers) -> ak.Array:
         return ak.Array(self.schema.layout(rows.host_copy(buffers)), behavior=self.behavior, attrs=self.attrs)
 
-    def pieces(self, given: Sequence[Span], request: Request, size: float) -> list[Partition]:
-        """The same rows, in pieces that need about `size` bytes each."""
+    def chunks(self, given: Sequence[Span], request: Request, size: float) -> list[Partition]:
+        """The same rows, in chunks that need about `size` bytes each."""
         # Loads that use one thread each run side by side, so they are smaller.
         return list(spans.cut(self._extents(given, request), size if self.spreads else size / 4))
 

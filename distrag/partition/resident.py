@@ -69,7 +69,7 @@ def fit(budget: int) -> None:
 
 
 @dataclass
-class Piece:
+class ResidentChunk:
     """Whole partitions, end to end. `equal` holds the groups of offsets that have been found equal."""
 
     bundles: list[_Bundle] = field(default_factory=list)
@@ -167,7 +167,7 @@ class Shard:
 
     def __init__(self, arrays: Sequence[Any] | None = None) -> None:
         self.arrays = arrays
-        self.pieces: dict[range, Piece] = {}
+        self.chunks: dict[range, ResidentChunk] = {}
         self.groups: dict[range, list[int] | None] | None = None
         self.lock = threading.Lock()
         self.target: Target | None = None
@@ -179,6 +179,6 @@ class Shard:
         return 1000 + sum(array.nbytes for array in self.arrays or ())
 
     def __del__(self) -> None:
-        self.pieces.clear()
+        self.chunks.clear()
         if self.target is not None and not sys.is_finalizing():
             self.target.release()

@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from distrag.cpu.toolchain import NO_COMPILER
-from distrag.randomness.lowering import Request, traced
+from distrag.randomness.lowering import Sampling, traced
 from distrag.runtime.fused import fuse
 from distrag.trace.tracer import Symbolic
 
 
-def draw(request: Request, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
+def draw(sampling: Sampling, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
     """An array in memory is its own source, and gets a kernel of its own."""
     if any(isinstance(x, Symbolic) for x in (like, *parameters)):
-        return traced(request, like, span, parameters)
-    return fuse(_in_kernel, fallback="ignore")(request, like, span, list(parameters))
+        return traced(sampling, like, span, parameters)
+    return fuse(_in_kernel, fallback="ignore")(sampling, like, span, list(parameters))
 
 
-def _in_kernel(request: Request, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
+def _in_kernel(sampling: Sampling, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
     if not isinstance(like, Symbolic):
         raise RuntimeError(f"distrag.random runs only in a kernel, and {NO_COMPILER}")
-    return traced(request, like, span, parameters)
+    return traced(sampling, like, span, parameters)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
 import numbers
 from typing import Any
 
 import awkward as ak
-import dask_awkward as dak
 import numpy as np
 
-from distrag.graphs.randomness.layers import draw_lazily
+from distrag.columns.lazy import is_lazy, is_lazy_array
 from distrag.randomness.distributions import DISTRIBUTIONS
 from distrag.randomness.drawing import draw
-from distrag.randomness.lowering import Request, result_type
+from distrag.randomness.lowering import Sampling, result_type
+from distrag.runtime.chunks import sees_a_chunk
 from distrag.trace.table import is_number
 from distrag.trace.tracer import ScalarTracer, Symbolic
 
@@ -31,22 +30,24 @@ def random(like: Any, distribution: str, *, seed: int, **parameters: Any) -> Any
         raise TypeError(f"the seed must be an integer, not {type(seed).__name__}")
     if not 0 <= int(seed) < 2**64:
         raise ValueError(f"the seed must be from 0 to 2**64 - 1, not {seed}")
-    request, values = Request(distribution, int(seed)), _checked(distribution, parameters, like)
-    if isinstance(like, dak.Array):
-        return draw_lazily(request, like, values)
+    sampling, values = Sampling(distribution, int(seed)), _checked(distribution, parameters, like)
+    if is_lazy_array(like):
+        from distrag.graphs.randomness.layers import draw_lazily  # noqa: PLC0415 (it needs dask-awkward)
+
+        return draw_lazily(sampling, like, values)
     if not isinstance(like, (ak.Array, np.ndarray)) or not like.ndim:
         raise TypeError(f"`like` must be an Awkward, dask-awkward or NumPy array, not {type(like).__name__}")
-    if _is_in_a_partition():
+    if sees_a_chunk():
         raise RuntimeError(
             "distrag.random would give every partition the same numbers inside map_partitions; "
             "call it on the collection, and pass its result to the function"
         )
     if isinstance(like, np.ndarray):
-        result = draw(request, ak.Array(like), None, values)
+        result = draw(sampling, ak.Array(like), None, values)
         return result if isinstance(result, Symbolic) else ak.to_numpy(result)
     if not isinstance(like, Symbolic) and ak.backend(like) == "typetracer":
         return result_type(distribution, like, *[x for x in values if isinstance(x, ak.Array)])
-    return draw(request, like, None, values)
+    return draw(sampling, like, None, values)
 
 
 def _checked(distribution: str, given: dict[str, Any], like: Any) -> list[Any]:
@@ -54,14 +55,13 @@ def _checked(distribution: str, given: dict[str, Any], like: Any) -> list[Any]:
     known = DISTRIBUTIONS[distribution]
     for name in given.keys() - known.defaults.keys():
         raise TypeError(f"{distribution!r} has no parameter {name!r}; it takes {' and '.join(known.defaults)}")
-    is_lazy = isinstance(like, dak.Array)
-    kinds = (dak.Array, dak.Scalar) if is_lazy else (ak.Array, np.ndarray, ScalarTracer)
+    in_a_graph = is_lazy_array(like)
     values = []
     for name, x in {**known.defaults, **given}.items():
         if isinstance(x, (numbers.Real, np.bool_)) or (isinstance(x, np.ndarray) and is_number(x)):
             x = np.float64(x)
-        elif not isinstance(x, kinds):
-            wanted = "a dask-awkward" if is_lazy else "an Awkward or NumPy"
+        elif not (is_lazy(x) if in_a_graph else isinstance(x, (ak.Array, np.ndarray, ScalarTracer))):
+            wanted = "a dask-awkward" if in_a_graph else "an Awkward or NumPy"
             raise TypeError(f"{name} must be a real number or, as `like` is, {wanted} array, not {type(x).__name__}")
         values.append(x)
     with np.errstate(all="ignore"):
@@ -69,16 +69,3 @@ def _checked(distribution: str, given: dict[str, Any], like: Any) -> list[Any]:
             if rule.is_broken(*values):
                 raise rule.failure.error(rule.failure.message)
     return values
-
-
-def _is_in_a_partition() -> bool:
-    """Nothing but the stack tells a partition from a whole array: its task has a key of (name, number)."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        module = frame.f_globals.get("__name__") or ""
-        if module.startswith(("distrag.scheduler.", "distrag.engine.", "distrag.graphs.")):
-            return True
-        if module.startswith("dask.") and isinstance(getattr(frame.f_locals.get("self"), "key", None), tuple):
-            return True
-        frame = frame.f_back
-    return False

@@ -29,7 +29,7 @@ _ROWS_ARE_LOST = Failure(
 )
 
 
-class Request(NamedTuple):
+class Sampling(NamedTuple):
     distribution: str
     seed: int
 
@@ -59,21 +59,21 @@ def result_type(distribution: str, like: ak.Array, *parameters: ak.Array) -> ak.
     return ak.values_astype(result, DISTRIBUTIONS[distribution].dtype)
 
 
-def traced(request: Request, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
+def traced(sampling: Sampling, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
     """`span` is None, or an array of the number of the partition's first row and of how many rows it has."""
     trace = symbol_of(next(x for x in (like, *parameters) if isinstance(x, Symbolic))).trace
     op = Operation(trace)
     try:
         metas = [op.meta(x) for x in (like, *parameters) if not is_number(x)]
         examples = [meta.example for meta in metas if not meta.is_scalar]
-        meta = trace.infer(result_type, (request.distribution, *examples), {})
-        return trace.tracer(_lower(op, request, op.scope.open(op.array(like)), span, parameters), meta, op.history)
+        meta = trace.infer(result_type, (sampling.distribution, *examples), {})
+        return trace.tracer(_lower(op, sampling, op.scope.open(op.array(like)), span, parameters), meta, op.history)
     except Unsupported as reason:  # it cannot fall back, because eager Awkward does not know where rows came from
         raise TypeError(f"distrag.random cannot take these arrays: {reason}") from None
 
 
-def _lower(op: Operation, request: Request, like: Lst, span: Any, parameters: Sequence[Any]) -> Value:
-    distribution = DISTRIBUTIONS[request.distribution]
+def _lower(op: Operation, sampling: Sampling, like: Lst, span: Any, parameters: Sequence[Any]) -> Value:
+    distribution = DISTRIBUTIONS[sampling.distribution]
     first = next(k for k, step in enumerate(like.steps) if isinstance(step, Loop))
     rows, inside = like.steps[first], like.steps[first + 1 :]
     assert isinstance(rows, Loop)
@@ -89,7 +89,7 @@ def _lower(op: Operation, request: Request, like: Lst, span: Any, parameters: Se
         return lists.mapped(op.scope, like, lambda scope, item: _at_places(scope, item, place, key))
 
     def sample(scope: Scope, items: list[Any]) -> Value:
-        fixed = (s.const(distribution.stream), s.param(request.seed, "uint64", "seed"), *map(number, items[:2]))
+        fixed = (s.const(distribution.stream), s.param(sampling.seed, "uint64", "seed"), *map(number, items[:2]))
         given = [Number(scope, s.cast(number(x), "float64")) for x in items[2:]]
         for rule in () if all(map(is_number, parameters)) else distribution.rules:  # numbers are checked already
             scope.require(s.negate(rule.is_broken(*given).expr), rule.failure)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import awkward as ak
+
+from distrag.patches import AFTER_FUSE, Replacement
 
 
 def _dense(array: ak.Array) -> Any:
@@ -25,7 +28,13 @@ def _device(self: ak.Array) -> Any:
     return _dense(self).__dlpack_device__()
 
 
-def install() -> None:
+@AFTER_FUSE.replaces("Results export DLPack.")
+def _methods() -> Iterator[Replacement]:
     """On `ak.Array` itself, because a result's class belongs to its behaviour."""
-    if not hasattr(ak.Array, "__dlpack__"):
-        ak.Array.__dlpack_device__, ak.Array.__dlpack__ = _device, _export
+    yield ak.Array, "__dlpack__", _export
+    yield ak.Array, "__dlpack_device__", _device
+
+
+def install() -> None:
+    if not AFTER_FUSE.has_begun:
+        AFTER_FUSE.begin()

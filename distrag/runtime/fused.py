@@ -22,7 +22,7 @@ from distrag.runtime.snapshot import Unrepeatable, is_library, snapshot
 from distrag.trace.binding import signature
 from distrag.trace.planning import Routine, build_routine
 from distrag.trace.recorder import Trace, name_of, tracing
-from distrag.trace.sinks.boost_adapter import take_contents
+from distrag.trace.sinks.sink import Sink
 from distrag.trace.source import typetracer_of
 from distrag.trace.tracer import Symbolic
 from distrag.trace.tree import leaves, map_leaves
@@ -108,24 +108,24 @@ class Fused:
         try:
             if device is None:
                 raise Unsupported(NO_COMPILER)
-            routine, histograms = self._routine((args, kwargs), arrays)
+            routine, sinks = self._routine((args, kwargs), arrays)
             report_fallbacks(routine.fallbacks, settings.fallback)
             result, contents = executor.run(routine, dict(enumerate(arrays)), device, backend)
         except Unsupported as reason:
             fallback = Fallback(name_of(self.function), str(reason))
         else:
-            if not histograms:
+            if not sinks:
                 return result
-            for histogram, filled in zip(histograms, contents, strict=True):
-                take_contents(histogram, filled)
-            originals = {id(filled): histogram for histogram, filled in zip(histograms, contents, strict=True)}
+            for sink, filled in zip(sinks, contents, strict=True):
+                sink.adopt(filled)
+            originals = {id(filled): sink.target for sink, filled in zip(sinks, contents, strict=True)}
             return map_leaves(lambda x: originals.get(id(x), x), result)
         report_fallbacks([fallback], settings.fallback)
         args, kwargs = _moved((args, kwargs), "cpu")
         return _moved(self.function(*args, **kwargs), backend)
 
-    def _routine(self, arguments: Any, arrays: Sequence[ak.Array]) -> tuple[Routine, list[Any]]:
-        """Also the histograms to fill in place, where the function can reach some that outlive it."""
+    def _routine(self, arguments: Any, arrays: Sequence[ak.Array]) -> tuple[Routine, list[Sink]]:
+        """Also the sinks to fill in place, where the function can reach some that outlive it."""
         with suppress(Unrepeatable):
             plain = None if arrays is arguments[0] else map_leaves(_without_array, arguments)
             attrs = list(map(adapter.attrs_of, arrays))
@@ -150,14 +150,14 @@ class Fused:
             return False
         return found.behaviours is None or found.behaviours == _user_behaviours(arrays)
 
-    def _trace(self, arguments: Any, arrays: Sequence[ak.Array], in_place: bool) -> tuple[Trace, Routine, list[Any]]:
+    def _trace(self, arguments: Any, arrays: Sequence[ak.Array], in_place: bool) -> tuple[Trace, Routine, list[Sink]]:
         with tracing() as trace:
             tracers = iter(trace_inputs(trace, arrays, length_classes(arrays)))
             trace.lengths = {source.rows: len(array) for source, array in zip(trace.sources, arrays, strict=True)}
             args, kwargs = map_leaves(lambda x: next(tracers) if isinstance(x, ak.Array) else x, arguments)
             result = self.function(*args, **kwargs)
-            histograms = [filled.histogram for filled in trace.histograms.values()] if in_place else []
-            return trace, build_routine(trace, (result, histograms)), histograms
+            sinks = list(trace.sinks.values()) if in_place else []
+            return trace, build_routine(trace, (result, [sink.target for sink in sinks])), sinks
 
 
 def _without_array(leaf: Any) -> Any:

@@ -9,9 +9,9 @@ import dask.config
 import numpy as np
 from dask.system import CPU_COUNT
 
-from distrag.columns.spans import BY_CLUSTER, Span
+from distrag.columns.spans import BY_CLUSTER, Partition, Span
 from distrag.gpu import probe
-from distrag.graphs.files.inputs_adapter import Source
+from distrag.partition.reader import Reader
 from distrag.scheduler.members import members
 from distrag.settings import Settings
 
@@ -44,23 +44,22 @@ def slots(client: Any, settings: Settings) -> list[Slot]:
     ]
 
 
-def rows_of(source: Source) -> np.ndarray:
+def rows_of(reader: Reader, partitions: Sequence[Partition]) -> np.ndarray:
     """Where a partition does not tell, its file is taken to be like the first."""
-    typical = source.reader.forecast.rows if source.reader.forecast else 1
+    typical = reader.forecast.rows if reader.forecast else 1
 
     def rows(span: Span) -> float:
         if span.shares:
-            return typical / (len(source.partitions) if span.shares == BY_CLUSTER else span.shares)
+            return typical / (len(partitions) if span.shares == BY_CLUSTER else span.shares)
         return (typical if span.stop is None else span.stop) - span.start
 
-    return np.array([sum(map(rows, partition)) for partition in source.partitions], float)
+    return np.array([sum(map(rows, partition)) for partition in partitions], float)
 
 
-def sizes_of(source: Source) -> np.ndarray:
+def sizes_of(reader: Reader, partitions: Sequence[Partition]) -> np.ndarray:
     """The bytes of the needed columns in each partition."""
-    reader = source.reader
     weights = reader.forecast.description.weights if reader.forecast else {}
-    return rows_of(source) * reader.stored(reader.request).row_bytes(weights)
+    return rows_of(reader, partitions) * reader.stored(reader.request).row_bytes(weights)
 
 
 def even_bounds(sizes: np.ndarray, count: int) -> list[int]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _installed: weakref.WeakSet[Client] = weakref.WeakSet()
 
 
-class Member(NamedTuple):
+class ClusterMember(NamedTuple):
     """`gpu_bytes` is the total memory of the worker's GPU, and 0 for a CPU worker."""
 
     address: str
@@ -39,7 +39,7 @@ def current_client() -> Client | None:
     return client if isinstance(client, Client) and not client.asynchronous else None
 
 
-def members(client: Client) -> list[Member]:
+def members(client: Client) -> list[ClusterMember]:
     """The workers that run now. The first call installs the plugins. Raises if any could not run a plan."""
     answer = client.sync(client.scheduler.distrag_members) if client in _installed else None
     if answer is None:
@@ -49,7 +49,7 @@ def members(client: Client) -> list[Member]:
     if problems := [problem] if problem else answer["problems"]:
         more = f" ({len(problems) - 1} more workers are unfit too)" if len(problems) > 1 else ""
         raise RuntimeError(f"{problems[0]}{more}; {versions.ADVICE}")
-    return [Member(*member) for member in answer["members"]]
+    return [ClusterMember(*member) for member in answer["members"]]
 
 
 def _install(client: Client) -> None:

@@ -8,18 +8,13 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
+from distrag.engine.place import Place, Sharing
 from distrag.gpu import health
+from distrag.settings import Settings
 
 _inside: ContextVar[bool] = ContextVar("inside a fused task", default=False)
-
-
-class Sharing(NamedTuple):
-    """How many workers, this one among them, use its cores and its GPU."""
-
-    on_host: int
-    on_gpu: int
 
 
 @cache
@@ -91,4 +86,8 @@ def check_cancelled() -> None:
 def sharing() -> Sharing:
     """The scheduler sends each change, so this asks nobody."""
     link = _task_link() or (_module("link").nearest() if "distrag.scheduler.plugin.link" in sys.modules else None)
-    return Sharing(*link.sharing[1:]) if link else Sharing(1, 1)
+    return Sharing(*link.sharing[1:]) if link else Sharing()
+
+
+def place(settings: Settings) -> Place:
+    return Place(settings, sharing(), check_cancelled)

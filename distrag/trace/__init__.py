@@ -3,5 +3,6 @@
 # Importing these fills the table of operations, and registers what other libraries need while tracing.
 from distrag.trace import ops
 from distrag.trace.libraries import coffea_adapter, corrections, vector_adapter
+from distrag.trace.sinks import histogram
 
-__all__ = ["coffea_adapter", "corrections", "ops", "vector_adapter"]
+__all__ = ["coffea_adapter", "corrections", "histogram", "ops", "vector_adapter"]

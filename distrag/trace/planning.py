@@ -22,7 +22,6 @@ from distrag.trace.binding import Binding
 from distrag.trace.recorder import EagerCall, Trace
 from distrag.trace.sinks.arrays import Borrowed, Outputs, Template, symbol_template
 from distrag.trace.sinks.demand import Demand
-from distrag.trace.sinks.histogram import histogram_template
 from distrag.trace.tracer import History, Symbolic, symbol_of
 from distrag.trace.tree import leaves, map_leaves
 
@@ -62,7 +61,7 @@ class Fixed(Template):
 
 
 def build_routine(trace: Trace, results: Any) -> Routine:
-    """`results` is a tree of tracers, demands, histograms and plain values.
+    """`results` is a tree of tracers, demands, the targets of sinks, and plain values.
 
     The parts of each source that the routine reads are touched on its typetracer.
     """
@@ -101,7 +100,7 @@ class _Planner:
         self.columns: defaultdict[int, dict[Column, None]] = defaultdict(dict)
         self.levels: defaultdict[int, dict[Path, None]] = defaultdict(dict)
         self.histories: set[History] = set()
-        self.histograms: dict[int, Template] = {}
+        self.sinks: dict[int, Template] = {}
         self.seen: set[Expr] = set()
 
     def plan(self, results: Any) -> Routine:
@@ -139,13 +138,11 @@ class _Planner:
             leaf.want_all()
         if isinstance(leaf, Demand):
             return self.demanded(leaf, outputs)
-        if id(leaf) in self.trace.histograms:
-            if id(leaf) not in self.histograms:
-                self.histograms[id(leaf)], history = histogram_template(
-                    self.trace, self.trace.histograms[id(leaf)], outputs
-                )
+        if id(leaf) in self.trace.sinks:
+            if id(leaf) not in self.sinks:
+                self.sinks[id(leaf)], history = self.trace.sinks[id(leaf)].lower(self.trace, outputs)
                 self.follow(history)
-            return self.histograms[id(leaf)]
+            return self.sinks[id(leaf)]
         return leaf if isinstance(leaf, _IMMUTABLE) else Fixed(copy.deepcopy(leaf, {"forbid tracers": True}))  # type: ignore[dict-item]
 
     def argument(self, outputs: Outputs, leaf: Any) -> Any:

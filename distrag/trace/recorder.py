@@ -19,12 +19,13 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported, workspace
 from distrag.compiler.ir.values import RUNTIME_SIZE, Lst, Opt, Scope, Value, Void
 from distrag.errors import Fallback
-from distrag.patches import while_tracing
+from distrag.patches import TRACING
 from distrag.trace.advice import without_fused_form
 from distrag.trace.binding import signature
 from distrag.trace.inference import run_on_types
 from distrag.trace.single import RecordTracer
 from distrag.trace.sinks.demand import Demand
+from distrag.trace.sinks.sink import Sink
 from distrag.trace.source import Source, as_array, typetracer_of
 from distrag.trace.table import Operation, find_entry
 from distrag.trace.tracer import History, Symbol, Symbolic, symbol_of, wrap
@@ -60,7 +61,7 @@ def name_of(function: Any) -> str:
 @contextmanager
 def tracing() -> Iterator[Trace]:
     trace = Trace()
-    with workspace(), while_tracing(), trace.cleanup:
+    with workspace(), TRACING.lasting(), trace.cleanup:
         try:
             yield trace
         finally:
@@ -72,7 +73,7 @@ class Trace:
         self.is_open = True
         self.cleanup = ExitStack()
         self.sources: list[Source] = []
-        self.histograms: dict[int, Any] = {}
+        self.sinks: dict[int, Sink] = {}  # by the target's id
         self.lengths: dict[Expr | None, int] = {}
         self.used_lengths = False
         self.next_order = itertools.count().__next__

@@ -36,7 +36,7 @@ class _Namespace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Frozen:
+class FrozenFunction:
     """`digest` is the same in every process, and changes with the code and with anything that it reads."""
 
     digest: str
@@ -52,7 +52,7 @@ class Frozen:
         """A new Python function. The functions that it calls are passed through `jit`."""
 
         def thaw(value: Any) -> Any:
-            if isinstance(value, Frozen):
+            if isinstance(value, FrozenFunction):
                 return jit(value.thawed(jit))
             if isinstance(value, _Namespace):
                 module = types.ModuleType(value.name)
@@ -69,7 +69,7 @@ def _place(code: types.CodeType, line: int) -> str:
     return f"the udf {code.co_name!r} ({code.co_filename}, line {line})"
 
 
-def freeze(function: types.FunctionType, callers: tuple[Any, ...] = ()) -> Frozen:
+def freeze(function: types.FunctionType, callers: tuple[Any, ...] = ()) -> FrozenFunction:
     code = function.__code__
     if function in callers:
         raise TypeError(f"{_place(code, code.co_firstlineno)} calls itself, which a kernel cannot do; use a loop")
@@ -85,7 +85,7 @@ def freeze(function: types.FunctionType, callers: tuple[Any, ...] = ()) -> Froze
             raise NameError(f"{copier.place(name)} uses {name!r}, which has no value yet") from None
         cells.append(copier.named(name, value))
     defaults = copier.named("a default", function.__defaults__ or ())
-    return Frozen(hashlib.sha256(repr(copier.facts).encode()).hexdigest(), code, names, tuple(cells), defaults)
+    return FrozenFunction(hashlib.sha256(repr(copier.facts).encode()).hexdigest(), code, names, tuple(cells), defaults)
 
 
 class _Reading(NamedTuple):

@@ -11,15 +11,15 @@ from typing import Any, ClassVar
 
 import awkward as ak
 import cloudpickle
-import dask_awkward as dak
 import numpy as np
 
+from distrag.columns.lazy import is_lazy, is_lazy_array
 from distrag.compiler.ir import scalar as s
 from distrag.runtime.fused import fuse
 from distrag.trace.table import FINDERS, Entry, is_number
 from distrag.trace.tracer import ScalarTracer, Symbolic, symbol_of
 from distrag.udfs import numba_adapter
-from distrag.udfs.freezing import Compilable, Frozen, freeze
+from distrag.udfs.freezing import Compilable, FrozenFunction, freeze
 from distrag.udfs.linking import RAISED, SUSPECT, VALUE, Linked
 from distrag.udfs.lowering import GROUP, lower_call
 
@@ -33,7 +33,7 @@ class Ufunc:
     With `types_only`, plain numbers are the stand-ins of traced ones, and the function must not run on them.
     """
 
-    function: Frozen
+    function: FrozenFunction
     types_only: bool = False
     is_elementwise: ClassVar[bool] = True
     nout: ClassVar[int] = 1
@@ -57,7 +57,7 @@ class Ufunc:
         if traced := [x for x in args if isinstance(x, Symbolic)]:
             on_numbers = all(is_number(x) or isinstance(x, ScalarTracer) for x in args)
             return symbol_of(traced[0]).trace.call(replace(self, types_only=on_numbers), args, {})
-        if lazy := [x for x in args if isinstance(x, dak.Array)]:
+        if lazy := [x for x in args if is_lazy_array(x)]:
             # dask-awkward would turn an error in finding the type into a warning.
             self(*map(_example, args))
             return lazy[0].__array_ufunc__(self, "__call__", *args)
@@ -93,9 +93,9 @@ class Ufunc:
 
 
 def _example(x: Any) -> Any:
-    if isinstance(x, dak.Array):
+    if is_lazy_array(x):
         return ak.Array(x.layout, behavior=x.behavior)
-    return np.zeros((), x.dtype)[()] if isinstance(x, dak.Scalar) else x
+    return np.zeros((), x.dtype)[()] if is_lazy(x) else x
 
 
 FINDERS.append(

@@ -17,7 +17,7 @@ import numpy as np
 from distrag.compiler.emit.render import CTYPES
 from distrag.compiler.ir import scalar as s
 from distrag.udfs import numba_adapter
-from distrag.udfs.freezing import Frozen
+from distrag.udfs.freezing import FrozenFunction
 from distrag.udfs.numba_adapter import numba
 
 SKIP, VALUE, RAISED = range(3)
@@ -54,7 +54,7 @@ def _numba_type(dtype: str) -> Any:
 class Linked:
     """An `Extern`. Numba infers the result's type unless it is `declared`. The "numpy" model divides by zero."""
 
-    function: Frozen
+    function: FrozenFunction
     dtypes: tuple[str, ...]
     declared: str | None = None
     error_model: str = "python"

@@ -16,7 +16,7 @@ from distrag.trace.ops.elementwise import operands
 from distrag.trace.table import FINDERS, Entry, Operation
 from distrag.trace.traversal import elementwise, number
 from distrag.udfs import numba_adapter
-from distrag.udfs.freezing import Frozen, freeze
+from distrag.udfs.freezing import FrozenFunction, freeze
 from distrag.udfs.linking import RAISED, SKIP, SUSPECT, VALUE, Linked, wide
 
 GROUP = "Python functions"
@@ -59,7 +59,7 @@ def lower_call(choose: Callable[[list[Any]], Linked], op: Operation, *args: Any,
     return elementwise(op.scope, operands(op, args), apply)
 
 
-def _loop_of(ufunc: Any, function: Frozen, given: list[Any]) -> Linked:
+def _loop_of(ufunc: Any, function: FrozenFunction, given: list[Any]) -> Linked:
     """The loop that NumPy picks. Finding the result's type has made Numba add it, if it was missing."""
     kinds = [
         x if isinstance(x, np.dtype) else type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in given

@@ -15,8 +15,8 @@ import distrag
 from distrag.columns.spans import Skipped
 from distrag.demo import adl
 from distrag.demo.files import write_events
+from distrag.engine.reports import Computation, Expected
 from distrag.metering import STAGES
-from distrag.scheduler.reports import Computation, Expected
 
 MARKUP = '<script>alert(1)</script> & "$x$" </svg><b a=\''
 
@@ -126,7 +126,7 @@ def test_hundreds_of_workers_and_skipped_ranges_are_folded():
     ranges = [Skipped("caf\udce9.root", k, k + 1, MARKUP) for k in range(200)]
     computation = Computation({"layer": Expected(300, "input")}, ranges)
     for k in range(300):
-        record = {"layer": "layer", "task": k, "worker": f"<{k}>", "events": 1, "bytes": 0, "skipped": []}
+        record = {"layer": "layer", "task": k, "worker": f"<{k}>", "events": 1, "bytes": 0, "skipped": [], "pauses": []}
         computation.hear({**record, "seconds": [k] * len(STAGES), "peaks": [0] * len(STAGES)})
     page = page_of(computation.report())
     _, busiest, others, first, later = map(rows_of, page.iter("table"))

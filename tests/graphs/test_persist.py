@@ -14,7 +14,7 @@ from distributed import Client
 
 import distrag
 from distrag.partition import resident
-from distrag.scheduler.task import Packed
+from distrag.scheduler.tasks import Packed
 from tests.helpers import files
 from tests.helpers.compare import assert_same
 from tests.helpers.files import assert_equal
@@ -101,7 +101,7 @@ def test_nanoevents_keep_their_cross_references(data):
 def shards_here():
     gc.collect()
     found = [x for x in gc.get_objects() if type(x) is resident.Shard]
-    return sum(bundle.size for shard in found for piece in shard.pieces.values() for bundle in piece.bundles)
+    return sum(bundle.size for shard in found for chunk in shard.chunks.values() for bundle in chunk.bundles)
 
 
 def test_dropping_the_collection_frees_the_memory(tmp_path):
@@ -172,7 +172,7 @@ def test_many_tasks_share_one_plan(client):
 
 
 @pytest.mark.parametrize("fan_in", [2, 5])
-def test_integer_results_do_not_depend_on_the_partitions(tmp_path, small_pieces, client, fan_in):
+def test_integer_results_do_not_depend_on_the_partitions(tmp_path, small_chunks, client, fan_in):
     paths, expected = files.write_several(tmp_path, [700, 13, 400])
     for step in (37, 500, None):
         (got,) = distrag.compute(query(distrag.read(paths, step_size=step)), fan_in=fan_in)

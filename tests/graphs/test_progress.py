@@ -20,8 +20,8 @@ import pytest
 from distributed import Client
 
 import distrag
+from distrag import metering
 from distrag.display import bars
-from distrag.scheduler import reports
 
 DONE = r"100%\|.*\| 800 events, [\d.]+k? events/s, done in \d\d:\d\d *\n"
 drawn = threading.Event()
@@ -86,7 +86,7 @@ def test_a_long_job_ends_with_its_rate(scheduler):
     with terminal() as screen:
         assert long_job().compute(scheduler=scheduler) == 800 * 801 // 2
         assert re.fullmatch(DONE, screen.last_line())
-    done, tasks, _ = reports._last.progress()
+    done, tasks, _ = metering.latest().progress()
     assert done == tasks
 
 
@@ -155,7 +155,7 @@ def test_a_graph_that_is_never_run_shows_nothing():
 def test_only_the_partitions_that_run_are_expected():
     with terminal() as screen:
         then(wait_for_the_bar, numbers() + 1).partitions[2:4].compute()
-    assert reports._last.progress() == (4, 4, 200)
+    assert metering.latest().progress() == (4, 4, 200)
     assert "200 events" in screen.last_line()
 
 

@@ -151,7 +151,7 @@ def test_a_parquet_page_checksum(tmp_path):
 
 @quietly
 @pytest.mark.parametrize("keep", [lambda events: events, distrag.persist], ids=["files", "persisted"])
-def test_skipped_rows_add_nothing_and_can_be_read_again(tmp_path, small_pieces, keep):
+def test_skipped_rows_add_nothing_and_can_be_read_again(tmp_path, small_chunks, keep):
     paths, expected = files.write_several(tmp_path, [500, 300, 200, 100])
     repairs = [damage(paths[0], "Jet_id", 1), damage(paths[0], "row", 3)]
     os.rename(paths[1], tmp_path / "aside")

@@ -68,7 +68,7 @@ def test_every_branch_of_a_sample_is_as_its_library_reads_it(data, name):
 
 @pytest.mark.parametrize("codec", files.CODECS)
 @pytest.mark.parametrize("kind", ["ttree", "rntuple"])
-def test_each_codec_is_decoded_without_uproot(tmp_path, monkeypatch, small_pieces, kind, codec):
+def test_each_codec_is_decoded_without_uproot(tmp_path, monkeypatch, small_chunks, kind, codec):
     paths, expected = files.write_several(tmp_path, [450, 1, 0, 230], kind, codec=codec)
     for table in Table.__subclasses__():
         monkeypatch.delattr(table, "through_library")
@@ -301,7 +301,7 @@ INPUTS = {
 
 
 @pytest.mark.parametrize("name", INPUTS)
-def test_other_libraries_inputs_use_the_reader(tmp_path, monkeypatch, small_pieces, name):
+def test_other_libraries_inputs_use_the_reader(tmp_path, monkeypatch, small_chunks, name):
     kind, open_them = INPUTS[name]
     paths, expected = files.write_several(tmp_path, [250, 250], kind)
     events = open_them(paths)
@@ -321,7 +321,7 @@ def test_inputs_that_keep_their_own_reader_are_named(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_nanoevents_use_the_reader(data, monkeypatch, small_pieces):
+def test_nanoevents_use_the_reader(data, monkeypatch, small_chunks):
     factory = pytest.importorskip("coffea.nanoevents").NanoEventsFactory
     given = {str(data / "nano_dy.root"): "Events"}
     lazy, eager = (factory.from_root(given, mode="dask", steps_per_file=3).events(), factory.from_root(given).events())
@@ -333,7 +333,7 @@ def test_nanoevents_use_the_reader(data, monkeypatch, small_pieces):
 
 
 @pytest.mark.parametrize("writer", ["parquet", "root"])
-def test_a_fused_skim_is_written_and_reads_back_equal(tmp_path, small_pieces, writer):
+def test_a_fused_skim_is_written_and_reads_back_equal(tmp_path, small_chunks, writer):
     paths, expected = files.write_several(tmp_path, [400, 300])
 
     def skim(events):
@@ -349,7 +349,7 @@ def test_a_fused_skim_is_written_and_reads_back_equal(tmp_path, small_pieces, wr
     assert_equal(distrag.read(out)[["row", "hard"]].compute(), skim(expected))
 
 
-def test_results_that_span_partitions_or_take_two_passes(tmp_path, small_pieces):
+def test_results_that_span_partitions_or_take_two_passes(tmp_path, small_chunks):
     paths, expected = files.write_several(tmp_path, [500, 300])
     events = distrag.read(paths, step_size=200)
 
@@ -366,7 +366,7 @@ def test_results_that_span_partitions_or_take_two_passes(tmp_path, small_pieces)
     assert_same(drawn[0], drawn[1].compute())
 
 
-def test_an_error_names_its_row_and_partition(tmp_path, small_pieces):
+def test_an_error_names_its_row_and_partition(tmp_path, small_chunks):
     array = ak.Array({"x": [[1.0]] * 730 + [[]] + [[1.0]] * 269})
     events = distrag.read(files.write(tmp_path / "one.root", array), step_size=100)
     with pytest.raises(IndexError, match="row 30 of partition 7"), dask.config.set(num_workers=1):
@@ -392,7 +392,7 @@ def test_the_report_has_every_stage(tmp_path, device):
     assert repr(report).startswith("4,000 events")
 
 
-def test_memory_does_not_grow_with_the_data(tmp_path, small_pieces):
+def test_memory_does_not_grow_with_the_data(tmp_path, small_chunks):
     paths, peaks = [files.write(tmp_path / f"{k}.root", files.events(600)) for k in range(20)], []
     for chosen in (paths[:2], paths):
         computed(query(distrag.read(chosen)))

@@ -9,7 +9,7 @@ import uproot
 
 import distrag
 from distrag import random
-from distrag.engine.query import Recipe
+from distrag.engine.query import Query
 from distrag.gpu.codegen import drivers
 from tests.helpers.compare import assert_same
 from tests.helpers.samples import TTBAR, assert_fuses, kernels_of, sample
@@ -139,9 +139,9 @@ def test_draws_that_build_on_each_other_fuse_and_are_not_traced_for_each_partiti
         smeared = e.x * random(e.x, "normal", seed=1, loc=1, scale=0.1)
         return ak.sum(random(smeared[smeared > 2], "poisson", seed=2, lam=e.n))
 
-    lazy, traces, original = total(dak.from_awkward(events(), 12)), [], Recipe.compile
+    lazy, traces, original = total(dak.from_awkward(events(), 12)), [], Query.compile
     assert len(distrag.explain(lazy).kernels) == 1
-    monkeypatch.setattr(Recipe, "compile", lambda *args, **kwargs: traces.append(1) or original(*args, **kwargs))
+    monkeypatch.setattr(Query, "compile", lambda *args, **kwargs: traces.append(1) or original(*args, **kwargs))
     assert distrag.compute(lazy, fallback="raise", scheduler="sync")[0] == total(events())
     assert len(traces) <= 2
 

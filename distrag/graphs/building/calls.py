@@ -18,7 +18,7 @@ from distrag.trace.recorder import name_of
 _signature = functools.cache(inspect.signature)
 
 
-class Call:
+class LazyCall:
     """`call[name]` is an argument, given or default."""
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:

@@ -9,7 +9,7 @@ import awkward as ak
 import numpy as np
 
 
-class Cells:
+class Overlay:
     """One cell for each position that any of the `values` has. They are all numbers, or all arrays of one depth."""
 
     def __init__(self, values: Sequence[Any]) -> None:

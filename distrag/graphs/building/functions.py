@@ -10,16 +10,16 @@ import dask_awkward as dak
 import numpy as np
 
 from distrag.graphs.building import calls, rows, statistics
-from distrag.graphs.building.calls import Call
+from distrag.graphs.building.calls import LazyCall
 
-Builder = Callable[[Call], Any]
+Builder = Callable[[LazyCall], Any]
 
 
 def _rowwise(*names: str, right: bool = False) -> Builder:
     return lambda call: call.by_rows(*names, right=right)
 
 
-def _arrays(call: Call) -> list[Any]:
+def _arrays(call: LazyCall) -> list[Any]:
     given = call.array
     if call.first != "arrays" or not isinstance(given, (dict, list, tuple)):
         return [given]
@@ -29,7 +29,7 @@ def _arrays(call: Call) -> list[Any]:
 def _by_axis(first_axis: Builder) -> Builder:
     """Only along the first axis does a partition need the others."""
 
-    def build(call: Call) -> Any:
+    def build(call: LazyCall) -> Any:
         depths = [calls.depth_of_axis(x, call["axis"]) for x in _arrays(call)]
         if all(depth is not None and depth > 0 for depth in depths):
             return call.by_rows()
@@ -42,38 +42,38 @@ def _by_axis(first_axis: Builder) -> Builder:
     return build
 
 
-def _flatten(call: Call) -> Any:
+def _flatten(call: LazyCall) -> Any:
     depth = calls.depth_of_axis(call.array, call["axis"])
     return rows.ravel(call) if depth is None else call.by_rows(keeps_rows=depth > 1)
 
 
-def _drop_none(call: Call) -> Any:
+def _drop_none(call: LazyCall) -> Any:
     return call.by_rows(keeps_rows=bool(calls.depth_of_axis(call.array, call["axis"])))
 
 
-def _concatenate(call: Call) -> Any:
+def _concatenate(call: LazyCall) -> Any:
     if not all(map(calls.is_array, call.array)):
         return call.on_whole()
     return rows.concatenate(call)
 
 
-def _where(call: Call) -> Any:
+def _where(call: LazyCall) -> Any:
     return call.by_rows("condition", "args", right=True) if call.bound.args[1:] else call.on_whole()
 
 
-def _broadcast_arrays(call: Call) -> Any:
+def _broadcast_arrays(call: LazyCall) -> Any:
     return call.by_rows(right=call["right_broadcast"])
 
 
-def _zip(call: Call) -> Any:
+def _zip(call: LazyCall) -> Any:
     return call.by_rows(right=call["right_broadcast"])
 
 
-def _text(call: Call) -> Any:
+def _text(call: LazyCall) -> Any:
     return call.by_rows(*[name for name in (call.first, "separator", "num_repeats") if name in call])
 
 
-def _reordered(call: Call) -> Any:
+def _reordered(call: LazyCall) -> Any:
     return call.on_whole(keeps_rows=True)
 
 
@@ -87,7 +87,7 @@ BUILDERS: dict[Any, Builder] = {
     **{getattr(ak, name): statistics.reduce for name in _REDUCERS},
     **{getattr(ak, f"nan{name}"): statistics.reduce for name in _REDUCERS if hasattr(ak, f"nan{name}")},
     **{getattr(ak.str, name): _text for name in dir(ak.str) if name[0] != "_" and callable(getattr(ak.str, name))},
-    **dict.fromkeys([ak.combinations, ak.argcombinations, ak.cartesian, ak.argcartesian], _by_axis(Call.on_whole)),
+    **dict.fromkeys([ak.combinations, ak.argcombinations, ak.cartesian, ak.argcartesian], _by_axis(LazyCall.on_whole)),
     **dict.fromkeys([ak.sort, ak.argsort], _by_axis(_reordered)),
     ak.str.join_element_wise: _rowwise(),
     ak.broadcast_arrays: _broadcast_arrays,

@@ -23,12 +23,12 @@ from distrag.graphs.layers import (
     Applied,
     Broadcasting,
     Declared,
-    Merge,
-    Slot,
+    InputNumber,
     Tree,
     is_typetracer,
     map_arguments,
 )
+from distrag.trace.sinks.sink import Merge
 from distrag.trace.tree import leaves
 
 Divisions = tuple[Any, ...]
@@ -89,7 +89,7 @@ def _applied(
     pick: Any,
 ) -> tuple[str, Applied, list[Any]]:
     inputs = {x.name: x for x in lazy_among((args, kwargs))}
-    slots = {name: Slot(k) for k, name in enumerate(inputs)}
+    slots = {name: InputNumber(k) for k, name in enumerate(inputs)}
     args, kwargs = map_arguments(lambda x: slots[x.name] if isinstance(x, LAZY) else x, (args, dict(kwargs)))
     label = funcname(function).strip("_").replace("_", "-")
     name = f"{label}-{tokenize(kind, function, args, kwargs, pick, list(inputs))}"

@@ -19,8 +19,9 @@ from distrag.errors import Fallback
 from distrag.graphs import dak_adapter
 from distrag.graphs.building import graphs
 from distrag.graphs.building.graphs import Divisions
-from distrag.graphs.layers import Across, Declared, Merge, map_arguments
+from distrag.graphs.layers import Across, Declared, map_arguments
 from distrag.trace.recorder import name_of
+from distrag.trace.sinks.sink import Merge
 
 GATHER_LIMIT = 2 * 2**30
 

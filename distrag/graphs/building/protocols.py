@@ -15,9 +15,10 @@ from dask.base import is_dask_collection
 from dask_awkward.lib.core import AwkwardMask
 
 from distrag.columns import awkward_adapter
-from distrag.graphs import dak_adapter, uproot_adapter
+from distrag.graphs import dak_adapter
 from distrag.graphs.building import calls, dense, graphs, indexing, placement, results
 from distrag.graphs.building.functions import BUILDERS, ITEMWISE, QUERIES
+from distrag.patches import ENABLED, Replacement
 from distrag.trace.tree import leaves
 
 _own_function, _own_ufunc = dak.Array.__awkward_function__, dak.Array.__array_ufunc__
@@ -43,7 +44,7 @@ def _awkward_function(self: Any, function: Any, array_likes: Any, args: Any, kwa
     args = [dict(x) if isinstance(x, Mapping) and type(x) is not dict else x for x in args]
     # A collection shows its behaviour and attrs through views that cannot be pickled.
     kwargs = {key: dict(x) if isinstance(x, Mapping) and type(x) is not dict else x for key, x in kwargs.items()}
-    call = calls.Call(function, args, kwargs)
+    call = calls.LazyCall(function, args, kwargs)
     if not any(isinstance(x, dak.Array) for x in graphs.lazy_among((args, kwargs))):
         return call.on_whole()
     return BUILDERS[function](call)
@@ -133,10 +134,8 @@ def _forwarded(name: str) -> Callable[..., Any]:
     return forward
 
 
-def corrections() -> Iterator[tuple[Any, str, Any]]:
-    """(owner, attribute, replacement) while distrag is enabled."""
-    yield from dak_adapter.corrections()
-    yield from uproot_adapter.corrections()
+@ENABLED.replaces("Calls on collections have eager Awkward's meaning, wherever the partitions end.")
+def _replacements() -> Iterator[Replacement]:
     for owner in (dak.Array, dak.Scalar):
         yield owner, "__awkward_function__", _awkward_function
         yield owner, "__array_ufunc__", _array_ufunc

@@ -15,9 +15,10 @@ import numpy as np
 from dask_awkward.lib.core import new_known_scalar
 
 from distrag.graphs.building import calls, graphs, indexing, placement
-from distrag.graphs.building.calls import Call
+from distrag.graphs.building.calls import LazyCall
 from distrag.graphs.building.tracking import standing_for
-from distrag.graphs.layers import Declared, Merge
+from distrag.graphs.layers import Declared
+from distrag.trace.sinks.sink import Merge
 from distrag.trace.types import children, is_text, leaf_type, parts
 
 
@@ -33,7 +34,7 @@ def _length(array: Any) -> Any:
     return ak.num(array, axis=0)
 
 
-def num(call: Call) -> Any:
+def num(call: LazyCall) -> Any:
     if call.array.known_divisions:
         return new_known_scalar(np.int64(len(call.array)), label="num")
     return graphs.summarised("num", _length, (call.array,), Merge(_total), Declared.of(np.int64(0)))
@@ -47,7 +48,7 @@ def _numbers_after(declared: Declared, k: int, divisions: Sequence[int]) -> ak.A
     return _numbers(declared, divisions[k], divisions[k + 1])
 
 
-def local_index(call: Call) -> Any:
+def local_index(call: LazyCall) -> Any:
     array, declared = call.array, call.declared
     tasks: list[Any]
     if array.known_divisions:
@@ -60,13 +61,13 @@ def local_index(call: Call) -> Any:
     return graphs.across("local-index", tasks, inputs, declared, array.divisions, moves_rows=False)
 
 
-def firsts(call: Call) -> Any:
+def firsts(call: LazyCall) -> Any:
     head = indexing.sliced(call.array, slice(1))
     declared = Declared() if is_text(head.type.content) else call.declared
     return graphs.once(ak.firsts, (head,), {"axis": 0}, declared)
 
 
-def pad_none(call: Call) -> Any:
+def pad_none(call: LazyCall) -> Any:
     if isinstance(call["target"], dak.Scalar):
         return call.on_whole()
     array, target = call.array, operator.index(call["target"])
@@ -110,7 +111,7 @@ def _mended(k: int, runs: ak.Array, seams: Sequence[Sequence[int]]) -> ak.Array:
     return ak.Array(lengths, behavior=runs.behavior, attrs=runs.attrs)
 
 
-def run_lengths(call: Call) -> Any:
+def run_lengths(call: LazyCall) -> Any:
     array = call.array
     if array.ndim > 1:
         return call.by_rows(keeps_rows=not array.layout.is_option)
@@ -122,7 +123,7 @@ def run_lengths(call: Call) -> Any:
     return graphs.across("run-lengths", tasks, [runs, seams], call.declared, runs.divisions)
 
 
-def concatenate(call: Call) -> Any:
+def concatenate(call: LazyCall) -> Any:
     """The partitions of one array follow those of the other, each in the type of the whole."""
     given = [calls.as_awkward(x) for x in call.array]
     arrays = [x if isinstance(x, dak.Array) else placement.redivided(x, (0, len(x))) for x in given]
@@ -150,7 +151,7 @@ def _leaves(array: dak.Array) -> Iterator[dak.Array]:
         yield array
 
 
-def ravel(call: Call) -> Any:
+def ravel(call: LazyCall) -> Any:
     """Eager Awkward gives all of one field before the next."""
     array = call.array
     if not _has(array, ak.types.RecordType) and not _has(array, ak.types.UnionType):
@@ -169,7 +170,7 @@ def _sources(array: dak.Array) -> set[str]:
     return {name for name, inputs in array.dask.dependencies.items() if not inputs}
 
 
-def unflatten(call: Call) -> Any:
+def unflatten(call: LazyCall) -> Any:
     array, counts = call.array, call["counts"]
     if not isinstance(array, dak.Array) or isinstance(counts, dak.Scalar):
         return call.on_whole()

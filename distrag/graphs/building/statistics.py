@@ -14,10 +14,11 @@ from dask_awkward.lib import reducers
 
 from distrag.graphs import dak_adapter
 from distrag.graphs.building import calls, graphs, summaries
-from distrag.graphs.building.calls import Call
-from distrag.graphs.building.cells import Cells
+from distrag.graphs.building.calls import LazyCall
+from distrag.graphs.building.cells import Overlay
 from distrag.graphs.building.summaries import Table
-from distrag.graphs.layers import Declared, Merge
+from distrag.graphs.layers import Declared
+from distrag.trace.sinks.sink import Merge
 from distrag.trace.types import leaf_type
 
 FOLDS = "sum prod count count_nonzero any all min max".split()
@@ -70,7 +71,7 @@ def _position(total: Table) -> Any:
     return total["own"] - 1
 
 
-def _statistic(name: str, call: Call) -> Statistic:
+def _statistic(name: str, call: LazyCall) -> Statistic:
     part = functools.partial
     if name in ("mean", "moment"):
         power = (call["n"] if name == "moment" else 1, 0)
@@ -103,7 +104,7 @@ class _Merger:
         if len(parts) == 1:
             return parts[0]
         per_cell = [key for key in parts[0] if key != "length"]
-        cells = Cells([part[key] for part in parts for key in per_cell])
+        cells = Overlay([part[key] for part in parts for key in per_cell])
         table = {key: np.stack([cells.spread(part[key]) for part in parts]) for key in per_cell}
         table.update({key: np.array([[part[key]] for part in parts]) for key in parts[0].keys() - per_cell})
         with np.errstate(all="ignore"):
@@ -112,7 +113,7 @@ class _Merger:
 
     def finish(self, summary: dict[Any, Any]) -> Any:
         summary = {key: value for key, value in summary.items() if key != "length"}
-        cells = Cells(list(summary.values()))
+        cells = Overlay(list(summary.values()))
         total = {key: cells.spread(value) for key, value in summary.items()}
         with np.errstate(all="ignore"):
             result = self.formula(total)
@@ -130,7 +131,7 @@ class _Merger:
         array = ak.Array(array, behavior=self.declared.behavior, attrs=self.declared.attrs)
         return array[0] if self.declared.record else array
 
-    def _array(self, cells: Cells, numbers: np.ndarray, valid: np.ndarray | None) -> ak.Array:
+    def _array(self, cells: Overlay, numbers: np.ndarray, valid: np.ndarray | None) -> ak.Array:
         single = cells.numbering is None
         array = (
             (ak.Array(numbers) if valid is None else ak.mask(numbers, valid))
@@ -145,7 +146,7 @@ def _holds_real_numbers(array: Any) -> bool:
     return primitive.startswith(("bool", "int", "uint", "float"))
 
 
-def reduce(call: Call) -> Any:
+def reduce(call: LazyCall) -> Any:
     """Any reducer or statistic, along any axis."""
     names = [call.first, *[name for name in ("y", "weight") if name in call and call[name] is not None]]
     operands = [call[name] for name in names]
@@ -183,7 +184,7 @@ def reduce(call: Call) -> Any:
     )
 
 
-def softmax(call: Call) -> Any:
+def softmax(call: LazyCall) -> Any:
     _ = call.example  # eager Awkward refuses every axis but the last
     if call.array.ndim > 1:
         return call.by_rows()

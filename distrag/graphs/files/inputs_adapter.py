@@ -20,7 +20,7 @@ from distrag.partition.storage import ReadError, locate
 _PLAIN_HANDLERS = (None, uproot.MemmapSource, uproot.MultithreadedFileSource, uproot.source.fsspec.FSSpecSource)
 
 
-class Source(NamedTuple):
+class FileInput(NamedTuple):
     reader: Reader
     partitions: Sequence[Partition]
 
@@ -30,20 +30,20 @@ class Declined(Exception):
 
 
 # By the layer's id, for as long as it lives.
-_known: dict[int, Source | str | None] = {}
+_known: dict[int, FileInput | str | None] = {}
 
 
-def source_of(layer: Any) -> Source | str | None:
+def source_of(layer: Any) -> FileInput | str | None:
     """For files that are left to another library, the reason; for any other input, None."""
     if isinstance(layer.io_func, Reader):
-        return Source(layer.io_func, layer.inputs)
+        return FileInput(layer.io_func, layer.inputs)
     if id(layer) not in _known:
         _known[id(layer)] = _recognised(layer.io_func, layer.inputs)
         weakref.finalize(layer, _known.pop, id(layer), None)
     return _known[id(layer)]
 
 
-def _recognised(function: Any, inputs: Sequence[Any]) -> Source | str | None:
+def _recognised(function: Any, inputs: Sequence[Any]) -> FileInput | str | None:
     is_root = type(function) in (_dask._UprootRead, _dask._UprootOpenAndRead)
     if not is_root and type(function) not in (parquet.FromParquetFileWiseFn, parquet.FromParquetFragmentWiseFn):
         return None
@@ -69,7 +69,7 @@ def _root_file(path: Any, tree: str | None, options: dict[str, Any], classes: An
     return File(path, tree, _util.fsspec_storage_options(options) or None)
 
 
-def _from_uproot(function: Any, inputs: Sequence[Any]) -> Source:
+def _from_uproot(function: Any, inputs: Sequence[Any]) -> FileInput:
     info, partitions = function.form_mapping_info, list[Partition]()
     if function.return_report:
         raise Declined("its own report was asked for")
@@ -92,13 +92,13 @@ def _from_uproot(function: Any, inputs: Sequence[Any]) -> Source:
             partitions.append((Span(file, int(first), int(second)) if is_range else Span(file, first, None, second),))
     forecast = _forecast(partitions[0][0].file)
     if coffea_adapter.is_mapping(info):
-        return Source(
+        return FileInput(
             coffea_adapter.NanoEventsReader(function.expected_form, forecast, function.base_form, info), partitions
         )
-    return Source(Reader(function.expected_form, forecast), partitions)
+    return FileInput(Reader(function.expected_form, forecast), partitions)
 
 
-def _from_parquet(function: Any, inputs: Sequence[Any]) -> Source:
+def _from_parquet(function: Any, inputs: Sequence[Any]) -> FileInput:
     if function.return_report:
         raise Declined("its own report was asked for")
     if function.original_form is not None:
@@ -111,4 +111,6 @@ def _from_parquet(function: Any, inputs: Sequence[Any]) -> Source:
     first = partitions[0][0].file
     if "file" not in system.protocol and type(locate(first.url, first.options or {})[0]) is not type(system):
         raise Declined("their file system cannot be made again from its address")
-    return Source(Reader(function.form, _forecast(first), behavior=function.behavior, attrs=function.attrs), partitions)
+    return FileInput(
+        Reader(function.form, _forecast(first), behavior=function.behavior, attrs=function.attrs), partitions
+    )

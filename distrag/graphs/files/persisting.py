@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+import dask
 import dask_awkward as dak
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
@@ -15,15 +16,16 @@ from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardInputLayer
 from distrag import settings as configuration
 from distrag.columns import awkward_adapter
 from distrag.graphs import dak_adapter, dask_adapter
-from distrag.graphs.dask_adapter import Call, Partition
-from distrag.graphs.files.inputs_adapter import Source, source_of
+from distrag.graphs.dask_adapter import LayerCall, LayerInput
+from distrag.graphs.files.inputs_adapter import FileInput, source_of
 from distrag.graphs.files.residences import Residence, residence_of
 from distrag.graphs.survey import is_pure
 from distrag.partition.reader import Reader
 from distrag.partition.resident import Shard
+from distrag.patches import AFTER_PERSIST, ENABLED
 from distrag.scheduler import grouping
 from distrag.scheduler.members import current_client
-from distrag.scheduler.names import SHARD
+from distrag.scheduler.roles import Role
 
 _PERSISTED = "persisted-"
 # With two, a lost worker's share goes to two others.
@@ -39,16 +41,17 @@ def persist(events: Any) -> Any:
     """
     if not isinstance(events, dak.Array):
         raise TypeError(f"persist takes a dask-awkward array, not {type(events).__name__}")
-    dak_adapter.never_cache(_PERSISTED)
+    if not (ENABLED.has_begun or AFTER_PERSIST.has_begun):
+        AFTER_PERSIST.begin()
     client, graph = current_client(), dask_adapter.culled(events.dask, [events.name])
     inputs = {name: layer for name, layer in graph.layers.items() if isinstance(layer, AwkwardInputLayer)}
     sources = {name: source_of(layer) for name, layer in inputs.items()}
-    files = {name: source for name, source in sources.items() if isinstance(source, Source)}
+    files = {name: source for name, source in sources.items() if isinstance(source, FileInput)}
     steps = [layer for name, layer in graph.layers.items() if name not in inputs]
     if len(files) < len(inputs) or not files or not all(map(_fuses, steps)):
         return _materialised(events, client)
     name = f"{_PERSISTED}{uuid.uuid4().hex}"
-    call = Call(_same, (Partition(events.name),), {}, {events.name: events.npartitions})
+    call = LayerCall(_same, (LayerInput(events.name),), {}, {events.name: events.npartitions})
     layer = AwkwardBlockwiseLayer.from_blockwise(dask_adapter.layer_of(name, call))
     layer.residences = [residence_of(key, client) or _settled(key, source, client) for key, source in files.items()]
     graph = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {events.name}})
@@ -60,8 +63,8 @@ def _same(partition: Any) -> Any:
     return partition
 
 
-def _settled(input_name: str, source: Source, client: Any) -> Residence:
-    bounds, places = _placed(grouping.rows_of(source), client)
+def _settled(input_name: str, source: FileInput, client: Any) -> Residence:
+    bounds, places = _placed(grouping.rows_of(*source), client)
     return Residence(input_name, bounds, [_shard(client, place) for place in places], client)
 
 
@@ -83,7 +86,8 @@ def _shard(client: Any, address: str | None, arrays: Sequence[Any] | None = None
     if client is None:
         return Shard(arrays)
     placement = {"workers": [address], "allow_other_workers": True} if address else {}
-    return client.submit(Shard, arrays, key=f"{SHARD}{uuid.uuid4().hex}", **placement)
+    with dask.annotate(**Role.SHARD.annotations):
+        return client.submit(Shard, arrays, key=f"resident-shard-{uuid.uuid4().hex}", **placement)
 
 
 def _materialised(events: dak.Array, client: Any) -> dak.Array:

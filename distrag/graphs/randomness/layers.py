@@ -13,13 +13,13 @@ from dask.highlevelgraph import HighLevelGraph
 from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardInputLayer
 
 from distrag.columns import awkward_adapter
-from distrag.engine.query import Recipe
 from distrag.graphs import dask_adapter
-from distrag.graphs.dask_adapter import Call, Partition
+from distrag.graphs.dask_adapter import LayerCall, LayerInput
+from distrag.graphs.layer_query import Subgraph
 from distrag.graphs.randomness.numbering import spans_of
 from distrag.graphs.survey import is_pure
 from distrag.randomness.drawing import draw
-from distrag.randomness.lowering import Request, result_type
+from distrag.randomness.lowering import Sampling, result_type
 from distrag.runtime.fused import fuse
 from distrag.trace.tracer import Symbolic, symbol_of
 
@@ -31,24 +31,24 @@ class Draw:
     A traced `like` knows its rows' places. Without the plugin it has lost them, so `origin` traces it again.
     """
 
-    request: Request
-    origin: Recipe
+    sampling: Sampling
+    origin: Subgraph
 
     def __call__(self, like: ak.Array, span: ak.Array, *rest: Any) -> ak.Array:
         inputs, parameters = rest[: len(self.origin.inputs)], rest[len(self.origin.inputs) :]
         if isinstance(like, Symbolic):
-            return draw(self.request, like, span, parameters)
+            return draw(self.sampling, like, span, parameters)
         if ak.backend(like) == "typetracer":
             arrays = [x for x in parameters if isinstance(x, ak.Array)]
             _touch_structure(like.layout)
             for array in arrays:
                 ak.typetracer.touch_data(array)
-            return result_type(self.request.distribution, like, *arrays)
+            return result_type(self.sampling.distribution, like, *arrays)
         return fuse(self._from_origin, fallback="ignore")(span, inputs, parameters)
 
     def _from_origin(self, span: Any, inputs: Sequence[Any], parameters: Sequence[Any]) -> Any:
-        (like,) = self.origin.run(inputs, symbol_of(span).trace if isinstance(span, Symbolic) else None)
-        return draw(self.request, like, span, parameters)
+        known = self.origin.layers(inputs, symbol_of(span).trace if isinstance(span, Symbolic) else None)
+        return draw(self.sampling, known[self.origin.outputs[0][0]], span, parameters)
 
 
 def _touch_structure(layout: Any) -> None:
@@ -59,7 +59,7 @@ def _touch_structure(layout: Any) -> None:
     awkward_adapter.touch_shape(layout)
 
 
-def _origin(like: dak.Array) -> tuple[Recipe, dict[str, int]]:
+def _origin(like: dak.Array) -> tuple[Subgraph, dict[str, int]]:
     """The traceable layers that make `like`, and the number of partitions of each other layer that they read."""
     graph, steps, inputs = like.dask, {}, {}
     stack, seen = [(like.name, like.npartitions)], {like.name}
@@ -75,21 +75,21 @@ def _origin(like: dak.Array) -> tuple[Recipe, dict[str, int]]:
         stack += [(above, count) for above, count in call.inputs.items() if above not in seen]
         seen.update(call.inputs)
     ordered = {name: steps[name] for name in dask_adapter.in_order(graph) if name in steps}
-    return Recipe(list(inputs), ordered, [(like.name, None)]), inputs
+    return Subgraph(list(inputs), ordered, [(like.name, None)]), inputs
 
 
-def draw_lazily(request: Request, like: dak.Array, parameters: Sequence[Any]) -> dak.Array:
+def draw_lazily(sampling: Sampling, like: dak.Array, parameters: Sequence[Any]) -> dak.Array:
     arrays = [x for x in parameters if isinstance(x, dak.Array)]
     if dak.partition_compatibility(like, *arrays) == dak.lib.core.PartitionCompatibility.NO:
         raise ValueError("distrag.random: a parameter is partitioned differently from `like`")
-    example = result_type(request.distribution, *[ak.Array(x.layout) for x in (like, *arrays)])
+    example = result_type(sampling.distribution, *[ak.Array(x.layout) for x in (like, *arrays)])
     origin, inputs = _origin(like)
     spans = spans_of(like)
     lazy = [like, spans, *[x for x in parameters if isinstance(x, (dak.Array, dak.Scalar))]]
-    given = [Partition(x.name) if isinstance(x, (dak.Array, dak.Scalar)) else x for x in parameters]
+    given = [LayerInput(x.name) if isinstance(x, (dak.Array, dak.Scalar)) else x for x in parameters]
     counts = {**inputs, **{x.name: x.npartitions for x in lazy}}
-    call = Call(Draw(request, origin), (*map(Partition, (like.name, spans.name, *inputs)), *given), {}, counts)
-    name = f"random-{tokenize(request, like, spans, parameters)}"
+    call = LayerCall(Draw(sampling, origin), (*map(LayerInput, (like.name, spans.name, *inputs)), *given), {}, counts)
+    name = f"random-{tokenize(sampling, like, spans, parameters)}"
     layer = AwkwardBlockwiseLayer.from_blockwise(dask_adapter.layer_of(name, call))
     above = HighLevelGraph.merge(*[x.dask for x in lazy])
     graph = HighLevelGraph({**above.layers, name: layer}, {**above.dependencies, name: set(counts)})

@@ -17,8 +17,8 @@ from dask_awkward.layers import AwkwardInputLayer, AwkwardTreeReductionLayer
 
 from distrag.columns import awkward_adapter
 from distrag.graphs import dak_adapter, dask_adapter
+from distrag.graphs.layers import Bookkeeping
 
-_SPANS = "random-spans"
 # By the layer's id, for as long as the layer lives: many draws from one source count its rows once.
 _counted: dict[int, list[int]] = {}
 
@@ -39,7 +39,7 @@ def spans_of(like: dak.Array) -> dak.Array:
         )
     spans = np.column_stack([np.cumsum(lengths) - lengths, lengths]).tolist()
     example = ak.to_backend(_span([0, 0]), "typetracer")
-    return dak.from_map(_span, spans, label=_SPANS, token=tokenize(lengths), meta=example)
+    return dak.from_map(Bookkeeping(_span), spans, label="random-spans", token=tokenize(lengths), meta=example)
 
 
 def _span(numbers: list[int]) -> ak.Array:
@@ -60,7 +60,12 @@ def _source(graph: HighLevelGraph, name: str) -> str:
             found.append(current)
             continue
         for above, index in layer.indices:
-            if index is not None and isinstance(above, str) and above not in seen and not above.startswith(_SPANS):
+            if (
+                index is not None
+                and isinstance(above, str)
+                and above not in seen
+                and not dak_adapter.is_bookkeeping(graph.layers[above])
+            ):
                 seen.add(above)
                 if layer.numblocks[above] == (partitions,):
                     queue.append(above)

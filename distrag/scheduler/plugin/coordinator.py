@@ -13,9 +13,9 @@ from distributed import SchedulerPlugin
 
 import distrag
 from distrag.scheduler import versions
-from distrag.scheduler.names import FUSED, READ_FUSED, RESIDENT, SHARD
 from distrag.scheduler.plugin import distributed_adapter as adapter
 from distrag.scheduler.plugin.kernel_store import KernelStore
+from distrag.scheduler.roles import Role
 
 NAME = "distrag"
 # A task fails once it has been running in this many CUDA contexts when they were poisoned.
@@ -24,16 +24,11 @@ _SECONDS_TO_NOTICE_A_DEATH = 5
 _SECONDS_BEFORE_STEALING = 0.02
 
 
-class _Place(NamedTuple):
+class _Site(NamedTuple):
     host: str
     cores: frozenset[int]
     gpu: str | None
     gpu_bytes: int
-
-
-def _starts_with(prefix: str | tuple[str, ...], key: Any) -> bool:
-    name = key[0] if isinstance(key, tuple) and key else key
-    return isinstance(name, str) and name.startswith(prefix)
 
 
 class _GreeterAsText:
@@ -49,7 +44,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
 
     def start(self, scheduler: Any) -> None:
         self.scheduler = scheduler
-        self.places: dict[str, _Place] = {}
+        self.places: dict[str, _Site] = {}
         self.problems: dict[str, str] = {}
         self.poisonings: Counter[Any] = Counter()
         self.kernels = KernelStore(scheduler.workers.__contains__)
@@ -90,7 +85,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
     def join(
         self, address: str, found: dict[str, str | None], host: str, cores: list[int], gpu: str | None, gpu_bytes: int
     ) -> dict[str, Any]:
-        address, place = self.scheduler.coerce_address(address), _Place(host, frozenset(cores), gpu, gpu_bytes)
+        address, place = self.scheduler.coerce_address(address), _Site(host, frozenset(cores), gpu, gpu_bytes)
         if address in self.scheduler.workers:
             self.places[address] = place
             # A client is refused unless it agrees with the scheduler.
@@ -110,13 +105,13 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         self.kernels.abandon(worker)
         self._announce(self.places.pop(worker, None))
 
-    def _sharing(self, place: _Place) -> dict[str, int]:
+    def _sharing(self, place: _Site) -> dict[str, int]:
         others = self.places.values()
         on_host = sum(x.host == place.host and not x.cores.isdisjoint(place.cores) for x in others)
         on_gpu = sum(x.gpu == place.gpu for x in others) if place.gpu else 1
         return {"change": self.changes, "on_host": max(on_host, 1), "on_gpu": max(on_gpu, 1)}
 
-    def _announce(self, changed: _Place | None) -> None:
+    def _announce(self, changed: _Site | None) -> None:
         self.changes += 1
         self.changed.set()
         self.changed.clear()
@@ -125,18 +120,19 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
                 adapter.note_to_worker(self.scheduler, address, "distrag-sharing", **self._sharing(place))
 
     def transition(self, key: Any, start: str, finish: str, *_: Any, **__: Any) -> None:
-        if finish == "waiting" and _starts_with(RESIDENT, key):
+        role = adapter.role_of(self.scheduler, key)
+        if finish == "waiting" and role is Role.RESIDENT:
             adapter.forbid_stealing(self.scheduler, key)
             for shard in adapter.inputs_of(self.scheduler, key):
-                if _starts_with(SHARD, shard):
+                if adapter.role_of(self.scheduler, shard) is Role.SHARD:
                     adapter.send_to_holders(self.scheduler, shard, [key])
         elif finish == "memory":
             adapter.acquit(self.scheduler, key)
-            if _starts_with(SHARD, key):
+            if role is Role.SHARD:
                 adapter.send_to_holders(self.scheduler, key, adapter.waiters_of(self.scheduler, key))
-            elif _starts_with((FUSED, READ_FUSED), key):
+            elif role is Role.QUERY:
                 self._steal_soon()
-        elif finish == "no-worker" and _starts_with(RESIDENT, key):
+        elif finish == "no-worker" and role is Role.RESIDENT:
             adapter.let_run_anywhere(self.scheduler, key)
         elif finish == "forgotten":
             self.poisonings.pop(key, None)

@@ -15,6 +15,8 @@ from distributed.core import Status, error_message
 from distributed.deploy import Cluster
 from distributed.utils import sync
 
+from distrag.scheduler.roles import Role
+
 CLOSED = (Status.closing, Status.closed, Status.failed)
 
 
@@ -69,6 +71,11 @@ async def give_to_worker(scheduler: Any, address: str, name: str, plugin: bytes)
     message = {"op": "plugin-add", "plugin": plugin, "name": name}
     answer = (await scheduler.broadcast(msg=message, workers=[address], on_error="return"))[address]
     return repr(answer) if isinstance(answer, Exception) else answer.get("exception_text")
+
+
+def role_of(scheduler: Any, key: Any) -> Role | None:
+    task = scheduler.tasks.get(key)
+    return Role.of(task.annotations) if task else None
 
 
 def forbid_stealing(scheduler: Any, key: Any) -> None:

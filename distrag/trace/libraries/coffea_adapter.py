@@ -16,7 +16,7 @@ from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Unsupported, in_workspace
 from distrag.compiler.ir.values import Lst, Scope, Value, optional, substitute
-from distrag.patches import PATCHERS, Patch
+from distrag.patches import TRACING, Patch
 from distrag.trace.table import FINDERS, Entry, Operation
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.traversal import at_leaves, number
@@ -115,6 +115,7 @@ def _unwrapping(original: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+@TRACING.wraps("coffea's cross-references, selections, weights and wrapped corrections take traced values.")
 def _patches() -> Iterator[Patch]:
     if _WRAPPER in sys.modules:
         yield sys.modules["coffea.lookup_tools.lookup_base"]._LookupXformFn, "__call__", _unwrapping
@@ -132,5 +133,4 @@ def _patches() -> Iterator[Patch]:
         yield tools.Weights, "add_multivariation", _mixing_weights
 
 
-PATCHERS.append(_patches)
 FINDERS.append(lambda f: Entry(_lower_cross_reference, "Behaviours", (), "") if f is cross_reference else None)

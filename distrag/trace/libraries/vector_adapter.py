@@ -15,7 +15,7 @@ import awkward as ak
 import numpy as np
 
 from distrag.compiler.ir.values import Num, Scope, Value, record
-from distrag.patches import PATCHERS, Patch
+from distrag.patches import TRACING, Patch
 from distrag.trace.numbers import Number, as_expr
 from distrag.trace.ops.elementwise import operands
 from distrag.trace.ops.records import project
@@ -70,11 +70,11 @@ def _adapt(cls: type) -> dict[str, Any]:
     return {"lib": np, "_wrap_dispatched_function": _dispatch}
 
 
+@TRACING.wraps("vector's formulas take traced values.")
 def _patches() -> Iterator[Patch]:
     if _BACKEND in sys.modules:
         yield sys.modules[_BACKEND], "_touch", lambda touch: lambda x: x if isinstance(x, Symbolic) else touch(x)
 
 
 CLASS_ADAPTERS.append(_adapt)
-PATCHERS.append(_patches)
 FINDERS.append(lambda f: Entry(f.lower, "Behaviours", (), "") if isinstance(f, Formula) else None)

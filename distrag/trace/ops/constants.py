@@ -14,7 +14,7 @@ import awkward as ak
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.compiler.ir.values import Failure, Lst, Value, record
-from distrag.patches import PATCHERS, Patch
+from distrag.patches import TRACING, Patch
 from distrag.trace.table import Operation, lowers
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.traversal import align
@@ -60,9 +60,7 @@ def _indexing(original: Callable[..., Any]) -> Callable[..., Any]:
     return index
 
 
+@TRACING.wraps("Arrays are made of traced ones, and tables take traced indices.")
 def _patches() -> Iterator[Patch]:
     yield ak.Array, "__init__", _constructing
     yield ak.Array, "__getitem__", _indexing
-
-
-PATCHERS.append(_patches)

@@ -45,6 +45,10 @@ class Template:
     def assemble(self, results: Results) -> Any:
         raise NotImplementedError
 
+    def planned_bytes(self) -> int:
+        """The result's size, where that does not depend on the data."""
+        return 0
+
 
 class Outputs(dict[Expr, int]):
     """Numbers the closed expressions that templates need."""
@@ -76,13 +80,13 @@ class Borrowed(Template):
 
 
 @dataclass
-class Node:
+class LayoutNode:
     """One node of a layout. `outputs` are its buffers; for records and regular lists, its lengths."""
 
     kind: str
     parameters: Mapping[str, Any] | None
     outputs: tuple[int, ...] = ()
-    children: tuple[Node, ...] = ()
+    children: tuple[LayoutNode, ...] = ()
     detail: Any = None
 
     def layout(self, results: Results, backend: Any) -> contents.Content:
@@ -114,7 +118,7 @@ class Node:
 
 @dataclass
 class ArrayTemplate(Template):
-    root: Node
+    root: LayoutNode
     behavior: Any
     attrs: dict[str, Any]
 
@@ -144,15 +148,15 @@ def symbol_template(symbol: Symbol, outputs: Outputs, wanted: frozenset[Fields] 
     return ScalarTemplate(outputs.add(valid), outputs.add(number.expr))
 
 
-def write_list(lst: Lst, item: Type, outputs: Outputs, wanted: frozenset[Fields] | None = None) -> Node:
+def write_list(lst: Lst, item: Type, outputs: Outputs, wanted: frozenset[Fields] | None = None) -> LayoutNode:
     lst = Scope().open(lst)
     level = FIRST_LEVEL + len(loops.variables(lst.steps))
     steps, position, length = loops.numbered(loops.rows_first(lst.steps), level)
-    return _Writer(outputs, wanted).write(_Place(steps, level + 1, position, length), lst.item, item, ())
+    return _Writer(outputs, wanted).write(_Destination(steps, level + 1, position, length), lst.item, item, ())
 
 
 @dataclass(frozen=True)
-class _Place:
+class _Destination:
     """At each point of `steps`, one item goes to `position` of `length`. Beneath a missing value it is not `alive`."""
 
     steps: Steps
@@ -168,11 +172,11 @@ class _Place:
     def store(self, value: Expr) -> Expr:
         return loops.scatter("set", value.dtype, self.length, [loops.yields(self.steps, self.position, value)])
 
-    def only(self, condition: Expr) -> _Place:
+    def only(self, condition: Expr) -> _Destination:
         """A content that holds the items for which the condition holds."""
         steps = loops.guarded(self.steps, s.both(self.alive, condition))
         starts, total = loops.origins(steps, s.ONE)
-        return _Place((*steps, Cursor(self.level, starts, s.ONE)), self.level + 1, s.var(self.level), total)
+        return _Destination((*steps, Cursor(self.level, starts, s.ONE)), self.level + 1, s.var(self.level), total)
 
 
 @dataclass
@@ -180,22 +184,22 @@ class _Writer:
     outputs: Outputs
     wanted: frozenset[Fields] | None
 
-    def write(self, place: _Place, value: Value, item: Type, fields: Fields) -> Node:
+    def write(self, place: _Destination, value: Value, item: Type, fields: Fields) -> LayoutNode:
         parameters, add = adapter.parameters_of(item), self.outputs.add
         unread = self.wanted is not None and fields and fields not in self.wanted
         # Awkward reads a union's tags as soon as it builds one.
         if unread and not any(isinstance(part, UnionType) for part in parts(item)):
-            return Node("unread", None, (add(place.length),), detail=ak.forms.from_type(item))
+            return LayoutNode("unread", None, (add(place.length),), detail=ak.forms.from_type(item))
         if isinstance(item, UnknownType):
-            return Node("empty", None)
+            return LayoutNode("empty", None)
         if isinstance(value, Void):
             value = conform(place.scope, value, item)
         if isinstance(value, Num) and isinstance(item, NumpyType):
-            return Node("numpy", parameters, (add(place.store(s.select(place.alive, value.expr, 0))),))
+            return LayoutNode("numpy", parameters, (add(place.store(s.select(place.alive, value.expr, 0))),))
         if isinstance(value, Rec) and isinstance(item, RecordType):
             pairs = zip(field_names(item), item.contents, strict=True)
             inner = tuple(self.write(place, value[name], content, (*fields, name)) for name, content in pairs)
-            return Node("record", parameters, (add(place.length),), inner, item.fields)
+            return LayoutNode("record", parameters, (add(place.length),), inner, item.fields)
         if isinstance(value, Opt) and isinstance(item, OptionType):
             return self._option(place, value, item, fields)
         if isinstance(value, Union) and isinstance(item, UnionType):
@@ -203,43 +207,45 @@ class _Writer:
             positions = [loops.yields(p.steps, place.position, p.position) for p in places]
             buffers = place.store(s.cast(value.tag, "int8")), loops.scatter("set", s.INDEX, place.length, positions)
             inner = tuple(self.write(*each, fields) for each in zip(places, value.variants, item.contents, strict=True))
-            return Node("union", parameters, tuple(map(add, buffers)), inner)
+            return LayoutNode("union", parameters, tuple(map(add, buffers)), inner)
         assert isinstance(value, Lst)
         return (
             self._list(place, value, item, fields) if value.size is None else self._regular(place, value, item, fields)
         )
 
-    def _option(self, place: _Place, value: Opt, item: OptionType, fields: Fields) -> Node:
+    def _option(self, place: _Destination, value: Opt, item: OptionType, fields: Fields) -> LayoutNode:
         parameters, valid = adapter.parameters_of(item), s.both(place.alive, value.valid)
         if not any(isinstance(part, (UnknownType, UnionType)) for part in parts(item)):
             inner = self.write(replace(place, alive=valid), value.value, item.content, fields)
-            return Node("masked", parameters, (self.outputs.add(place.store(s.cast(valid, "int8"))),), (inner,))
+            return LayoutNode("masked", parameters, (self.outputs.add(place.store(s.cast(valid, "int8"))),), (inner,))
         # Beneath a mask there would have to be some item, and these types have no harmless one.
         content = place.only(value.valid)
         missing = loops.yields(loops.guarded(place.steps, s.negate(valid)), place.position, s.const(-1))
         positions = loops.scatter(
             "set", s.INDEX, place.length, [missing, loops.yields(content.steps, place.position, content.position)]
         )
-        return Node(
+        return LayoutNode(
             "indexed",
             parameters,
             (self.outputs.add(positions),),
             (self.write(content, value.value, item.content, fields),),
         )
 
-    def _regular(self, place: _Place, lst: Lst, item: Any, fields: Fields) -> Node:
+    def _regular(self, place: _Destination, lst: Lst, item: Any, fields: Fields) -> LayoutNode:
         size = lists.length(lst)
         if size.free:
             raise Unsupported("a regular dimension whose size is not known")
         rows = lists.tabulated(place.scope, size, lambda inner, k: lists.at(inner, lst, k))
         position = s.add(s.mul(place.position, size), place.scope.next)
-        content = _Place(place.steps + rows.steps, place.level + 1, position, s.mul(place.length, size), place.alive)
+        content = _Destination(
+            place.steps + rows.steps, place.level + 1, position, s.mul(place.length, size), place.alive
+        )
         inner = self.write(content, rows.item, item.content, fields)
-        return Node(
+        return LayoutNode(
             "regular", adapter.parameters_of(item), (self.outputs.add(size), self.outputs.add(place.length)), (inner,)
         )
 
-    def _list(self, place: _Place, lst: Lst, item: Any, fields: Fields) -> Node:
+    def _list(self, place: _Destination, lst: Lst, item: Any, fields: Fields) -> LayoutNode:
         amount = s.select(place.alive, lists.length(lst), 0)
         starts, total = loops.origins(place.steps, amount)
         steps: Steps
@@ -253,8 +259,8 @@ class _Writer:
         steps = loops.guarded(steps, place.alive) + lst.steps
         level = place.level + 1 + len(loops.variables(lst.steps))
         if lists.is_dense(lst.steps):
-            content = _Place(steps, level, s.add(start, s.var(level - 1)), total)
+            content = _Destination(steps, level, s.add(start, s.var(level - 1)), total)
         else:
-            content = _Place((*steps, Cursor(level, starts, s.ONE)), level + 1, s.var(level), total)
+            content = _Destination((*steps, Cursor(level, starts, s.ONE)), level + 1, s.var(level), total)
         inner = self.write(content, lst.item, item.content, fields)
-        return Node("list", adapter.parameters_of(item), (self.outputs.add(offsets),), (inner,))
+        return LayoutNode("list", adapter.parameters_of(item), (self.outputs.add(offsets),), (inner,))

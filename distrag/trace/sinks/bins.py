@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -85,6 +86,9 @@ class HistogramTemplate(Template):
     weighted: bool
     sums: dict[str, int]
     growing: dict[int, Labelled | Discovered]
+
+    def planned_bytes(self) -> int:
+        return 8 * len(self.sums) * math.prod(self.blank.extents)
 
     def assemble(self, results: Results) -> Any:
         shape = list(self.blank.extents)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from functools import reduce, wraps
 from typing import Any, NamedTuple
 
@@ -16,11 +15,12 @@ from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.values import Failure, Lst, Num, Scope, Value, is_list, unwrap
-from distrag.patches import PATCHERS, Patch
-from distrag.trace.sinks import binning, boost_adapter
+from distrag.patches import TRACING, Patch
+from distrag.trace.sinks import binning, boost_adapter, sums
 from distrag.trace.sinks.arrays import ArrayTemplate, Outputs, write_list
 from distrag.trace.sinks.binning import REAL
 from distrag.trace.sinks.bins import Blank, Discovered, HistogramTemplate, Labelled
+from distrag.trace.sinks.sink import Merge, Sink
 from distrag.trace.table import Operation, is_number
 from distrag.trace.tracer import History, Symbolic, symbol_of
 from distrag.trace.traversal import align, number
@@ -49,11 +49,18 @@ class Fill(NamedTuple):
     sample: Expr | None
 
 
-@dataclass
-class Filled:
-    histogram: Any
-    fills: list[Fill] = field(default_factory=list)
-    history: History = field(default_factory=History)
+class HistogramSink(Sink):
+    holds, merge, size_of = bh.Histogram, Merge(sums.add, sums.unpacked, sums.packed), staticmethod(sums.bytes_of)
+
+    def __init__(self, target: Any) -> None:
+        super().__init__(target)
+        self.fills: list[Fill] = []
+
+    def lower(self, trace: Any, outputs: Outputs) -> tuple[HistogramTemplate, History]:
+        return _template(trace, self, outputs)
+
+    def adopt(self, result: Any) -> None:
+        boost_adapter.take_contents(self.target, result)
 
 
 def _intercept(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,11 +75,9 @@ def _intercept(original: Callable[..., Any]) -> Callable[..., Any]:
     return fill
 
 
+@TRACING.wraps("Fills with traced values are recorded.")
 def _patches() -> Iterator[Patch]:
     yield bh.Histogram, "fill", _intercept
-
-
-PATCHERS.append(_patches)
 
 
 def _record_fill(
@@ -112,11 +117,12 @@ def _record_fill(
         for x in items[-2:]
     ]
 
-    if id(histogram) not in op.trace.histograms:
-        op.trace.histograms[id(histogram)] = Filled(histogram)
+    if id(histogram) not in op.trace.sinks:
+        op.trace.sinks[id(histogram)] = HistogramSink(histogram)
         boost_adapter.hide_contents(histogram)
         op.trace.cleanup.callback(boost_adapter.show_contents, histogram)
-    filled = op.trace.histograms[id(histogram)]
+    filled = op.trace.sinks[id(histogram)]
+    assert isinstance(filled, HistogramSink)
     filled.fills.append(Fill(scope, items[:-2], *factors))
     filled.history.parents.append(op.history)
 
@@ -147,9 +153,9 @@ def _rehearse(histogram: Any, fill: Callable[..., Any], items: list[Any]) -> Non
     )
 
 
-def histogram_template(trace: Any, filled: Filled, outputs: Outputs) -> tuple[HistogramTemplate, History]:
-    boost_adapter.show_contents(filled.histogram)
-    op, fills, histogram = Operation(trace), filled.fills, filled.histogram
+def _template(trace: Any, filled: HistogramSink, outputs: Outputs) -> tuple[HistogramTemplate, History]:
+    boost_adapter.show_contents(filled.target)
+    op, fills, histogram = Operation(trace), filled.fills, filled.target
     op.history.parents.append(filled.history)
     cells, inside = [s.ZERO] * len(fills), [s.TRUE] * len(fills)
     total = s.ONE
@@ -182,21 +188,21 @@ def histogram_template(trace: Any, filled: Filled, outputs: Outputs) -> tuple[Hi
         return s.const(1, REAL) if fill.weight is None else fill.weight
 
     storage, weighted = _STORAGES[histogram.storage_type], any(fill.weight is not None for fill in fills)
-    sums = {"weight": summed(weight) if weighted else summed(lambda *_: s.ONE, s.INDEX)}
+    totals = {"weight": summed(weight) if weighted else summed(lambda *_: s.ONE, s.INDEX)}
     if storage.startswith("Weight"):
-        sums["square"] = summed(lambda *at: s.mul(weight(*at), weight(*at))) if weighted else sums["weight"]
+        totals["square"] = summed(lambda *at: s.mul(weight(*at), weight(*at))) if weighted else totals["weight"]
     if storage.endswith("Mean"):
         if any(isinstance(axis, bh.axis.Variable) and axis.traits.growth for axis in histogram.axes):
             raise Unsupported("means along a growing variable axis")
-        sums["sample"] = summed(lambda fill, cell: s.mul(weight(fill, cell), fill.sample or s.ZERO))
+        totals["sample"] = summed(lambda fill, cell: s.mul(weight(fill, cell), fill.sample or s.ZERO))
 
         def spread(fill: Fill, cell: Expr) -> Expr:
-            mean = s.div(s.lookup(sums["sample"], cell), s.cast(s.lookup(sums["weight"], cell), REAL))
+            mean = s.div(s.lookup(totals["sample"], cell), s.cast(s.lookup(totals["weight"], cell), REAL))
             gap = s.sub(fill.sample or s.ZERO, mean)
             return s.mul(weight(fill, cell), s.mul(gap, gap))
 
-        sums["spread"] = summed(spread)
-    numbers = {key: outputs.add(expr) for key, expr in sums.items()}
+        totals["spread"] = summed(spread)
+    numbers = {key: outputs.add(expr) for key, expr in totals.items()}
     return HistogramTemplate(Blank.like(histogram), storage, weighted, numbers, grown), op.history
 
 

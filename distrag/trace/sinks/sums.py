@@ -10,7 +10,6 @@ from typing import Any
 
 import boost_histogram as bh
 import numpy as np
-from dask.sizeof import sizeof
 
 from distrag.trace.sinks import boost_adapter
 from distrag.trace.sinks.bins import Blank
@@ -19,10 +18,8 @@ _FEWEST_BYTES_PACKED = 1 << 20
 _ADDITIVE = (bh.storage.Double, bh.storage.Int64, bh.storage.Weight)
 
 
-@sizeof.register(bh.Histogram)  # type: ignore[untyped-decorator]
-def bytes_of(histogram: Any) -> int:
-    """Dask would take it for a few bytes, and so neither spill it nor mind moving it."""
-    return int(histogram.view(flow=True).nbytes)
+def bytes_of(target: Any) -> int:
+    return int(target.view(flow=True).nbytes)
 
 
 @dataclass(frozen=True, eq=False)

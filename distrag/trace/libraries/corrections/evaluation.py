@@ -12,7 +12,7 @@ import numpy as np
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.values import Lst, Num, Scope, Value
-from distrag.patches import PATCHERS
+from distrag.patches import TRACING
 from distrag.trace.libraries.corrections import correctionlib_adapter as adapter
 from distrag.trace.libraries.corrections.formulas import REAL
 from distrag.trace.libraries.corrections.nodes import Input, Lowering, failure
@@ -99,5 +99,5 @@ def _traced(correction: Any, args: tuple[Any, ...]) -> Any:
     return trace.call(Evaluation(correction), args, {})
 
 
-PATCHERS.append(partial(adapter.patches, _traced))
+TRACING.wraps("correctionlib's corrections take traced values.")(partial(adapter.patches, _traced))
 FINDERS.append(lambda f: Entry(f.lower, "Corrections", (), "") if isinstance(f, Evaluation) else None)

@@ -1,37 +1,36 @@
-"""`report`: tasks send what they measured to the client, which keeps it for the last computation."""
+"""`report`: what a computation read, skipped and spent, summed from the records of its tasks."""
 
 from __future__ import annotations
 
 import threading
 import time
-import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass, field
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
-
-import awkward as ak
 
 from distrag import metering
 from distrag.columns.spans import Skipped
 from distrag.display import markup
 from distrag.display.bars import Progress
-from distrag.scheduler import worker
+from distrag.metering import Pause
 
-_TOPIC = "distrag"
 THIS_PROCESS = "this process"
+# What one task measured, in plain values that travel between processes.
+Record = dict[str, Any]
 
 
-class Stage(NamedTuple):
-    """`seconds` add up over tasks and threads. `peak_bytes` is the most that any one task held for the stage."""
+class Cost(NamedTuple):
+    """What one stage took. `seconds` add up over tasks and threads. `peak_bytes` is the most that one task held."""
 
     seconds: float = 0.0
     peak_bytes: int = 0
 
 
-class Stages(dict[str, Stage]):
-    def __getattr__(self, name: str) -> Stage:
+class Stages(dict[str, Cost]):
+    def __getattr__(self, name: str) -> Cost:
         if name not in self:
             raise AttributeError(f"there is no stage {name!r}; the stages are {', '.join(metering.STAGES)}")
         return self[name]
@@ -46,6 +45,7 @@ class Report:
     skipped: list[Skipped]
     stages: Stages
     workers: dict[str, Report] = field(default_factory=dict)
+    pauses: list[Pause] = field(default_factory=list)
 
     def _summary(self) -> str:
         skipped = f", {len(self.skipped):,} range{'s' * (len(self.skipped) > 1)} skipped" if self.skipped else ""
@@ -54,7 +54,11 @@ class Report:
     def __repr__(self) -> str:
         rows = [f"{name:12}{seconds:10.3f}{peak / 1e6:10,.1f}" for name, (seconds, peak) in self.stages.items()]
         heading = f"{'stage':12}{'seconds':>10}{'peak MB':>10}"
-        return "\n".join([self._summary(), heading, *rows, *[f"skipped {each}" for each in self.skipped]])
+        pauses = [
+            f"paused{f' {count:,} times' * (count > 1)} at {x.file}:{x.line}: {x.reason}"
+            for x, count in Counter(self.pauses).items()
+        ]
+        return "\n".join([self._summary(), heading, *rows, *pauses, *[f"skipped {each}" for each in self.skipped]])
 
     def _repr_html_(self) -> str:
         parts = [markup.heading(self._summary()), self._stage_table()]
@@ -63,6 +67,8 @@ class Report:
                 markup.heading(f"{markup.counted(len(self.workers), 'worker')}, busiest first"),
                 self._worker_table(),
             ]
+        if self.pauses:
+            parts += [markup.heading(markup.counted(len(self.pauses), "pause")), self._pause_table()]
         if self.skipped:
             parts += [markup.heading(f"{markup.counted(len(self.skipped), 'range')} skipped"), self._skipped_table()]
         return markup.document(*parts)
@@ -91,6 +97,13 @@ class Report:
         titles = ("worker", "events", "MB read", *[f"{name}, s" for name in self.stages], "peak MB")
         return markup.table(titles, rows, numeric=range(1, len(titles)))
 
+    def _pause_table(self) -> str:
+        rows = [
+            (markup.code(f"{x.file}:{x.line}"), f"{count:,}", markup.text(x.reason))
+            for x, count in Counter(self.pauses).items()
+        ]
+        return markup.table(("line", "times", "reason"), rows, numeric=(1,))
+
     def _skipped_table(self) -> str:
         rows = [
             (
@@ -115,20 +128,26 @@ class Expected(NamedTuple):
 
 
 class Computation:
-    """A task that ran twice is kept once."""
+    """The records of one computation's tasks. A task that ran twice is kept once."""
 
     def __init__(self, layers: Mapping[str, Expected], skipped: Iterable[Skipped] = ()) -> None:
         self.layers, self.skipped, self.started = dict(layers), list(skipped), time.perf_counter()
-        self.records: dict[tuple[str, Any], dict[str, Any]] = {}
+        self.records: dict[tuple[str, Any], Record] = {}
         self._events: Counter[str] = Counter()
         self._lock = threading.Lock()
 
-    def hear(self, record: dict[str, Any]) -> None:
+    def hear(self, record: Record) -> None:
         if record["layer"] in self.layers:
             with self._lock:
                 is_new = (record["layer"], record["task"]) not in self.records
                 self.records[record["layer"], record["task"]] = record
                 self._events[record["layer"]] += record["events"] if is_new else 0
+
+    def hear_all_of(self, other: Computation) -> None:
+        with other._lock:
+            records = list(other.records.values())
+        for record in records:
+            self.hear(record)
 
     def progress(self) -> Progress:
         with self._lock:
@@ -146,90 +165,56 @@ class Computation:
     def report(self) -> Report:
         with self._lock:
             records = list(self.records.values())
-        by_worker: dict[str, list[dict[str, Any]]] = {}
+        by_worker: dict[str, list[Record]] = {}
         for record in records:
             by_worker.setdefault(record["worker"], []).append(record)
         workers = {name: self._summed(own, [], {}) for name, own in sorted(by_worker.items())}
         return self._summed(records, self.skipped, workers)
 
-    def _summed(self, records: list[dict[str, Any]], skipped: list[Skipped], workers: dict[str, Report]) -> Report:
+    def _summed(self, records: list[Record], skipped: list[Skipped], workers: dict[str, Report]) -> Report:
         by_layer: Counter[str] = Counter()
         for record in records:
             by_layer[record["layer"]] += record["events"]
         stages = Stages()
         for k, name in enumerate(metering.STAGES):
             peak = max((record["peaks"][k] for record in records), default=0)
-            stages[name] = Stage(sum(record["seconds"][k] for record in records), peak)
+            stages[name] = Cost(sum(record["seconds"][k] for record in records), peak)
         found = [*skipped, *[Skipped(*each) for record in records for each in record["skipped"]]]
         distinct = {(each.file, each.tree, each.start, each.stop): each for each in found}
         ordered = sorted(distinct.values(), key=lambda each: (each.file, each.start))
-        return Report(self._distinct(by_layer), sum(record["bytes"] for record in records), ordered, stages, workers)
+        # Every task pauses at the same lines, so each is listed as often as one task paused there.
+        pauses = reduce(
+            or_, [Counter(Pause(*each) for each in record["pauses"]) for record in records], Counter[Pause]()
+        )
+        size = sum(record["bytes"] for record in records)
+        return Report(self._distinct(by_layer), size, ordered, stages, workers, list(pauses.elements()))
 
 
-_last: Computation | None = None
-# The last one, and any that another thread's progress bar still follows.
-_followed: weakref.WeakSet[Computation] = weakref.WeakSet()
-_followed_lock = threading.Lock()
-_subscribed: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-def begin(computation: Computation, client: Any) -> None:
-    global _last
-    with _followed_lock:
-        _last = computation
-        _followed.add(computation)
-    if client is not None and client not in _subscribed:
-        client.subscribe_topic(_TOPIC, lambda event: _hear(event[1]))
-        _subscribed.add(client)
-
-
-def _hear(record: dict[str, Any]) -> None:
-    with _followed_lock:
-        computations = list(_followed)
-    for computation in computations:
-        computation.hear(record)
-
-
-def report() -> Report:
-    """Events, bytes, skipped rows, and time and memory by stage, for the last computation under distrag."""
-    if _last is None:
-        raise RuntimeError("nothing has been computed with distrag enabled, so there is nothing to report")
-    return _last.report()
-
-
-@contextmanager
-def measured(layer: str, task: Any) -> Iterator[metering.Meter]:
-    """Around a task. Its record travels ahead of its result, so the client has it when `compute` returns."""
-    with metering.measuring() as meter:
-        yield meter
-    here = worker.current_worker()
-    record = {
+def record_of(meter: metering.Meter, layer: str, task: object, worker: str = THIS_PROCESS) -> Record:
+    return {
         "layer": layer,
         "task": task,
-        "worker": here.address if here else THIS_PROCESS,
+        "worker": worker,
         "events": meter.events,
         "bytes": meter.bytes_read,
         "seconds": list(meter.seconds.values()),
         "peaks": list(meter.peaks.values()),
         "skipped": [astuple(each) for each in meter.skipped],
+        "pauses": list(map(tuple, meter.pauses)),
     }
-    if here:
-        here.log_event(_TOPIC, record)
-    else:
-        _hear(record)
 
 
-@dataclass(frozen=True, eq=False)
-class MeasuredInput:
-    """An input layer's function, given each partition's number with its argument."""
-
-    layer: str
-    function: Callable[..., Any]
-
-    def __call__(self, numbered: tuple[int, Any], *rest: Any) -> Any:
-        with worker.running(), measured(self.layer, numbered[0]) as meter:
-            with metering.stage("read"):
-                result = self.function(numbered[1], *rest)
-            array = result[0] if isinstance(result, tuple) else result
-            meter.events = len(array) if isinstance(array, ak.Array) else 0
-        return result
+def report() -> Report:
+    """Events, bytes, skipped rows, and time and memory by stage, for this thread's last computation under distrag."""
+    latest = metering.latest()
+    if isinstance(latest, metering.Meter):
+        record, latest = record_of(latest, "call", 0), Computation({"call": Expected(1, "arguments")})
+        latest.hear(record)
+    elif isinstance(latest, frozenset):  # of futures that were gathered together
+        parts, layers = latest, {name: tasks for part in latest for name, tasks in part.layers.items()}
+        latest = Computation(layers, [skipped for part in parts for skipped in part.skipped])
+        for part in parts:
+            latest.hear_all_of(part)
+    if not isinstance(latest, Computation):
+        raise RuntimeError("nothing has been computed with distrag, so there is nothing to report")
+    return latest.report()

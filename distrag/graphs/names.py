@@ -7,10 +7,6 @@ from collections.abc import Iterable
 
 from dask.utils import key_split
 
-# The scheduler plugin knows by these prefixes the tasks on persisted columns, and the shards that hold those.
-RESIDENT, SHARD = "resident-", "resident-shard-"
-# And by these the fused tasks that any worker may take.
-FUSED, READ_FUSED = "fused-", "read-fused-"
 _MOST_NAMED = 2
 
 

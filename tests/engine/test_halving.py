@@ -1,4 +1,4 @@
-"""Partitions that do not fit in memory are run in pieces, where the analysis allows it."""
+"""Partitions that do not fit in memory are run in chunks, where the analysis allows it."""
 
 import random
 from functools import partial
@@ -13,10 +13,10 @@ import pytest
 import distrag
 from distrag.columns import rows
 from distrag.columns.schema import Schema
-from distrag.engine.halving import Run
+from distrag.engine.halving import run_chunk
 from distrag.engine.place import Place
-from distrag.engine.query import Recipe
-from distrag.graphs.dask_adapter import Call, Partition
+from distrag.graphs.dask_adapter import LayerCall, LayerInput
+from distrag.graphs.layer_query import LayerQuery, Subgraph
 from distrag.runtime import executor
 from distrag.settings import current
 from tests.helpers import files
@@ -65,7 +65,7 @@ def test_halves_give_the_same_results(tmp_path, room, source):
     assert sum(room.runs) == distrag.report().events == 700
 
 
-def test_fields_that_nothing_reads_stay_unwritten_in_pieces(room):
+def test_fields_that_nothing_reads_stay_unwritten_in_chunks(room):
     expected, room.rows = files.events(300), 50
     with distrag.enable(fallback="ignore"):
         events = dak.from_awkward(expected, 1)
@@ -73,7 +73,7 @@ def test_fields_that_nothing_reads_stay_unwritten_in_pieces(room):
     assert got.tolist() == expected.Jet_pt[expected.passed].tolist()
 
 
-def test_the_earliest_operations_error_wins_over_pieces(room):
+def test_the_earliest_operations_error_wins_over_chunks(room):
     x, room.rows = ak.Array([[1, 2]] * 10 + [[1]] + [[1, 2]] * 70 + [[]] + [[1, 2]] * 18), 8
     with distrag.enable(fallback="raise"), pytest.raises(IndexError, match=r"index 0.*row 81 of partition 0"):
         lazy = dak.from_awkward(x, 1)
@@ -123,7 +123,7 @@ def outcome(function):
         return error
 
 
-def test_random_programs_that_are_rowwise_give_the_same_in_pieces(room):
+def test_random_programs_that_are_rowwise_give_the_same_in_chunks(room):
     split = spanning = 0
     for seed in range(8):
         rng = random.Random(seed)
@@ -131,19 +131,19 @@ def test_random_programs_that_are_rowwise_give_the_same_in_pieces(room):
         inputs = {name: array for name, array in inputs.items() if len(array) == len(inputs["x"])}
         for program in (random_program(rng, inputs) for _ in range(12 * (len(inputs) > 3))):
             function = partial(run_program, program, tuple(inputs))
-            recipe = Recipe(
-                list(inputs), {"out": Call(function, tuple(map(Partition, inputs)), {}, {})}, [("out", None)]
+            subgraph = Subgraph(
+                list(inputs), {"out": LayerCall(function, tuple(map(LayerInput, inputs)), {}, {})}, [("out", None)]
             )
             try:
                 with quietly():
-                    routine = recipe.compile(list(inputs.values()), (0,) * len(inputs), [])
+                    routine = LayerQuery(subgraph, [], current()).compile(list(inputs.values()), (0,) * len(inputs), [])
             except Exception:
                 continue  # the other property tests judge these
             spanning += not routine.is_rowwise
             if routine.is_rowwise:
                 results = []
                 for room.rows in (10**9, 2):
-                    run = Run(routine, [], Place(current()), 0)
+                    run = partial(run_chunk, routine, [], Place(current()), 0)
                     results.append(outcome(partial(run, dict(enumerate(inputs.values())), {})))
                 assert difference(*results) is None, f"seed {seed}: {program}"
                 split += 1
