@@ -19,7 +19,6 @@ from dask.sizeof import sizeof
 from distributed import Client
 
 import distrag
-from distrag.graphs import plugin
 from tests.helpers import cases
 from tests.helpers.compare import assert_same
 from tests.helpers.samples import as_dict, filled
@@ -334,7 +333,37 @@ def test_field_names_are_only_data():
 
 
 def patched_state():
-    return [vars(owner).get(name) for owner, name, _ in plugin._replacements()], repr(dask.config.config)
+    """Every attribute of the libraries' modules and classes, and Dask's configuration."""
+    libraries = (
+        "awkward",
+        "dask",
+        "dask_awkward",
+        "dask_histogram",
+        "distributed",
+        "uproot",
+        "boost_histogram",
+        "hist",
+    )
+    modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in libraries]
+    owners = [*modules, *(x for module in modules for x in list(vars(module).values()) if isinstance(x, type))]
+    found = {(id(owner), name): x for owner in owners for name, x in list(vars(owner).items())}
+    kept = {key: id(x) for key, x in found.items() if callable(x) or isinstance(x, property) or key[1] == "dak_cache"}
+    return kept, repr(dask.config.config)
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_disable_also_undoes_what_persist_changed(is_enabled):
+    distrag.disable()
+    distrag.compute(distrag.persist(dak.from_awkward(EVENTS, 2)))  # whatever this imports is there from now on
+    distrag.disable()
+    before = patched_state()
+    if is_enabled:
+        distrag.enable()
+    kept = distrag.persist(dak.from_awkward(EVENTS, 2))
+    assert patched_state() != before
+    distrag.disable()
+    assert patched_state() == before
+    assert len(kept.compute()) == len(EVENTS)
 
 
 def test_disable_restores_dask_awkward(events):
