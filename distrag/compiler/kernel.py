@@ -1,91 +1,89 @@
-"""Runs the passes that turn the statements of one launch into a kernel."""
+"""A kernel: C++, and what to pass to it."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Protocol
 
-from distrag.compiler.emit.headers import header
-from distrag.compiler.emit.render import Interface, Renderer
-from distrag.compiler.ir import loops
-from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Expr, walk
-from distrag.compiler.passes.factor import factor
-from distrag.compiler.passes.flatten import Flat, flatten
-from distrag.compiler.passes.pool import pool
-from distrag.compiler.passes.reroll import reroll
-from distrag.compiler.passes.tabulate import tabulate
-from distrag.compiler.passes.tidy import Tidied
-from distrag.compiler.program import Kernel
-from distrag.gpu.codegen.teams import TeamRenderer, longest_list
-from distrag.gpu.codegen.warps import WarpRenderer
+from distrag.compiler.abi import ARGUMENT_BYTES, CONTEXT
+from distrag.compiler.ir.expr import Expr
 
 
-def _function(signature: str, renderer: Renderer) -> str:
-    return f"FN {signature} {{\n{renderer.text()}\n}}"
+class Argument(NamedTuple):
+    """One field of a kernel's state: a "number", an "array" to read, or "cells" to write."""
+
+    kind: str
+    value: Expr
 
 
-def _value(signature: str, renderer: Renderer, value: Expr) -> str:
-    renderer.block(value)
-    renderer.line(f"return {renderer.name(value)};")
-    return _function(signature, renderer)
+class Fields(NamedTuple):
+    """A kernel's arguments, by where their values come from. `inputs` are each source's columns and lengths.
+
+    When the four kinds are laid end to end, `order` gives the place of each argument.
+    """
+
+    constants: list[bytes]
+    inputs: dict[int, list[Expr]]
+    variables: list[Argument]
+    cells: list[int]
+    order: list[int]
+
+    @classmethod
+    def of(cls, arguments: Sequence[Argument]) -> Fields:
+        fields, ranks = cls([], {}, [], [], []), []
+        for argument in arguments:
+            kind, value = argument
+            if value.op == "param":
+                fields.constants.append(value.attr[0].ljust(8, b"\0"))
+                ranks.append((0, 0))
+            elif value.op in ("column", "extent"):
+                fields.inputs.setdefault(value.attr[0], []).append(value)
+                ranks.append((1, list(fields.inputs).index(value.attr[0])))
+            elif kind == "cells":
+                fields.cells.append(value.attr)
+                ranks.append((3, 0))
+            else:
+                fields.variables.append(argument)
+                ranks.append((2, 0))
+        laid_out = sorted(range(len(ranks)), key=ranks.__getitem__)
+        return fields._replace(order=sorted(range(len(ranks)), key=laid_out.__getitem__))
 
 
-def build_kernel(tidied: Tidied, rows: Expr) -> Kernel:
-    """The kernel for a thread, or a team of threads, on each row."""
-    statements = pool(tidied.statements)
-    staying, flats = flatten(statements, tidied.packed)
-    # Teams of threads take only rows.
-    if flats and longest_list(loops.merge(staying)) is not s.ZERO:
-        staying, flats = statements, []
-    body = tabulate(loops.merge(factor(reroll(staying))), rows)
+class Extern(Protocol):
+    """A function that another compiler builds, and that is linked into the kernel.
 
-    longest = longest_list(body)
-    if flats or (longest is s.ZERO and any(x.op == "update" and x.attr[0] != "set" for x in walk([body]))):
-        return _flat_kernel(flats, body, tidied.condition, rows)
+    The symbol must change whenever the function does, because the kernel cache goes by the source.
+    """
 
-    interface = Interface()
-    row = WarpRenderer(interface, rows)
-    row.block(body)
-    functions = [
-        _value("bool is_tidy(const State& s, const i64 row)", Renderer(interface, rows), tidied.condition),
-        _value("i64 longest_list(const State& s, const i64 row)", Renderer(interface, rows), longest),
-        _function("void run_row(const State& s, const i64 row)", row),
-    ]
-    team_source, independent, is_exact = None, False, False
-    if longest.op != "const" and not interface.externs:
-        team = TeamRenderer(interface, rows)
-        team.block(body)
-        independent, is_exact = not team.communicates, team.is_exact
-        team_source = (
-            f"template <class Team>\n{_function('void run_row(const State& s, const i64 row, Team& team)', team)}\n"
-        )
-    return replace(
-        finished(interface, functions),
-        team_source=team_source,
-        table_bytes=sum(row.slots),
-        loop_depth=row.deepest_loop,
-        has_independent_items=independent,
-        is_exact_in_teams=is_exact,
-    )
+    symbol: str
+    declaration: str
+
+    def for_cpu(self) -> int:
+        """The function's address. On the CPU the symbol is a pointer, because the address differs in each process."""
+
+    def for_gpu(self, architecture: str) -> bytes:
+        """LTO-IR that defines the symbol."""
 
 
-def _flat_kernel(flats: list[Flat], body: Expr, is_tidy: Expr, rows: Expr) -> Kernel:
-    """Where no row loops over a list, the items and the rows are each dealt out to all threads."""
-    interface = Interface()
-    dealer, parts = Renderer(interface), [WarpRenderer(interface, rows)]
-    structures = [parts[0].in_two_steps("Row", body, is_tidy)]
-    dealer.line("deal<Row>(s, s.context.begin, s.context.end, s.context.stretch);")
-    for k, flat in enumerate(flats):
-        limits = flat.length.args[2:]
-        parts.append(WarpRenderer(interface, *limits))
-        structures.append(parts[-1].in_two_steps(f"Item{k}", loops.merge(reroll(flat.statements))))
-        dealer.line(f"deal_items<Item{k}>(s, {', '.join(map(dealer.name, [flat.offsets, rows, *limits]))});")
-    kernel = finished(interface, [*structures, _function("void run_flat(const State& s)", dealer)])
-    return replace(kernel, table_bytes=max(sum(part.slots) for part in parts), is_flat=True)
+@dataclass(frozen=True)
+class Kernel:
+    """One launch's C++ for one device. The source holds no constant and no name of the user's."""
 
+    source: str = field(repr=False)
+    arguments: tuple[Argument, ...] = field(repr=False)
+    externs: tuple[Extern, ...] = field(repr=False)
 
-def finished(interface: Interface, functions: list[str]) -> Kernel:
-    source = "\n\n".join([interface.declaration(), *functions]) + "\n"
-    if "op::random" in source:  # other kernels need not compile the generator
-        source = header("random.h") + source
-    return Kernel(source, tuple(interface.arguments), tuple(interface.externs), bool(interface.accumulators))
+    @cached_property
+    def fields(self) -> Fields:
+        return Fields.of(self.arguments)
+
+    @cached_property
+    def state_bytes(self) -> int:
+        return CONTEXT.size + sum(ARGUMENT_BYTES[kind] for kind, _ in self.arguments)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.source.encode()).hexdigest()

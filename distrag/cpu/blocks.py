@@ -12,24 +12,23 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from distrag.compiler.emit.render import CTYPES, Interface
+from distrag.compiler.emit.interface import CTYPES, Interface
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr
 from distrag.compiler.ir.loops import ROW
-from distrag.compiler.kernel import finished
+from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Builder
-from distrag.compiler.passes.flatten import Flat, flatten
+from distrag.compiler.passes.body import Body, ItemBuffer, Pass, run_passes
 from distrag.compiler.passes.pool import pool
 from distrag.compiler.passes.reroll import reroll
-from distrag.compiler.passes.schedule import conjuncts
+from distrag.compiler.passes.schedule import conjuncts, looped_lists
 from distrag.compiler.passes.tabulate import tabulate
-from distrag.compiler.passes.tidy import Tidied
-from distrag.compiler.program import Kernel
-from distrag.cpu.chunks import Chunk, as_append, runs_in_chunks
+from distrag.cpu.chunks import VectorUpdates, flatten_appending, merge_the_rest, runs_in_chunks
 from distrag.cpu.render import HostRenderer
-from distrag.cpu.staging import Buffer, Stager, vectorises
-from distrag.gpu.codegen.teams import looped_lists
+from distrag.cpu.staging import stage_items, vectorises
+
+PASSES: tuple[Pass, ...] = (pool, flatten_appending, reroll, stage_items, merge_the_rest, tabulate)
 
 # From this mean length on, a list's own loop is well predicted, and gains by reading only what it needs.
 _LONG_LISTS = 12
@@ -40,10 +39,11 @@ _BUCKETS = ((32,), (16, 16), (8, 8, 4))
 
 
 class _Blocks:
-    def __init__(self, packed: Mapping[Expr, Expr], rows: Expr, has_short_lists: bool) -> None:
-        self.interface, self.packed, self.rows, self.has_short_lists = Interface(), packed, rows, has_short_lists
-        self.stager = Stager(packed if has_short_lists else ())
-        self.numbers: dict[Expr, int] = {}
+    def __init__(self, body: Body, has_short_lists: bool) -> None:
+        self.interface, self.body, self.has_short_lists = Interface(), body, has_short_lists
+        self.packed, self.rows = body.packed, body.limit
+        lengths = dict.fromkeys([*[buffer.length for buffer in body.buffers], *[flat.length for flat in body.flats]])
+        self.numbers = {length: k for k, length in enumerate(lengths)}
         self.lines: list[str] = []
         self.depth, self.serial = 1, 0
 
@@ -60,7 +60,7 @@ class _Blocks:
 
     @contextmanager
     def part(self, opening: str, closing: str, *limits: Expr) -> Iterator[HostRenderer]:
-        part = HostRenderer(self.interface, limits, list(self.stager.buffers), self.numbers)
+        part = HostRenderer(self.interface, limits, self.body.buffers, self.numbers)
         part.indent, part.serial, part.has_short_lists = "  " * (self.depth + 1), self.serial, self.has_short_lists
         yield part
         self.serial = part.serial
@@ -70,12 +70,9 @@ class _Blocks:
         self.lines.append(part.text())
         self.line(f"}}{closing}")
 
-    def kernel(self, tidied: Tidied) -> Kernel:
-        staying, flats = self._split(pool(tidied.statements))
-        staying = list(map(self.stager, reroll(staying)))
-        buffers = list(self.stager.buffers)
+    def kernel(self) -> Kernel:
+        body, buffers = self.body, self.body.buffers
         staged = list(dict.fromkeys(buffer.length for buffer in buffers))
-        self.numbers = {x: k for k, x in enumerate(dict.fromkeys([*staged, *[flat.length for flat in flats]]))}
         offsets = {length: self.interface.field("array", self.packed[length]) for length in self.numbers}
 
         self.line("const State s = *given;")
@@ -83,10 +80,10 @@ class _Blocks:
             self.line(f"Staged<{CTYPES[buffer.value.dtype]}> room{k};")
         with self.braces("for (i64 begin = s.context.begin, end; begin < s.context.end; begin = end)"):
             self.line("end = op::minimum(begin + BLOCK_ROWS, s.context.end);")
-            if tidied.condition is not s.TRUE:
+            if body.is_tidy is not s.TRUE:
                 closing = ")) return untidy(s.context.status);"
                 with self.part("if (!every(begin, end, [&](i64 row)", closing, self.rows) as part:
-                    part.line(f"return {part.without_branches(tidied.condition)};")
+                    part.line(f"return {part.without_branches(body.is_tidy)};")
             for length in staged:
                 self.line(f"shorten({offsets[length]}, begin, end);")
             for length, k in self.numbers.items():
@@ -95,11 +92,11 @@ class _Blocks:
                 )
             for length in staged:
                 self._stage(length, {k: buffer for k, buffer in enumerate(buffers) if buffer.length is length})
-            for flat in flats:
+            for flat in body.flats:
                 k = self.numbers[flat.length]
-                self._statements(reroll(flat.statements), f"first{k}", f"count{k}", flat.length.args[2:])
-            self._statements(staying, "begin", "end - begin", (self.rows,))
-        return finished(self.interface, ["\n".join(['extern "C" void run(const State* given) {', *self.lines, "}"])])
+                self._statements(flat.statements, f"first{k}", f"count{k}", flat.limits)
+            self._statements(body.statements, "begin", "end - begin", (self.rows,))
+        return self.interface.kernel(["\n".join(['extern "C" void run(const State* given) {', *self.lines, "}"])])
 
     @contextmanager
     def _vector(self, first: str, count: str, limits: Sequence[Expr]) -> Iterator[HostRenderer]:
@@ -107,7 +104,7 @@ class _Blocks:
             part.is_vector = True
             yield part
 
-    def _stage(self, length: Expr, buffers: Mapping[int, Buffer]) -> None:
+    def _stage(self, length: Expr, buffers: Mapping[int, ItemBuffer]) -> None:
         first, count = (f"{name}{self.numbers[length]}" for name in ("first", "count"))
         for k in buffers:
             self.line(f"auto* const staged{k} = room{k}.fit(s.context.status, {count}); if (!staged{k}) return;")
@@ -118,25 +115,16 @@ class _Blocks:
             if buffer.is_summed:
                 self.line(f"sum_up(staged{k}, {count});")
 
-    def _split(self, statements: list[Expr]) -> tuple[list[Expr], list[Flat]]:
-        """The statements for rows, and those for items."""
-        chosen = []
-        for statement in statements:
-            appending = as_append(statement)
-            staying, flats = flatten([appending], self.packed) if appending is not statement else ([], [])
-            is_quick = all(map(runs_in_chunks, flats[0].statements if flats else staying))
-            chosen.append(appending if is_quick else statement)
-        return flatten(chosen, self.packed)
-
-    def _statements(self, statements: list[Expr], first: str, count: str, limits: Sequence[Expr]) -> None:
+    def _statements(self, statements: Sequence[Expr], first: str, count: str, limits: Sequence[Expr]) -> None:
         quick = {statement: runs_in_chunks(statement) for statement in statements}
         updates = [statement for statement in statements if quick[statement]]
         for k in range(0, len(updates), _UPDATES_AT_ONCE):
-            self._chunks(Chunk(self.interface, updates[k : k + _UPDATES_AT_ONCE]), first, count, limits)
-        if others := [statement for statement in statements if not quick[statement]]:
-            self._one_by_one(tabulate(loops.merge(others), limits[0]), first, count, limits)
+            self._chunks(VectorUpdates(self.interface, updates[k : k + _UPDATES_AT_ONCE]), first, count, limits)
+        for statement in statements:
+            if not quick[statement]:
+                self._one_by_one(statement, first, count, limits)
 
-    def _chunks(self, chunk: Chunk, first: str, count: str, limits: Sequence[Expr]) -> None:
+    def _chunks(self, chunk: VectorUpdates, first: str, count: str, limits: Sequence[Expr]) -> None:
         with self.braces("if (!s.context.explain)"):
             for cursor in chunk.cursors:
                 self.line(cursor)
@@ -193,12 +181,13 @@ class _Blocks:
         return True
 
 
-def _for_short_lists(tidied: Tidied, rows: Expr) -> Kernel:
-    return _Blocks(tidied.packed, rows, has_short_lists=True).kernel(tidied)
+def _for_short_lists(body: Body) -> Kernel:
+    return _Blocks(run_passes(PASSES, body), has_short_lists=True).kernel()
 
 
-def _for_long_lists(tidied: Tidied, rows: Expr) -> Kernel:
-    return _Blocks(tidied.packed, rows, has_short_lists=False).kernel(tidied)
+def _for_long_lists(body: Body) -> Kernel:
+    passes = [each for each in PASSES if each is not stage_items]
+    return _Blocks(run_passes(passes, body), has_short_lists=False).kernel()
 
 
 def builder(rows: int, items: int) -> Builder:

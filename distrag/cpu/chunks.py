@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from distrag.compiler.emit.render import CTYPES, Interface, Renderer, literal
+from collections.abc import Sequence
+from dataclasses import replace
+
+from distrag.compiler.emit.interface import CTYPES, Interface, literal
+from distrag.compiler.emit.render import Renderer
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, node, with_args
 from distrag.compiler.ir.loops import FIRST_LEVEL, ROW, Guard
+from distrag.compiler.passes.body import Body
+from distrag.compiler.passes.flatten import flatten
 from distrag.cpu.staging import vectorises
 
 
@@ -16,10 +22,10 @@ def runs_in_chunks(statement: Expr) -> bool:
     return vectorises(statement) and all(load.args[1].op == "var" for load in loads)
 
 
-def as_append(statement: Expr) -> Expr:
+def _as_append(statement: Expr) -> Expr:
     """If it writes one value after another, the same without a cursor. Rows must then be taken in order."""
     if statement.op in ("for", "if"):
-        return with_args(statement, (*statement.args[:-1], as_append(statement.args[-1])))
+        return with_args(statement, (*statement.args[:-1], _as_append(statement.args[-1])))
     if statement.op == "cursor" and statement.args[1] is s.ONE and (update := statement.args[2]).op == "update":
         index, value = update.args
         if index is s.var(statement.attr) and not value.free >> statement.attr & 1:
@@ -27,8 +33,36 @@ def as_append(statement: Expr) -> Expr:
     return statement
 
 
-class Chunk:
-    """`arrays` and `shifts` must be computed before `calls` are made. `cursors` are declared once for the block."""
+def flatten_appending(body: Body) -> Body:
+    """Flattens, after making appends of the writes that can then run in chunks."""
+
+    def chosen(statement: Expr) -> Expr:
+        appending = _as_append(statement)
+        if appending is statement:
+            return statement
+        alone = flatten(replace(body, statements=[appending]))
+        (moved,) = alone.flats[0].statements if alone.flats else alone.statements
+        return appending if runs_in_chunks(moved) else statement
+
+    return flatten(replace(body, statements=list(map(chosen, body.statements))))
+
+
+def merge_the_rest(body: Body) -> Body:
+    """Makes one statement of those that cannot run in chunks."""
+
+    def merged(statements: Sequence[Expr]) -> list[Expr]:
+        quick = {statement: runs_in_chunks(statement) for statement in statements}
+        rest = [statement for statement in statements if not quick[statement]]
+        return [statement for statement in statements if quick[statement]] + ([loops.merge(rest)] if rest else [])
+
+    return body.rewritten(merged)
+
+
+class VectorUpdates:
+    """The C++ that applies statements to a chunk.
+
+    `arrays` and `shifts` must be computed before `calls` are made. `cursors` are declared once for the block.
+    """
 
     def __init__(self, interface: Interface, statements: list[Expr]) -> None:
         self.interface = interface

@@ -6,21 +6,23 @@ import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from distrag.compiler.abi import CONTEXT, STATUS, Cells, Context, Status
+from distrag.compiler.device import DeviceArray, KernelCall, Outcome, Output
 from distrag.compiler.ir.scalar import identity
-from distrag.compiler.state import CONTEXT, ERROR, SCRATCH_USED, STATUS_WORDS, Cells, Outcome, Output, Work
-from distrag.cpu import toolchain
+from distrag.compiler.kernel import Kernel
+from distrag.compiler.launch import Launch
+from distrag.cpu import blocks, toolchain
 
 # Rows and items that repay starting a thread, even in the lightest kernel.
 _WORK_FOR_A_THREAD = 1 << 18
-_Status = ctypes.c_uint64 * STATUS_WORDS
+_StatusWords = ctypes.c_uint64 * (STATUS.size // 8)
 
 
 class Cpu:
-    """`cores` tells how many threads a launch may take. It is asked only for large ones."""
+    """The host's processor. `cores` tells how many threads a launch may take. It is asked only for large ones."""
 
     backend = "cpu"
 
@@ -30,7 +32,10 @@ class Cpu:
     def identity(self) -> object:
         return "cpu"
 
-    def upload(self, buffer: Any) -> np.ndarray:
+    def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
+        return launch.kernel(blocks.builder(rows, items), assumes_tidy)
+
+    def upload(self, buffer: DeviceArray) -> np.ndarray:
         return buffer if isinstance(buffer, np.ndarray) else buffer.get()
 
     def table(self, content: bytes, dtype: str) -> np.ndarray:
@@ -51,56 +56,57 @@ class Cpu:
             return np.argsort(array, kind="stable")
         return np.unique(array) if op == "unique" else np.unique(array, return_index=True)[1]
 
-    def execute(self, outputs: Sequence[Output], work: Sequence[Work], explain: int = 0) -> Outcome:
+    def execute(self, outputs: Sequence[Output], calls: Sequence[KernelCall], explain: int = 0) -> Outcome:
         arrays = [_allocate(output) for output in outputs]
-        return _Finished(arrays, [self._launch(each, outputs, arrays, explain) for each in work])
+        return _Finished(arrays, [self._launch(each, outputs, arrays, explain) for each in calls])
 
-    def _launch(self, work: Work, outputs: Sequence[Output], arrays: list[np.ndarray], explain: int) -> list[int]:
-        rows = work.end - work.begin
+    def _launch(self, call: KernelCall, outputs: Sequence[Output], arrays: list[np.ndarray], explain: int) -> Status:
+        rows = call.end - call.begin
         # Each further thread clears and merges its own copy of the cells that accumulate.
         copied = [k for k, output in enumerate(outputs) if output.kind != "set"]
-        threads = min(rows, (rows + work.items) // (_WORK_FOR_A_THREAD + sum([outputs[k].length for k in copied])))
+        threads = min(rows, (rows + call.items) // (_WORK_FOR_A_THREAD + sum([outputs[k].length for k in copied])))
         if threads < 2 or (threads := min(threads, self.cores())) < 2:
-            return _run(work, work.begin, work.end, work.arguments(_cells(arrays)), explain)
+            return _run(call, call.begin, call.end, call.arguments(_cells(arrays)), explain)
         copies = [
             [_allocate(x) if k in copied else arrays[k] for k, x in enumerate(outputs)] for _ in range(threads - 1)
         ]
-        states = [work.arguments(_cells(own)) for own in (arrays, *copies)]
-        edges = [work.begin + rows * k // threads for k in range(threads + 1)]
-        toolchain.load(work.kernel)
+        states = [call.arguments(_cells(own)) for own in (arrays, *copies)]
+        edges = [call.begin + rows * k // threads for k in range(threads + 1)]
+        toolchain.load(call.kernel)
         with ThreadPoolExecutor(threads - 1) as pool:
-            others = [pool.submit(_run, work, edges[k], edges[k + 1], states[k], explain) for k in range(1, threads)]
-            statuses = [_run(work, edges[0], edges[1], states[0], explain), *[other.result() for other in others]]
+            others = [pool.submit(_run, call, edges[k], edges[k + 1], states[k], explain) for k in range(1, threads)]
+            statuses = [_run(call, edges[0], edges[1], states[0], explain), *[other.result() for other in others]]
         with np.errstate(all="ignore"):
             for own in copies:
                 for k in copied:
                     getattr(np, outputs[k].kind)(arrays[k], own[k], out=arrays[k])
-        return max(statuses, key=lambda status: status[ERROR])
+        return max(statuses, key=lambda status: status.error)
 
 
 def _cells(arrays: Sequence[np.ndarray]) -> list[Cells]:
     return [Cells(array.ctypes.data, len(array)) for array in arrays]
 
 
-def _run(work: Work, begin: int, end: int, arguments: bytes, explain: int) -> list[int]:
-    status = _Status()
-    toolchain.load(work.kernel)(CONTEXT.pack(ctypes.addressof(status), explain, begin, end, *[0] * 9) + arguments)
-    if status[SCRATCH_USED]:
-        raise MemoryError(f"there is no memory for the table of {status[SCRATCH_USED]:,} bytes that one row needs")
-    return status[:]
+def _run(call: KernelCall, begin: int, end: int, arguments: bytes, explain: int) -> Status:
+    words = _StatusWords()
+    toolchain.load(call.kernel)(CONTEXT.pack(*Context(ctypes.addressof(words), explain, begin, end)) + arguments)
+    status = Status._make(STATUS.unpack(words))
+    if status.scratch_used:
+        raise MemoryError(f"there is no memory for the table of {status.scratch_used:,} bytes that one row needs")
+    return status
 
 
 @dataclass
 class _Finished:
     arrays: list[np.ndarray]
-    statuses: list[list[int]]
+    statuses: list[Status]
 
     def array(self, output: int) -> np.ndarray:
         return self.arrays[output]
 
     on_host = array
 
-    def wait(self) -> list[list[int]]:
+    def wait(self) -> list[Status]:
         return self.statuses
 
 

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from distrag.compiler.emit.render import Interface, Renderer
+from distrag.compiler.emit.interface import Interface
+from distrag.compiler.emit.render import Renderer
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, with_args
+from distrag.compiler.passes.body import ItemBuffer
 from distrag.compiler.passes.schedule import leaves_early, unbranched
-from distrag.cpu.staging import Buffer, has_quick_form, is_light
+from distrag.cpu.staging import has_quick_form, is_light
 
 
 class HostRenderer(Renderer):
     """`numbers` are those of the lists whose items the block has in `buffers`."""
 
     def __init__(
-        self, interface: Interface, limits: Sequence[Expr], buffers: Sequence[Buffer], numbers: Mapping[Expr, int]
+        self, interface: Interface, limits: Sequence[Expr], buffers: Sequence[ItemBuffer], numbers: Mapping[Expr, int]
     ) -> None:
         super().__init__(interface, *limits)
         self.buffers, self.numbers = buffers, numbers

@@ -7,12 +7,13 @@ own columns; and the counts and integer sums of such items, which are difference
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from dataclasses import replace
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import COSTLY, Expr, node, walk, with_args
 from distrag.compiler.ir.loops import ROW, Guard, Loop
+from distrag.compiler.passes.body import Body, ItemBuffer
 from distrag.compiler.passes.flatten import of_item
 
 # In float32; see `host_math.h`.
@@ -20,14 +21,6 @@ _SERIES = frozenset("sin cos exp sinh cosh tanh log arcsinh hypot arctan2".split
 # With more they leave the cache, and the rest is left to the rows.
 _MOST_BUFFERS = 32
 _MOST_LIGHT_PARTS = 48
-
-
-class Buffer(NamedTuple):
-    """`value` for each item of a tidy list, or if `is_summed`, its total over the block's earlier items."""
-
-    length: Expr
-    value: Expr
-    is_summed: bool
 
 
 def has_quick_form(expr: Expr) -> bool:
@@ -53,12 +46,18 @@ def is_light(parts: Collection[Expr]) -> bool:
     return len(parts) <= _MOST_LIGHT_PARTS and all(_is_quick(part) and part.op not in _SERIES for part in parts)
 
 
-class Stager:
-    """A `staged` node reads a buffer at a place in the content. Its attribute is the buffer's number."""
+def stage_items(body: Body) -> Body:
+    stager = _Stager(body.packed)
+    statements = list(map(stager, body.statements))
+    return replace(body, statements=statements, buffers=list(stager.buffers))
+
+
+class _Stager:
+    """Rewrites expressions to read buffers."""
 
     def __init__(self, packed: Iterable[Expr]) -> None:
         self.lengths = {length.args[0]: length for length in packed}
-        self.buffers: dict[Buffer, int] = {}
+        self.buffers: dict[ItemBuffer, int] = {}
         self._places: dict[Expr, frozenset[Expr | None]] = {}
         self._done: dict[Expr, Expr] = {}
 
@@ -85,7 +84,7 @@ class Stager:
                 self._places[expr] = frozenset().union(*map(self._places_read, expr.args))
         return self._places[expr]
 
-    def _read(self, buffer: Buffer, place: Expr) -> Expr:
+    def _read(self, buffer: ItemBuffer, place: Expr) -> Expr:
         number = self.buffers.setdefault(buffer, len(self.buffers))
         return node("staged", buffer.value.dtype, (place,), number)
 
@@ -98,7 +97,7 @@ class Stager:
         value = loops.replacer({place: s.var(loops.FIRST_LEVEL)}, place.free)(expr)
         if not any(part.op in _SERIES for part in loops.dependents([value], ROW)):
             return None
-        buffer, place = Buffer(length, value, is_summed=False), self(place)
+        buffer, place = ItemBuffer(length, value, is_summed=False), self(place)
         # One item of each list does not repay a buffer of its own.
         return self._read(buffer, place) if place.free >= 2 * ROW or buffer in self.buffers else None
 
@@ -119,6 +118,6 @@ class Stager:
         value = of_item(term, loop.stop, loop.level)
         if value is None or not vectorises(value):
             return None
-        buffer, start = Buffer(loop.stop, value, is_summed=True), loop.stop.args[0]
+        buffer, start = ItemBuffer(loop.stop, value, is_summed=True), loop.stop.args[0]
         total = s.sub(self._read(buffer, s.add(start, loop.stop)), self._read(buffer, start))
         return s.eq(total, 0) if fold.attr == "logical_and" else s.cast(total, fold.dtype)

@@ -11,13 +11,12 @@ import subprocess
 import tempfile
 from collections.abc import Callable
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 
 from distrag import cache as kernel_cache
 from distrag import metering
-from distrag.compiler.emit.headers import prelude
-from distrag.compiler.program import Kernel
+from distrag.compiler.emit.headers import header, prelude
+from distrag.compiler.kernel import Kernel
 
 # Without contraction, `a * b + c` rounds as it does in NumPy.
 FLAGS = """-std=c++17 -O2 -ftree-vectorize -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-exceptions
@@ -52,7 +51,8 @@ def _processor() -> str:
 
 
 def source_of(kernel: Kernel) -> str:
-    return prelude() + files("distrag.cpu").joinpath("blocks.h").read_text() + kernel.source
+    own = [header(name, "distrag.cpu") for name in ("prelude.h", "host_math.h", "blocks.h")]
+    return "".join([prelude(), *own, kernel.source])
 
 
 def _build(command: tuple[str, ...], source: str) -> bytes:

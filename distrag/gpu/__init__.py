@@ -1,1 +1,1 @@
-"""Runs kernels on an NVIDIA GPU. Only `probe`, `sources` and `nvrtc` can be imported without one."""
+"""Runs kernels on an NVIDIA GPU. Only `runtime` needs CuPy and a driver."""

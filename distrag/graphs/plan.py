@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from distrag.compiler.program import Kernel
+from distrag.compiler.kernel import Kernel
 from distrag.display import markup, picture
 from distrag.display.markup import counted
 from distrag.errors import Fallback

@@ -16,9 +16,11 @@ from dask_awkward.lib.optimize import optimize_columns
 
 from distrag.columns.spans import Skipped
 from distrag.compiler.ir.expr import Unsupported
-from distrag.compiler.program import Kernel, Program
+from distrag.compiler.kernel import Kernel
+from distrag.compiler.program import Program
 from distrag.engine.reports import Expected
 from distrag.errors import Fallback
+from distrag.gpu.codegen.kernel import kernels_of
 from distrag.graphs import dak_adapter, dask_adapter, reductions
 from distrag.graphs.dask_adapter import LayerCall
 from distrag.graphs.files.inputs_adapter import FileInput, source_of
@@ -89,7 +91,7 @@ class Region:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return self.program.kernels if self.program else []
+        return kernels_of(self.program) if self.program else []
 
 
 def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) -> Rewritten:

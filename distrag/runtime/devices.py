@@ -8,7 +8,7 @@ import threading
 import warnings
 from functools import cache
 
-from distrag.compiler.state import Device
+from distrag.compiler.device import Device
 from distrag.cpu import toolchain
 from distrag.cpu.device import Cpu
 from distrag.gpu import probe

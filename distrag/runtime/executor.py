@@ -12,14 +12,13 @@ import numpy as np
 from distrag import metering
 from distrag.columns import awkward_adapter as adapter
 from distrag.columns.buffers import Buffers
+from distrag.compiler.abi import CELLS, UNTIDY, Cells, check_and_row
+from distrag.compiler.device import Device, KernelCall, Outcome, Output
 from distrag.compiler.ir.evaluate import evaluate
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.scalar import DTYPES, INDEX
-from distrag.compiler.kernel import build_kernel
 from distrag.compiler.launch import Launch
-from distrag.compiler.program import Call, Stage
-from distrag.compiler.state import CELLS, DETAILS, ERROR, ROW_BITS, UNTIDY, Cells, Device, Outcome, Output, Work
-from distrag.cpu import blocks
+from distrag.compiler.program import HostCall, Stage
 from distrag.runtime import inputs as sources
 from distrag.trace.planning import Routine
 from distrag.trace.sinks.arrays import Template
@@ -99,7 +98,7 @@ class _Run:
         self.copied: dict[int, np.ndarray] = {}
         self.tables: list[Any] = []
         self.scalars: dict[Expr, Any] = {}
-        self.running: tuple[Outcome, list[Output], list[Work]] | None = None
+        self.running: tuple[Outcome, list[Output], list[KernelCall]] | None = None
         self.is_last = False
         self.error: tuple[int, Exception] | None = None
 
@@ -204,26 +203,23 @@ class _Run:
         if self.running is None:
             return
         (outcome, outputs, work), self.running = self.running, None
-        errors = [status[ERROR] for status in outcome.wait()]
+        errors = [status.error for status in outcome.wait()]
         if any(errors):
             error = max(errors)
             if error == UNTIDY:
                 raise _Untidy
-            number, row = divmod(~error & 2**64 - 1, 1 << ROW_BITS)
+            number, row = check_and_row(error)
             again = work[errors.index(error)]._replace(begin=row, end=row + 1, items=0)
             status = self.device.execute([output._replace(length=0) for output in outputs], [again], error).wait()[0]
-            self._fail(
-                number, self.first_row + row, np.array(status[DETAILS : DETAILS + 2], np.uint64).view(np.int64).tolist()
-            )
+            self._fail(number, self.first_row + row, [status.first_detail, status.second_detail])
             if self.is_last:
                 self.finish()
 
-    def _work(self, launch: Launch, rows: int, places: Mapping[int, int]) -> Work:
+    def _work(self, launch: Launch, rows: int, places: Mapping[int, int]) -> KernelCall:
         items = 0
         for bound in map(self._bound, launch.sources):
             items = max(items, bound.list_items * rows // max(bound.limits[()], 1))
-        build = blocks.builder(rows, items) if self.device.backend == "cpu" else build_kernel
-        kernel = launch.kernel(build, self.assumes_tidy)
+        kernel = self.device.kernel(launch, rows, items, self.assumes_tidy)
         constants, inputs, variables, written, order = kernel.fields
         values = constants.copy()
         for source, read in inputs.items():
@@ -235,7 +231,7 @@ class _Run:
             laid_out = values + [CELLS.pack(*cells[places[result]]) for result in written]
             return b"".join(map(laid_out.__getitem__, order))
 
-        return Work(kernel, 0, rows, arguments, items)
+        return KernelCall(kernel, 0, rows, arguments, items)
 
     def _fail(self, number: int, row: int | None, details: Sequence[int]) -> None:
         if self.error is None or number < self.error[0]:
@@ -246,7 +242,7 @@ class _Run:
             self.error = number, kind(message.format(*details) + (f" (in {' of '.join(place)})" if place else ""))
             setattr(self.error[1], _CHECK, number)
 
-    def _call(self, call: Call) -> None:
+    def _call(self, call: HostCall) -> None:
         step = self.routine.steps[call.source]
         args, kwargs = _assemble(step.arguments, _Results(self, call.operands, "cpu"))
         made = leaves(step.function(*args, **kwargs))

@@ -11,8 +11,8 @@ from awkward.contents import Content
 
 from distrag.columns.awkward_adapter import buffer_identity
 from distrag.columns.buffers import CONTENT, Buffers, Column
+from distrag.compiler.device import Device
 from distrag.compiler.ir.expr import Expr
-from distrag.compiler.state import Device
 from distrag.trace.binding import UNBOUNDED, Binding
 
 # Below this mean length, no list is worth a second look at the offsets.

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from distrag.compiler.emit.render import CTYPES
+from distrag.compiler.emit.interface import CTYPES
 from distrag.compiler.ir import scalar as s
 from distrag.udfs import numba_adapter
 from distrag.udfs.freezing import FrozenFunction

@@ -167,4 +167,5 @@ def test_the_general_kernel_can_be_built_in_another_process():
     arrays = ragged(OFFSETS, X), ragged(OFFSETS, Y)
     program = distrag.fuse(over_items)._routine((arrays, {}), list(arrays))[0].program
     (here,), (there,) = (each.stages[0].launches for each in (program, pickle.loads(pickle.dumps(program))))
-    assert there.kernel(assumes_tidy=False).source == here.kernel(assumes_tidy=False).source != here.kernel().source
+    general = there.kernel(as_on_gpu, assumes_tidy=False).source
+    assert general == here.kernel(as_on_gpu, assumes_tidy=False).source != here.kernel(as_on_gpu).source

@@ -9,7 +9,7 @@ import hist.dask
 import numpy as np
 
 import distrag
-from distrag.compiler.kernel import build_kernel
+from distrag.gpu.codegen.kernel import build_kernel
 from tests.helpers import cases
 from tests.helpers.compare import assert_same
 
@@ -78,12 +78,13 @@ extern "C" void run(const State* s) {
 """
 
 
-def as_on_gpu(tidied, rows):
+def as_on_gpu(body):
     """The GPU's source for a thread on each row, with a driver for the CPU."""
-    kernel = build_kernel(tidied, rows)
+    kernel = build_kernel(body)
     return dataclasses.replace(kernel, source=_DEAL + kernel.source + (_FLAT_DRIVER if kernel.is_flat else _DRIVER))
 
 
 def kernels_of(function, *arrays):
     """One for each launch that `fuse` would make."""
-    return distrag.fuse(function)._routine((arrays, {}), list(arrays))[0].program.kernels
+    program = distrag.fuse(function)._routine((arrays, {}), list(arrays))[0].program
+    return [launch.kernel(build_kernel) for launch in program.launches]

@@ -3,12 +3,14 @@
 from functools import cache
 from importlib.resources import files
 
+from distrag.compiler import abi
+
 
 @cache
-def header(name: str) -> str:
-    return files("distrag.compiler.emit").joinpath(name).read_text()
+def header(name: str, package: str = "distrag.compiler.emit") -> str:
+    return files(package).joinpath(name).read_text()
 
 
 def prelude() -> str:
-    """What precedes a kernel's source on either device."""
-    return header("operations.h") + header("host_math.h") + header("prelude.h")
+    """What precedes a kernel's source, and the device's own headers."""
+    return header("operations.h") + abi.declarations() + header("prelude.h")

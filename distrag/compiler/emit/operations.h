@@ -46,7 +46,7 @@ REAL1(floor, floor) REAL1(ceil, ceil) REAL1(trunc, trunc) REAL1(rint, rint) REAL
 REAL2(power, pow) REAL2(fmod, fmod) REAL2(copysign, copysign)
 REAL2(nextafter, nextafter)
 
-// On the host, the float32 versions of these are in host_math.h.
+// On the host, the float32 versions of these are in cpu/host_math.h.
 #ifdef __CUDACC__
 REAL1(sin, sin) REAL1(cos, cos) REAL1(sinh, sinh) REAL1(arcsinh, asinh) REAL2(arctan2, atan2) REAL2(hypot, hypot)
 REAL1(exp, exp) REAL1(log, log) REAL1(cosh, cosh) REAL1(tanh, tanh)

@@ -4,31 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 
+from distrag.compiler.emit.interface import CTYPES, Interface, literal
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import STATEMENTS, Expr, node, with_args
 from distrag.compiler.passes.ranges import ARITHMETIC, Range, range_of
 from distrag.compiler.passes.schedule import INLINE, LOOPS, invariants, is_short_circuit, leaves_early, schedule, sieve
 from distrag.compiler.passes.tidy import MOST_ITEMS
-from distrag.compiler.program import Argument
 
-CTYPES = {dtype: "bool" if dtype == "bool" else dtype[0] + dtype.lstrip("uintfloa") for dtype in s.DTYPES}
 _INFIX = {"logical_and": "&", "logical_or": "|"}
 _COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
-_SPECIAL_FLOATS = {"inf": "infinity()", "-inf": "-infinity()", "nan": "not_a_number()"}
-
-
-def literal(value: Any, dtype: str) -> str:
-    if s.is_float(dtype):
-        text = repr(float(value))
-        return f"{CTYPES[dtype]}({_SPECIAL_FLOATS.get(text, text)})"
-    if dtype == "bool":
-        return "true" if value else "false"
-    return f"{CTYPES[dtype]}({value})" if abs(value) < 2**31 else f"{CTYPES[dtype]}({value % 2**64}ull)"
 
 
 def _tidy_loops(closed: Expr) -> tuple[list[Expr], Expr]:
@@ -45,34 +33,6 @@ def _counts_items(fold: Expr) -> bool:
     if fold.attr != "add" or len(around) != 1 or last.op != "yield":
         return False
     return last.args[0] is s.ONE or (last.args[0].op == "cast" and range_of(last.args[0], ()) is not None)
-
-
-class Interface:
-    """The state and outside functions of a kernel, numbered as the source first mentions them."""
-
-    def __init__(self) -> None:
-        self.arguments: dict[Argument, str] = {}
-        self.externs: dict[Any, str] = {}
-        self.accumulators: dict[str, str] = {}
-
-    def field(self, kind: str, value: Expr) -> str:
-        return "s." + self.arguments.setdefault(Argument(kind, value), f"{kind[0]}{len(self.arguments)}")
-
-    def cells(self, kind: str, target: Expr) -> str:
-        cells = self.field("cells", target)
-        if kind != "set":
-            empty = literal(s.identity(kind, target.dtype), target.dtype)
-            self.accumulators[cells] = f"  visit(fold::{kind}(), {cells}, {empty});"
-        return cells
-
-    def declaration(self) -> str:
-        templates = {"number": "alignas(8) {}", "array": "const {}*", "cells": "Cells<{}>"}
-        fields = [
-            f"  {templates[kind].format(CTYPES[value.dtype])} {name};" for (kind, value), name in self.arguments.items()
-        ]
-        opening = "template <class F> FN void each_accumulator(const State& s, F visit) {"
-        visitor = [opening, *self.accumulators.values(), "}"] if self.accumulators else []
-        return "\n".join([*self.externs.values(), "struct State {", "  Context context;", *fields, "};", *visitor])
 
 
 class Renderer:
@@ -184,6 +144,8 @@ class Renderer:
         elif op == "extern":
             self.interface.externs[expr.attr] = expr.attr.declaration
             return f"{expr.attr.symbol}({', '.join(args)})"
+        elif op in ("random", "random_place"):
+            self.interface.draws_random = True
         return f"op::{op}({', '.join(args)})"
 
     def is_in_range(self, index: Expr, limit: Expr) -> bool:

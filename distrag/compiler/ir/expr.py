@@ -121,7 +121,7 @@ def walk(roots: Iterable[Expr], seen: set[Expr] | None = None) -> Iterator[Expr]
             stack.extend(expr.args[::-1])
 
 
-class Frozen:
+class Detached:
     """Expressions that outlive their workspace. However deep they are, they can be pickled."""
 
     def __init__(self, *groups: Iterable[Expr]) -> None:
@@ -136,7 +136,7 @@ class Frozen:
 
         self._groups = [[place(root) for root in roots] for roots in groups]
 
-    def thawed(self) -> list[list[Expr]]:
+    def attached(self) -> list[list[Expr]]:
         """The same expressions in the current workspace."""
         made: list[Expr] = []
         for op, dtype, args, attr in self._parts:

@@ -5,12 +5,14 @@ Concatenated lists give such choices for each item, and a GPU's warp would run b
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, rewriter
+from distrag.compiler.passes.body import Body
 
 
 def _are_alike(a: Expr, b: Expr) -> bool:
@@ -18,7 +20,7 @@ def _are_alike(a: Expr, b: Expr) -> bool:
     return is_arithmetic and a.op == b.op and [x.dtype for x in a.args] == [x.dtype for x in b.args]
 
 
-def factor(statements: list[Expr]) -> list[Expr]:
+def factor(body: Body) -> Body:
     @cache
     def choose(condition: Expr, a: Expr, b: Expr) -> Expr:
         # Work that the condition's own loop does not repeat is hoisted as it is.
@@ -31,4 +33,4 @@ def factor(statements: list[Expr]) -> list[Expr]:
         # A costly condition may have computed both sides already.
         return choose(*expr.args) if expr.op == "select" and not expr.args[0].costly else expr
 
-    return list(map(rewriter(rule), statements))
+    return replace(body, statements=list(map(rewriter(rule), body.statements)))

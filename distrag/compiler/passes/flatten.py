@@ -2,21 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, walk
 from distrag.compiler.ir.loops import FIRST_LEVEL, ROW
-
-
-class Flat(NamedTuple):
-    """Statements for each item of a tidy list, in which the row's variable is the item's place in the content."""
-
-    length: Expr
-    offsets: Expr
-    statements: list[Expr]
+from distrag.compiler.passes.body import Body, Flat
 
 
 def of_item(expr: Expr, length: Expr, level: int) -> Expr | None:
@@ -31,14 +23,13 @@ def of_item(expr: Expr, length: Expr, level: int) -> Expr | None:
     return loops.replacer({place: s.var(FIRST_LEVEL)}, own)(expr)
 
 
-def flatten(statements: Sequence[Expr], packed: Mapping[Expr, Expr]) -> tuple[list[Expr], list[Flat]]:
-    """The statements that stay with the rows, and the others."""
+def flatten(body: Body) -> Body:
     staying: list[Expr] = []
-    flats: dict[Expr, Flat] = {}
-    for statement in statements:
-        is_whole = statement.op == "for" and statement.args[0] is s.ZERO and statement.args[1] in packed
-        if is_whole and (body := of_item(statement.args[-1], length := statement.args[1], statement.attr)):
-            flats.setdefault(length, Flat(length, packed[length], [])).statements.append(body)
+    moved: dict[Expr, list[Expr]] = {}
+    for statement in body.statements:
+        is_whole = statement.op == "for" and statement.args[0] is s.ZERO and statement.args[1] in body.packed
+        if is_whole and (for_item := of_item(statement.args[-1], length := statement.args[1], statement.attr)):
+            moved.setdefault(length, []).append(for_item)
         else:
             staying.append(statement)
-    return staying, list(flats.values())
+    return replace(body, statements=staying, flats=[Flat(*pair) for pair in moved.items()])

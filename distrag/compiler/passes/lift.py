@@ -17,7 +17,7 @@ from distrag.compiler.ir.loops import FIRST_LEVEL, NOTHING_TO_DO, Guard, Loop
 from distrag.compiler.ir.values import Check, Failure
 from distrag.compiler.launch import Launch
 from distrag.compiler.passes.tidy import alike_lists
-from distrag.compiler.program import Allocation, Call, HostCheck, Primitive, Program, Stage
+from distrag.compiler.program import Allocation, HostCall, HostCheck, Primitive, Program, Stage
 
 # Partition-wide sums keep float64, and atomic updates need whole words.
 _CELL_TYPES = {"b": "int64", "i": "int64", "u": "uint64", "f": "float64"}
@@ -94,7 +94,7 @@ class _Lifter:
         # Calls keep their order, and follow every call that they may read directly.
         stage = max([*map(self.stage_of, lifted), *self.call_stages.values()], default=0)
         self.call_stages.update(dict.fromkeys(sources, stage))
-        self.stages[stage].calls.append(Call(sources[0], lifted))
+        self.stages[stage].calls.append(HostCall(sources[0], lifted))
 
     def add_check(self, check: Check) -> None:
         if (check.steps, check.failure) in self.checked:

@@ -7,20 +7,22 @@ gets one upload in place of many.
 from __future__ import annotations
 
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, node, rewriter, walk
+from distrag.compiler.passes.body import Body
 
 # With fewer tables there is little to gain, and a lookup in a pool takes a few more instructions.
 FEWEST_TABLES = 9
 
 
-def pool(statements: list[Expr]) -> list[Expr]:
-    tables = [expr for expr in walk(statements) if expr.op == "data"]
+def pool(body: Body) -> Body:
+    tables = [expr for expr in walk(body.statements) if expr.op == "data"]
     if len(tables) < FEWEST_TABLES:
-        return statements
+        return body
     contents: defaultdict[str, bytearray] = defaultdict(bytearray)
     starts = {}
     for table in tables:
@@ -44,4 +46,4 @@ def pool(statements: list[Expr]) -> list[Expr]:
         begin = s.add(start, first)
         return node("search", s.INDEX, (whole, s.size(whole), begin, s.add(begin, s.span(first, last, size)), x))
 
-    return list(map(rewriter(rule), statements))
+    return replace(body, statements=list(map(rewriter(rule), body.statements)))

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, node, with_args
 from distrag.compiler.ir.loops import VARIATION
+from distrag.compiler.passes.body import Body
 
 # Below this the copies are cheaper than the loop, and a few similar cuts keep their own constants.
 FEWEST_COPIES = 4
 
 
-def reroll(statements: list[Expr]) -> list[Expr]:
-    """The statements are bodies of the loop over rows."""
+def reroll(body: Body) -> Body:
+    return body.rewritten(_rerolled)
+
+
+def _rerolled(statements: Sequence[Expr]) -> list[Expr]:
     shapes: dict[Expr, int] = {}
     numbers: dict[object, int] = {}
 

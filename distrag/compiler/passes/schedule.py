@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import STATEMENTS, Expr, memo, node, with_args
+from distrag.compiler.ir.expr import STATEMENTS, Expr, memo, node, walk, with_args
 
 INLINE = frozenset({"const", "param", "data", "column", "extent", "result", "size"})
 LOOPS = frozenset({"fold", "pick", "table"})
@@ -83,6 +83,12 @@ def invariants(binder: Expr) -> list[Expr]:
             elif expr.op not in INLINE:
                 found.append(expr)
     return found
+
+
+def looped_lists(statement: Expr) -> list[Expr]:
+    """The lengths of the input lists that bound the row's loops."""
+    bounds = [expr.args[1] for expr in walk([statement]) if expr.op == "for"]
+    return [x for x in walk(bounds) if x.op in ("span", "length") and x.free == loops.ROW and not x.costly]
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import STATEMENTS, Expr, walk, with_args
 from distrag.compiler.ir.loops import VARIATION, Loop
+from distrag.compiler.passes.body import Body
 
 _NOT_NUMBERS = STATEMENTS | {"pick", "table", "argsort"}
 # Two loops over one selection usually become one loop, and then need no table.
 _MANY_LOOPS = 3
 
 
-def tabulate(body: Expr, rows: Expr) -> Expr:
-    """Rewrite the body of the loop over rows."""
+def tabulate(body: Body) -> Body:
+    """Flat loops have no inner loops over lists, and stay as they are."""
+    return replace(body, statements=[_tabulated(statement, body.limit) for statement in body.statements])
+
+
+def _tabulated(statement: Expr, rows: Expr) -> Expr:
     done: dict[object, Expr] = {}
-    selections = Counter(x.args[-1].args[0] for x in walk([body]) if x.op == "for" and x.args[-1].op == "if")
+    selections = Counter(x.args[-1].args[0] for x in walk([statement]) if x.op == "for" and x.args[-1].op == "if")
 
     def visit(expr: Expr, around: tuple[Loop, ...]) -> Expr:
         if not expr.args:
@@ -50,7 +56,7 @@ def tabulate(body: Expr, rows: Expr) -> Expr:
         table = loops.table((loops.upto(loop.level, loop.extent),), expr, loop.extent)
         return s.load(table, s.var(loop.level), loop.extent)
 
-    return visit(body, (loops.upto(loops.FIRST_LEVEL, rows),))
+    return visit(statement, (loops.upto(loops.FIRST_LEVEL, rows),))
 
 
 def _is_revisited(expr: Expr, around: tuple[Loop, ...], shared: bool) -> bool:

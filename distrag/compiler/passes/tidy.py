@@ -7,27 +7,16 @@ lengths to agree. Such lists then share one loop, with 32-bit positions and with
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, node, walk
 from distrag.compiler.ir.loops import ROW
+from distrag.compiler.passes.body import Body
 
 # The sum of two positions fits 32 bits.
 MOST_ITEMS = 2**30 - 1
-
-
-class Tidied(NamedTuple):
-    """`statements` are right, and safe to run, only where `condition` holds.
-
-    `packed` gives, for the length of each list that starts where the last row's ended, its offsets.
-    """
-
-    statements: list[Expr]
-    condition: Expr
-    packed: dict[Expr, Expr]
 
 
 def _load_of(position: Expr) -> Expr:
@@ -74,10 +63,10 @@ def alike_lists(statements: Iterable[Expr]) -> dict[Expr, int]:
     return {span: numbers[group[0]] for span, group in groups.items()}
 
 
-def tidy(statements: Sequence[Expr], rows: Expr, alike: Mapping[Expr, int], totals: Mapping[Expr, Expr]) -> Tidied:
-    """The statements are bodies of the loop over rows. Each key of `totals` sums its value over the earlier rows."""
+def tidy(body: Body, rows: Expr, alike: Mapping[Expr, int], totals: Mapping[Expr, Expr]) -> Body:
+    """`rows` is the launch's number of rows. Each key of `totals` sums its value over the earlier rows."""
     groups: defaultdict[Expr | int, list[Expr]] = defaultdict(list)
-    for span in filter(_is_row_list, loops.dependents(statements, ROW)):
+    for span in filter(_is_row_list, loops.dependents(body.statements, ROW)):
         groups[alike.get(span, span)].append(span)
     known: dict[Expr, Expr] = {}
     conditions, packed = [], {}
@@ -100,8 +89,9 @@ def tidy(statements: Sequence[Expr], rows: Expr, alike: Mapping[Expr, int], tota
         if span in known and _is_packed(span, rows):
             known[total] = s.sub(known[span.args[0]], loops.substitute(span.args[0], {loops.FIRST_LEVEL: s.ZERO}))
     replace = loops.replacer(known, ROW)
-    remaining = [x for x in map(replace, statements) if x is not loops.NOTHING_TO_DO]
-    return Tidied(remaining, s.both(*conditions), packed)
+    remaining = [x for x in map(replace, body.statements) if x is not loops.NOTHING_TO_DO]
+    # A flat loop takes the content of all rows up to the limit.
+    return Body(remaining, body.limit, s.both(*conditions), packed if body.limit is rows else {})
 
 
 def _same_offsets(a: Expr, b: Expr, rows: Expr) -> Expr:

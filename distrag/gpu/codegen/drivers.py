@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cache
-from importlib.resources import files
-
-from distrag.compiler.emit.headers import prelude
-from distrag.compiler.program import Kernel
+from distrag.compiler.emit.headers import header, prelude
+from distrag.gpu.codegen.kernel import GpuKernel
 
 # A kernel's parameters may take 4 kB. A larger state is passed in memory.
 LARGEST_STATE = 3072
@@ -16,12 +13,11 @@ _QUEUES = (0, 0, 16, 32)  # by the depth of the loops
 _LONGEST_OPERATOR = 150
 
 
-@cache
 def _part(name: str) -> str:
-    return files("distrag.gpu.codegen").joinpath(name).read_text()
+    return header(name, "distrag.gpu.codegen")
 
 
-def queues(kernel: Kernel) -> int:
+def queues(kernel: GpuKernel) -> int:
     """In how many queues a warp keeps its rows apart by length, if in any."""
     if kernel.has_independent_items and kernel.loop_depth < 2:
         return 0
@@ -29,17 +25,17 @@ def queues(kernel: Kernel) -> int:
     return _QUEUES[min(kernel.loop_depth, 3)] if kernel.table_bytes or kernel.loop_depth > 2 else 0
 
 
-def by_items(kernel: Kernel) -> bool:
+def by_items(kernel: GpuKernel) -> bool:
     return kernel.has_independent_items and not queues(kernel)
 
 
-def is_operator(kernel: Kernel) -> bool:
+def is_operator(kernel: GpuKernel) -> bool:
     """Whether cuda.compute drives the kernel. It does unless threads gain by working together."""
     together = kernel.accumulates or kernel.is_flat or queues(kernel) or by_items(kernel)
     return not together and kernel.state_bytes <= LARGEST_STATE and kernel.source.count("\n") <= _LONGEST_OPERATOR
 
 
-def _fewest_blocks(kernel: Kernel) -> int:
+def _fewest_blocks(kernel: GpuKernel) -> int:
     """Asking for more resident blocks leaves each thread fewer registers, which only short kernels can spare."""
     lines = kernel.source.count("\n")
     if lines > 400 or kernel.table_bytes:
@@ -47,12 +43,13 @@ def _fewest_blocks(kernel: Kernel) -> int:
     return 5 if lines > 150 or kernel.loop_depth > 1 else 8
 
 
-def _start(kernel: Kernel, **macros: int) -> str:
+def _start(kernel: GpuKernel, **macros: int) -> str:
     macros.update(BLOCK=BLOCK, STATE_IN_MEMORY=kernel.state_bytes > LARGEST_STATE)
-    return "".join(f"#define {name} {value:d}\n" for name, value in macros.items()) + prelude() + kernel.source
+    definitions = "".join(f"#define {name} {value:d}\n" for name, value in macros.items())
+    return definitions + prelude() + _part("prelude.cuh") + kernel.source
 
 
-def rows_source(kernel: Kernel) -> str:
+def rows_source(kernel: GpuKernel) -> str:
     if is_operator(kernel):
         return _start(kernel) + _part("transform.cuh")
     macros = {"ACCUMULATES": kernel.accumulates, "QUEUES": queues(kernel), "BY_ITEMS": by_items(kernel)}
@@ -64,11 +61,11 @@ def rows_source(kernel: Kernel) -> str:
     )
 
 
-def teams_source(kernel: Kernel, team: int) -> str:
+def teams_source(kernel: GpuKernel, team: int) -> str:
     """`team` is the number of threads for each row, or GRID."""
     assert kernel.team_source is not None
     return _start(kernel, TEAM=team) + _part("teams.cuh") + kernel.team_source
 
 
 def cells_source() -> str:
-    return prelude() + _part("cells.cuh")
+    return header("operations.h") + _part("cells.cuh")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 
-from distrag.compiler.program import Extern
+from distrag.compiler.kernel import Extern
 
 
 def compile_source(source: str, architecture: str, target: str) -> bytes:

@@ -11,20 +11,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
 
-from distrag.compiler.emit.render import CTYPES, Interface, Renderer, literal
+from distrag.compiler.emit.interface import CTYPES, Interface, literal
+from distrag.compiler.emit.render import Renderer
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import STATEMENTS, Expr, node, walk
-from distrag.compiler.ir.loops import ROW
+from distrag.compiler.ir.expr import STATEMENTS, Expr, node
 from distrag.compiler.passes.ranges import Range
+from distrag.compiler.passes.schedule import looped_lists
 
 _LARGEST_TEAM = 1 << 24
-
-
-def looped_lists(body: Expr) -> list[Expr]:
-    """The lengths of the input lists that bound the row's loops."""
-    bounds = [expr.args[1] for expr in walk([body]) if expr.op == "for"]
-    return [expr for expr in walk(bounds) if expr.op in ("span", "length") and expr.free == ROW and not expr.costly]
 
 
 def longest_list(body: Expr) -> Expr:

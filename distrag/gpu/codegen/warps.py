@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from distrag.compiler.emit.render import CTYPES, Interface, Renderer
+from distrag.compiler.emit.interface import CTYPES, Interface
+from distrag.compiler.emit.render import Renderer
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import COSTLY, Expr, with_args

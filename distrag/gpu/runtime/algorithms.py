@@ -14,8 +14,8 @@ import numpy as np
 from cuda.compute.op import RawOp
 
 from distrag import cache as kernel_cache
-from distrag.compiler.program import Kernel
 from distrag.gpu.codegen import drivers
+from distrag.gpu.codegen.kernel import GpuKernel
 from distrag.gpu.runtime.kernels import on_demand, once
 
 
@@ -37,7 +37,7 @@ def _row_iterators() -> dict[str, Any]:
     return {"d_in": rows, "d_out": cc.DiscardIterator(rows)}
 
 
-def launch_operator(kernel: Kernel, state: bytes, rows: int, stream: Any) -> None:
+def launch_operator(kernel: GpuKernel, state: bytes, rows: int, stream: Any) -> None:
     def make(architecture: str, toolchain: str) -> _Algorithm:
         source = drivers.rows_source(kernel)
 

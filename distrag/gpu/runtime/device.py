@@ -10,7 +10,10 @@ import cupy as cp
 import numpy as np
 
 from distrag import metering
-from distrag.compiler.state import Outcome, Output, Work
+from distrag.compiler.device import KernelCall, Outcome, Output
+from distrag.compiler.kernel import Kernel
+from distrag.compiler.launch import Launch
+from distrag.gpu.codegen.kernel import build_kernel
 from distrag.gpu.runtime import kernels
 from distrag.gpu.runtime.stage import RunningStage
 from distrag.gpu.runtime.transfer import to_device
@@ -31,6 +34,9 @@ class Gpu:
 
     def identity(self) -> object:
         return cp.cuda.runtime.getDevice()
+
+    def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
+        return launch.kernel(build_kernel, assumes_tidy)
 
     def table(self, content: bytes, dtype: str) -> Any:
         return _table(content, dtype, cp.cuda.runtime.getDevice())
@@ -60,5 +66,5 @@ class Gpu:
             return cp.argsort(array, kind="stable")
         return cp.unique(array) if op == "unique" else cp.unique(array, return_index=True)[1]
 
-    def execute(self, outputs: Sequence[Output], work: Sequence[Work], explain: int = 0) -> Outcome:
-        return RunningStage(outputs, work, explain)
+    def execute(self, outputs: Sequence[Output], calls: Sequence[KernelCall], explain: int = 0) -> Outcome:
+        return RunningStage(outputs, calls, explain)

@@ -13,8 +13,9 @@ import cupy as cp
 
 from distrag import cache as kernel_cache
 from distrag import metering
-from distrag.compiler.program import Extern, Kernel
+from distrag.compiler.kernel import Extern
 from distrag.gpu.codegen import drivers
+from distrag.gpu.codegen.kernel import GpuKernel
 
 _built: dict[object, Any] = {}
 _Parameters = ctypes.c_char_p * 3
@@ -57,7 +58,7 @@ def module_function(
     return once((module, name), make)
 
 
-def rows_function(kernel: Kernel) -> Any:
+def rows_function(kernel: GpuKernel) -> Any:
     return module_function(kernel.digest, lambda: drivers.rows_source(kernel), "run_rows", externs=kernel.externs)
 
 
@@ -68,7 +69,7 @@ def launch(function: Any, blocks: int, shared_bytes: int, stream: Any, *paramete
     cp.cuda.driver.launchKernel(function.ptr, *shape, shared_bytes, stream.ptr, ctypes.addressof(pointers), 0)
 
 
-def team_function(kernel: Kernel, team: int) -> Any:
+def team_function(kernel: GpuKernel, team: int) -> Any:
     return module_function(
         (kernel.digest, team), lambda: drivers.teams_source(kernel, team), "run_teams", team == drivers.GRID
     )

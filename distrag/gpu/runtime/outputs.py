@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import cupy as cp
 import numpy as np
 
+from distrag.compiler.abi import STATUS, Cells, Status
+from distrag.compiler.device import Output
 from distrag.compiler.ir.scalar import DTYPES, identity
-from distrag.compiler.state import STATUS_WORDS, Cells, Output
 from distrag.gpu.runtime.kernels import cells_function
 
 # Outputs may take this much of a block's shared memory. Copies of them stop sooner, as it is taken from the L1 cache.
@@ -58,7 +59,7 @@ def _layout(small: tuple[tuple[int, Output], ...], kernels: int, shared_words: i
             shared[k], used = used, used + output.length
     lanes = min(max(_SHARED_COPY_WORDS // max(used, 1), 1), 256).bit_length() - 1
 
-    header, places, banks = kernels * STATUS_WORDS, {}, []
+    header, places, banks = kernels * STATUS.size // 8, {}, []
     for bank in dict.fromkeys((output.kind, output.dtype, k not in shared) for k, output in small):
         start = header
         for k, output in small:
@@ -137,7 +138,7 @@ class StageMemory:
                 _fill(array.data.ptr, kind, dtype, length, 0, 1)
 
     def status_address(self, kernel: int) -> int:
-        return self.address + 8 * STATUS_WORDS * kernel
+        return self.address + STATUS.size * kernel
 
     def array(self, k: int) -> Any:
         if k in self.large:
@@ -162,15 +163,14 @@ class StageMemory:
             _landing.reserve(self)
             self.memory.copy_to_host_async(_landing.address, 8 * layout.header, self.stream)
 
-    def receive(self) -> list[list[int]]:
+    def receive(self) -> list[Status]:
         """Wait for what was sent, and give the statuses."""
         if words := self.layout.header:
             if _landing.sender is not self:
                 self.send()
             self.stream.synchronize()
             self.header, _landing.sender = _landing.words[:words].copy(), None
-        statuses: list[list[int]] = self.header[: self.kernels * STATUS_WORDS].reshape(-1, STATUS_WORDS).tolist()
-        return statuses
+        return [Status._make(STATUS.unpack_from(self.header.data, STATUS.size * k)) for k in range(self.kernels)]
 
 
 def _fill(address: int, kind: str, dtype: str, length: int, stride: int, copies: int) -> None:

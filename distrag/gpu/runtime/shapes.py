@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import cupy as cp
 
-from distrag.compiler.program import Kernel
 from distrag.gpu.codegen.drivers import BLOCK, is_operator, queues
+from distrag.gpu.codegen.kernel import GpuKernel
 from distrag.gpu.runtime import kernels
 
 WARP, GIANT_LIST = 32, 1 << 18
@@ -33,7 +33,7 @@ _LONGEST_STRETCH = 1 << 16  # a queue holds its rows' numbers in 16 bits
 class Driver:
     """What all launches of a kernel on one device have in common."""
 
-    def __init__(self, kernel: Kernel) -> None:
+    def __init__(self, kernel: GpuKernel) -> None:
         self.kernel, self.queues, self.is_operator = kernel, queues(kernel), is_operator(kernel)
 
     @cached_property
@@ -71,7 +71,7 @@ class Driver:
 _drivers: dict[tuple[str, int], Driver] = {}
 
 
-def driver_of(kernel: Kernel) -> Driver:
+def driver_of(kernel: GpuKernel) -> Driver:
     key = kernel.digest, cp.cuda.runtime.getDevice()
     return _drivers.get(key) or _drivers.setdefault(key, Driver(kernel))
 

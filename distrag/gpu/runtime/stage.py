@@ -7,8 +7,10 @@ from collections.abc import Sequence
 import cupy as cp
 import numpy as np
 
-from distrag.compiler.state import CONTEXT, DEFERRED, SCRATCH_USED, Output, Work
+from distrag.compiler.abi import CONTEXT, Status
+from distrag.compiler.device import KernelCall, Output
 from distrag.gpu.codegen.drivers import BLOCK, GRID, LARGEST_STATE
+from distrag.gpu.codegen.kernel import GpuKernel
 from distrag.gpu.runtime import kernels, shapes
 from distrag.gpu.runtime.outputs import StageMemory
 from distrag.gpu.runtime.shapes import WARP
@@ -22,8 +24,9 @@ _deferred_share: dict[str, float] = {}
 
 
 class _Launch:
-    def __init__(self, work: Work) -> None:
-        kernel, begin, end, _, items = self.work = work
+    def __init__(self, call: KernelCall) -> None:
+        kernel, begin, end, _, items = self.call = call
+        assert isinstance(kernel, GpuKernel)
         self.kernel, self.driver, self.rows = kernel, shapes.driver_of(kernel), end - begin
         self.team, self.long_list = shapes.team_for(self.driver, self.rows, items)
         self.writers = items + self.rows if self.team > 1 or kernel.is_flat else self.rows
@@ -34,7 +37,7 @@ class _Launch:
             self.scratch = max(self.scratch, min(int(1.25 * self.rows * each), _MOST_GUESSED_SCRATCH))
 
     def start(self, status: int, explain: int, memory: StageMemory) -> None:
-        driver, (kernel, begin, end, arguments, items) = self.driver, self.work
+        driver, (kernel, begin, end, arguments, items) = self.driver, self.call
         blocks, shared_bytes, limits = shapes.grid_for(driver, self.rows, items, memory.layout.shared_bytes)
         lists, spare, self.kept = 16 * self.capacity, 0, []
         if lists or self.scratch:
@@ -49,7 +52,7 @@ class _Launch:
         if self.team > 1:
             self._launch_teams(self.team, blocks, -1)
         elif driver.is_operator:
-            kernels.on_demand("runtime.algorithms").launch_operator(kernel, state, self.rows, memory.stream)
+            kernels.on_demand("runtime.algorithms").launch_operator(self.kernel, state, self.rows, memory.stream)
         else:
             kernels.launch(driver.function, blocks, shared_bytes, memory.stream, state)
 
@@ -73,12 +76,12 @@ class _Launch:
 
 
 class RunningStage:
-    def __init__(self, outputs: Sequence[Output], work: Sequence[Work], explain: int) -> None:
-        self.launches, self.explain = [_Launch(each) for each in work], explain
+    def __init__(self, outputs: Sequence[Output], calls: Sequence[KernelCall], explain: int) -> None:
+        self.launches, self.explain = [_Launch(each) for each in calls], explain
         writers, share = 0, True
         for launch in self.launches:
             writers, share = max(writers, launch.writers), share and launch.team == 1
-        self.memory = StageMemory(outputs, len(work), writers, share, cp.cuda.get_current_stream())
+        self.memory = StageMemory(outputs, len(calls), writers, share, cp.cuda.get_current_stream())
         self.array, self.on_host = self.memory.array, self.memory.on_host
         self._start()
         self.memory.send()
@@ -88,9 +91,10 @@ class RunningStage:
         for k, launch in enumerate(self.launches):
             launch.start(self.memory.status_address(k), self.explain, self.memory)
 
-    def _with_deferred(self, statuses: list[list[int]]) -> list[list[int]]:
+    def _with_deferred(self, statuses: list[Status]) -> list[Status]:
         counts = {
-            launch: status[DEFERRED : DEFERRED + 2] for launch, status in zip(self.launches, statuses, strict=True)
+            launch: (status.long_rows, status.giant_rows)
+            for launch, status in zip(self.launches, statuses, strict=True)
         }
         if any(max(rows) > launch.capacity for launch, rows in counts.items()):
             for launch, rows in counts.items():
@@ -102,18 +106,18 @@ class RunningStage:
         self.memory.send()
         return self.memory.receive()
 
-    def wait(self) -> list[list[int]]:
+    def wait(self) -> list[Status]:
         while True:
             statuses = self.memory.receive()
-            if any(status[DEFERRED] or status[DEFERRED + 1] for status in statuses):
+            if any(status.long_rows or status.giant_rows for status in statuses):
                 statuses = self._with_deferred(statuses)
             again = False
             for launch, status in zip(self.launches, statuses, strict=True):
-                if status[SCRATCH_USED]:
-                    _scratch_for_each_row[launch.kernel.digest] = status[SCRATCH_USED] / launch.rows
-                if status[SCRATCH_USED] > launch.scratch:
+                if status.scratch_used:
+                    _scratch_for_each_row[launch.kernel.digest] = status.scratch_used / launch.rows
+                if status.scratch_used > launch.scratch:
                     # A row stops at the first table that does not fit, so it may want more than it has asked for.
-                    launch.scratch, again = 2 * status[SCRATCH_USED], True
+                    launch.scratch, again = 2 * status.scratch_used, True
             if not again:
                 self.launches.clear()
                 return statuses

@@ -1,6 +1,5 @@
 // float32 functions for the host. The C library's branch on the argument's range, which is mispredicted for every
 // other angle, and cannot be vectorised. These work in float64 without branches, and leave the extremes to the library.
-#ifndef __CUDACC__
 namespace series {
 using op::absolute; using op::copysign;
 
@@ -84,4 +83,3 @@ namespace op {
   FN f32 name parameters { return UNLIKELY(!(holds)) ? LIBM(c) arguments : series::name arguments; }
 EACH_SERIES(ANY_ARGUMENT)
 }
-#endif

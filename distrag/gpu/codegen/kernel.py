@@ -1,0 +1,118 @@
+"""Builds the GPU's kernel for a launch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from distrag.compiler.emit.interface import Interface
+from distrag.compiler.emit.render import Renderer
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import Expr, walk
+from distrag.compiler.kernel import Kernel
+from distrag.compiler.passes.body import Body, Pass, merge, run_passes
+from distrag.compiler.passes.factor import factor
+from distrag.compiler.passes.flatten import flatten
+from distrag.compiler.passes.pool import pool
+from distrag.compiler.passes.reroll import reroll
+from distrag.compiler.passes.tabulate import tabulate
+from distrag.compiler.program import Program
+from distrag.gpu.codegen.teams import TeamRenderer, longest_list
+from distrag.gpu.codegen.warps import WarpRenderer
+
+
+@dataclass(frozen=True)
+class GpuKernel(Kernel):
+    """A kernel for a thread on each row, with the facts from which its driver and its launches' shapes are chosen.
+
+    `team_source` gives a long row to many threads; it is None where no row can be long. A kernel that `is_flat`
+    has no `run_row` but `run_flat`, which deals its rows and its lists' items out to all threads.
+    """
+
+    accumulates: bool
+    table_bytes: int  # for one item in each of the row's slots for tables
+    is_flat: bool = False
+    loop_depth: int = 0  # of loops whose lengths differ from row to row
+    team_source: str | None = field(default=None, repr=False)
+    has_independent_items: bool = False  # whether no thread of a team needs what another has found
+    is_exact_in_teams: bool = False  # whether a team rounds as one thread does
+
+
+def flatten_all(body: Body) -> Body:
+    """Flattens only if no row is left to loop over a list, because teams of threads take only rows."""
+    flattened = flatten(body)
+    return flattened if flattened.flats and longest_list(loops.merge(flattened.statements)) is s.ZERO else body
+
+
+PASSES: tuple[Pass, ...] = (pool, flatten_all, reroll, factor, merge, tabulate)
+
+
+def _function(signature: str, renderer: Renderer) -> str:
+    return f"FN {signature} {{\n{renderer.text()}\n}}"
+
+
+def _value(signature: str, renderer: Renderer, value: Expr) -> str:
+    renderer.block(value)
+    renderer.line(f"return {renderer.name(value)};")
+    return _function(signature, renderer)
+
+
+def build_kernel(body: Body) -> GpuKernel:
+    body = run_passes(PASSES, body)
+    (statement,) = body.statements
+    longest = longest_list(statement)
+    if body.flats or (longest is s.ZERO and any(x.op == "update" and x.attr[0] != "set" for x in walk([statement]))):
+        return _flat_kernel(body)
+    return _row_kernel(body, longest)
+
+
+def kernels_of(program: Program) -> list[Kernel]:
+    """The kernel of each launch, for tidy rows."""
+    return [launch.kernel(build_kernel) for launch in program.launches]
+
+
+def _row_kernel(body: Body, longest: Expr) -> GpuKernel:
+    interface = Interface()
+    row = WarpRenderer(interface, body.limit)
+    row.block(*body.statements)
+    functions = [
+        _value("bool is_tidy(const State& s, const i64 row)", Renderer(interface, body.limit), body.is_tidy),
+        _value("i64 longest_list(const State& s, const i64 row)", Renderer(interface, body.limit), longest),
+        _function("void run_row(const State& s, const i64 row)", row),
+    ]
+    team_source, independent, is_exact = None, False, False
+    if longest.op != "const" and not interface.externs:
+        team = TeamRenderer(interface, body.limit)
+        team.block(*body.statements)
+        independent, is_exact = not team.communicates, team.is_exact
+        team_source = (
+            f"template <class Team>\n{_function('void run_row(const State& s, const i64 row, Team& team)', team)}\n"
+        )
+    return GpuKernel(
+        **vars(interface.kernel(functions)),
+        accumulates=bool(interface.accumulators),
+        table_bytes=sum(row.slots),
+        loop_depth=row.deepest_loop,
+        team_source=team_source,
+        has_independent_items=independent,
+        is_exact_in_teams=is_exact,
+    )
+
+
+def _flat_kernel(body: Body) -> GpuKernel:
+    """Where no row loops over a list, the items and the rows are each dealt out to all threads."""
+    interface = Interface()
+    dealer, parts = Renderer(interface), [WarpRenderer(interface, body.limit)]
+    structures = [parts[0].in_two_steps("Row", body.statements[0], body.is_tidy)]
+    dealer.line("deal<Row>(s, s.context.begin, s.context.end, s.context.stretch);")
+    for k, flat in enumerate(body.flats):
+        parts.append(WarpRenderer(interface, *flat.limits))
+        structures.append(parts[-1].in_two_steps(f"Item{k}", flat.statements[0]))
+        arguments = map(dealer.name, [body.packed[flat.length], body.limit, *flat.limits])
+        dealer.line(f"deal_items<Item{k}>(s, {', '.join(arguments)});")
+    return GpuKernel(
+        **vars(interface.kernel([*structures, _function("void run_flat(const State& s)", dealer)])),
+        accumulates=bool(interface.accumulators),
+        table_bytes=max(sum(part.slots) for part in parts),
+        is_flat=True,
+    )
