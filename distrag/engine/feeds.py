@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,10 +10,12 @@ import awkward as ak
 
 from distrag.columns import rows
 from distrag.columns.buffers import Buffers, Column, on_host
-from distrag.columns.spans import Partition
+from distrag.columns.spans import Partition, Span
 from distrag.engine.place import Place
+from distrag.partition.catalogue import resolved
 from distrag.partition.decoding.targets import Target
-from distrag.partition.reader import Reader, resolved
+from distrag.partition.parallel import mapped_ahead
+from distrag.partition.reader import Reader
 from distrag.partition.resident import ResidentChunk, Shard
 from distrag.partition.table import Request
 
@@ -28,24 +26,9 @@ _RESIDENT_ROW_BYTES, _RESIDENT_CHUNKS_IN_A_BUDGET = 128, 8
 Loaded = Generator[Buffers, None, None]
 
 
-def _loaded_ahead(loads: Sequence[Callable[[], Buffers]], ahead: int) -> Loaded:
-    """In order. Later ones are loaded while the caller works, but never more than `ahead` of them."""
-    if len(loads) < 2 or not ahead:
-        yield from (load() for load in loads)
-        return
-    waiting, started = iter(loads), deque[Future[Buffers]]()
-    with ThreadPoolExecutor(ahead, "distrag-load") as pool:
-        while True:
-            started.extend(
-                pool.submit(copy_context().run, x) for x in itertools.islice(waiting, ahead + 1 - len(started))
-            )
-            if not started:
-                return
-            try:
-                yield started.popleft().result()
-            except BaseException:
-                pool.shutdown(cancel_futures=True)
-                raise
+def _at_least_one(chunks: Iterator[Partition]) -> Iterator[Partition]:
+    yield next(chunks, ())
+    yield from chunks
 
 
 def _with_room(load: Callable[[Target], Buffers], place: Place, target: Target) -> Buffers:
@@ -56,6 +39,11 @@ def _with_room(load: Callable[[Target], Buffers], place: Place, target: Target) 
         if target.budget is None:
             raise
     return load(place.host())
+
+
+def _length_of(span: Span) -> int:
+    start, stop = resolved(span)[1:] if span.shares or span.stop is None else (span.start, span.stop)
+    return stop - start
 
 
 class Feed:
@@ -72,13 +60,16 @@ class Feed:
 
     def _all(self, groups: Iterable[Partition], request: Request, place: Place) -> Loaded:
         target = place.target()
-        loads = [partial(_with_room, partial(self.reader.load, spans, request), place, target) for spans in groups]
-        return _loaded_ahead(loads, self._ahead(place))
+
+        def load(spans: Partition) -> Buffers:
+            return _with_room(partial(self.reader.load, spans, request), place, target)
+
+        return mapped_ahead(load, groups, self._ahead(place))
 
     def chunks(self, request: Request, place: Place) -> Loaded:
         """All the rows, in chunks that suit the device and ignore the partitions' borders."""
         spans = [span for number in self.numbers for span in self._partition(number)]
-        return self._all(self.reader.chunks(spans, request, place.chunk_bytes) or [()], request, place)
+        return self._all(_at_least_one(self.reader.chunks(spans, request, place.chunk_bytes)), request, place)
 
     def each(self, request: Request, place: Place) -> Loaded:
         return self._all(map(self._partition, self.numbers), request, place)
@@ -114,7 +105,7 @@ class ResidentFeed(Feed):
     def _length(self, number: int) -> int:
         if self.shard.arrays is not None:
             return len(self.shard.arrays[number - self.held.start])
-        return sum(stop - start for _, start, stop in map(resolved, self._partition(number)))
+        return sum(map(_length_of, self._partition(number)))
 
     def _groups(self, place: Place) -> dict[range, list[int] | None]:
         """Partitions that are kept as one chunk, and the rows where each starts. They never change."""
@@ -159,6 +150,8 @@ class ResidentFeed(Feed):
     def _chunk(self, group: range, request: Request, place: Place, target: Target) -> Buffers:
         chunk = self.shard.chunks.setdefault(group, ResidentChunk())
         self.shard.target = target if self.shard.target is None or target.budget else self.shard.target
+        if skipper := self.reader.skipper:
+            chunk.leave_out([each for k in group for span in self._partition(k) for each in skipper.known(span)])
         return chunk.buffers(self.collection, request, partial(self._load, group, place, target), target)
 
     def _parts(self, request: Request, place: Place, target: Target, whole: bool) -> Loaded:
@@ -168,8 +161,7 @@ class ResidentFeed(Feed):
             if g.start < self.numbers.stop and self.numbers.start < g.stop
         }
         is_ready = all(g in self.shard.chunks and self.shard.chunks[g].is_ready(request, target) for g in groups)
-        loads = [partial(self._chunk, group, request, place, target) for group in groups]
-        loaded = _loaded_ahead(loads, 0 if is_ready else 1)
+        loaded = mapped_ahead(lambda group: self._chunk(group, request, place, target), groups, 0 if is_ready else 1)
         for buffers, (group, starts) in zip(loaded, groups.items(), strict=True):
             wanted = range(max(group.start, self.numbers.start), min(group.stop, self.numbers.stop))
             self._latest = self.shard.chunks[group]

@@ -12,10 +12,11 @@ from operator import or_
 from typing import Any, NamedTuple
 
 from distrag import metering
-from distrag.columns.spans import Skipped
+from distrag.columns.spans import Skipped, without_overlaps
 from distrag.display import markup
 from distrag.display.bars import Progress
 from distrag.metering import Pause
+from distrag.partition.skips import Skipper
 
 THIS_PROCESS = "this process"
 # What one task measured, in plain values that travel between processes.
@@ -130,7 +131,10 @@ class Expected(NamedTuple):
 class Computation:
     """The records of one computation's tasks. A task that ran twice is kept once."""
 
-    def __init__(self, layers: Mapping[str, Expected], skipped: Iterable[Skipped] = ()) -> None:
+    def __init__(
+        self, layers: Mapping[str, Expected], skipped: Iterable[Skipped] = (), skippers: Iterable[Skipper] = ()
+    ) -> None:
+        self.skippers = list(skippers)
         self.layers, self.skipped, self.started = dict(layers), list(skipped), time.perf_counter()
         self.records: dict[tuple[str, Any], Record] = {}
         self._events: Counter[str] = Counter()
@@ -148,6 +152,11 @@ class Computation:
             records = list(other.records.values())
         for record in records:
             self.hear(record)
+
+    def require_same_rows(self) -> None:
+        """Once it has ended, this raises if its results do not all leave out the same rows."""
+        for skipper in self.skippers:
+            skipper.require_same_rows()
 
     def progress(self) -> Progress:
         with self._lock:
@@ -180,14 +189,12 @@ class Computation:
             peak = max((record["peaks"][k] for record in records), default=0)
             stages[name] = Cost(sum(record["seconds"][k] for record in records), peak)
         found = [*skipped, *[Skipped(*each) for record in records for each in record["skipped"]]]
-        distinct = {(each.file, each.tree, each.start, each.stop): each for each in found}
-        ordered = sorted(distinct.values(), key=lambda each: (each.file, each.start))
         # Every task pauses at the same lines, so each is listed as often as one task paused there.
         pauses = reduce(
             or_, [Counter(Pause(*each) for each in record["pauses"]) for record in records], Counter[Pause]()
         )
         size = sum(record["bytes"] for record in records)
-        return Report(self._distinct(by_layer), size, ordered, stages, workers, list(pauses.elements()))
+        return Report(self._distinct(by_layer), size, without_overlaps(found), stages, workers, list(pauses.elements()))
 
 
 def record_of(meter: metering.Meter, layer: str, task: object, worker: str = THIS_PROCESS) -> Record:

@@ -54,7 +54,8 @@ class FusedLayers:
         partitions = max(inputs.values())
         scanned = next((name for name, count in inputs.items() if count == partitions and self.source(name)), None)
         others = {name: count for name, count in inputs.items() if name != scanned}
-        source, residence = scanned and self.source(scanned), scanned and residence_of(scanned, self.client)
+        source = self.source(scanned) if scanned else None
+        residence = residence_of(scanned, source, self.client) if scanned and source else None
         bounds: Sequence[int] = range(partitions + 1)
         reader, position = None, 0
         if scanned and source:
@@ -62,12 +63,12 @@ class FusedLayers:
             if not arrays and set(others.values()) <= {1}:
                 bounds = residence.bounds if residence else grouping.task_bounds(grouping.sizes_of(*source), self.slots)
         outputs = [(name, fields and sorted(fields)) for name, fields in query.function.outputs]
-        token = tokenize(outputs, self.settings, repr(bounds), residence and residence.name)
+        token = tokenize(outputs, self.settings, repr(bounds), residence and residence.name, reader and reader.state)
         prefix = "resident-fused" if residence else "read-fused" if source else "fused"
         task = f"{prefix}-{label_of([*trees, *arrays])}-{token}"
         is_only = not trees and len(arrays) == 1
         name = arrays[0] if is_only and not residence else task
-        shares = _Shares(bounds, source or None, residence or None)
+        shares = _Shares(bounds, source, residence)
         self._add_tasks(name, run_query, shares, Packed(task, (query, reader, position)), others)
         self.expected[task] = Expected(len(shares), scanned, name)
 
@@ -101,8 +102,8 @@ class FusedLayers:
 
     def finish_input(self, name: str) -> None:
         """For an input that is still read as arrays."""
-        layer, source, residence = self.layers[name], self.source(name), residence_of(name, self.client)
-        count = len(layer.inputs)
+        layer, source = self.layers[name], self.source(name)
+        count, residence = len(layer.inputs), source and residence_of(name, source, self.client)
         if source and residence:
             token = tokenize(name, residence.name, sorted(source.reader.request.columns, key=repr))
             task = f"resident-to-array-{token}"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
@@ -39,16 +40,20 @@ def _submitting(submit: Callable[..., Any]) -> Callable[..., Any]:
     return compute
 
 
-def _follow(futures: Any) -> None:
+@contextmanager
+def _following(futures: Any) -> Iterator[None]:
     if found := {_computations[x] for x in leaves(futures) if isinstance(x, Future) and x in _computations}:
         metering.set_latest(frozenset(found))
+    yield
+    for computation in found:
+        computation.require_same_rows()
 
 
 def _taking_one(take: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(take)
     def result(future: Any, *args: Any, **kwargs: Any) -> Any:
-        _follow(future)
-        return take(future, *args, **kwargs)
+        with _following(future):
+            return take(future, *args, **kwargs)
 
     return result
 
@@ -56,8 +61,8 @@ def _taking_one(take: Callable[..., Any]) -> Callable[..., Any]:
 def _taking_several(take: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(take)
     def gather(client: Any, futures: Any, *args: Any, **kwargs: Any) -> Any:
-        _follow(futures)
-        return take(client, futures, *args, **kwargs)
+        with _following(futures):
+            return take(client, futures, *args, **kwargs)
 
     return gather
 

@@ -24,12 +24,13 @@ from distrag.gpu.codegen.kernel import kernels_of
 from distrag.graphs import dak_adapter, dask_adapter, reductions
 from distrag.graphs.dask_adapter import LayerCall
 from distrag.graphs.files.inputs_adapter import FileInput, source_of
-from distrag.graphs.files.residences import residence_of
+from distrag.graphs.files.residences import held_by, residence_of
 from distrag.graphs.fused_layers import FusedLayers
 from distrag.graphs.layer_query import LayerQuery, Subgraph
 from distrag.graphs.layers import Applied, Declared
 from distrag.graphs.survey import UNKNOWN, Survey
 from distrag.partition.reader import Reader
+from distrag.partition.skips import Skipper
 from distrag.runtime import devices
 from distrag.runtime.chunks import for_a_chunk
 from distrag.scheduler.roles import Role
@@ -56,6 +57,7 @@ class Rewritten:
     fused: int = 0
     libraries: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    skippers: list[Skipper] = field(default_factory=list)
     expected: dict[str, Expected] = field(default_factory=dict)
 
     @property
@@ -123,6 +125,7 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
     result.libraries = list(dict.fromkeys(reason for name, reason in declined.items() if name in own.layers))
     for source in filter(None, map(made.source, own.layers)):
         result.libraries += source.reader.libraries()
+        result.skippers += filter(None, [source.reader.skipper])
         result.skipped += source.reader.forecast.skipped if source.reader.forecast else ()
     for region, query in planned:
         region.layer = made.add(query, region.inputs, region.trees, region.arrays)
@@ -142,10 +145,13 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
 def _with_own_readers(graph: HighLevelGraph, client: Any) -> tuple[HighLevelGraph, dict[str, str]]:
     """Also the reasons why some files are left to other libraries."""
     layers, dependencies, declined = dict(graph.layers), dict(graph.dependencies), {}
+    held = held_by(graph)
     for name, layer in graph.layers.items():
-        found = source_of(layer) if isinstance(layer, AwkwardInputLayer) and not layer.has_been_unpickled else None
-        if (residence := residence_of(name, client)) and residence.reader:
-            found, dependencies[name] = FileInput(residence.reader, [()] * residence.bounds[-1]), set()
+        found: FileInput | str | None = None
+        if isinstance(layer, AwkwardInputLayer) and not layer.has_been_unpickled:
+            found = held[name].source if name in held else source_of(layer)
+        elif name in held and residence_of(name, held[name].source, client):
+            found, dependencies[name] = held[name].source, set()
         if isinstance(found, str):
             declined[name] = found
         elif found and not isinstance(getattr(layer, "io_func", None), Reader):

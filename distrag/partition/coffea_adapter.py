@@ -16,8 +16,9 @@ from distrag.columns.buffers import CONTENT, Buffers, Column
 from distrag.columns.schema import Schema, narrowed, own_columns, walk
 from distrag.columns.spans import Span
 from distrag.partition import table
+from distrag.partition.catalogue import resolved, side_by_side
 from distrag.partition.decoding.targets import Target
-from distrag.partition.reader import Forecast, Reader, resolved
+from distrag.partition.reader import Forecast, Reader
 from distrag.partition.table import Request
 
 _COUNTS = ["!counts2offsets", "!skip"]
@@ -98,7 +99,7 @@ class NanoEventsReader(Reader):
         return self.narrowed(column for column, key in self._keys.items() if needs(frozenset([key])) <= set(columns))
 
     def _load(self, given: Sequence[Span], request: Request, target: Target) -> Buffers:
-        parts, stored = [resolved(span) for span in given], self.stored(request)
+        parts, stored = list(side_by_side(resolved, given)), self.stored(request)
         doubtful = self.optional.intersection(stored.fields)
         absent = {name for name in doubtful if not all(part[0].form_with([name]).has_field(name) for part in parts)}
         loaded = table.load(parts, stored.only(set(stored.fields) - absent), target)

@@ -2,54 +2,70 @@
 
 from __future__ import annotations
 
-import glob
 import os
-import re
-import warnings
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-import fsspec
-from dask.utils import natural_sort_key
-
-from distrag.columns.spans import File, Skipped, Span
-from distrag.partition.catalogue import MAGIC
+from distrag.columns.spans import File, Skipped, Span, split_query
+from distrag.partition import hive
+from distrag.partition.folders import expanded
 from distrag.partition.formats.uproot_adapter import split_tree_name
-from distrag.partition.storage import MissingFileError, Storage, locate
 
-_DATA_NAME = re.compile(r"\.(root|parquet|parq|pq)(\.\d+)?$", re.IGNORECASE)
+Options = Mapping[str, Any] | None
+# By handle, the files whose skipped rows can be read again only with more than a report tells.
+_remembered: dict[str, File] = {}
 
 
-def listed(files: Any, tree: str | None) -> list[Span]:
+def listed(files: Any, tree: str | None, options: Options = None) -> list[Span]:
+    """`options` are fsspec's. Only folders and patterns are looked at."""
     if tree is not None and not isinstance(tree, str):
         raise TypeError(f"tree must be a name, not {type(tree).__name__}")
-    found = list(_spans(files, tree))
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"storage_options must be a dict, not {type(options).__name__}")
+    found = list(_spans(files, tree, _by_value(options) if options else None))
     if not found:
         raise ValueError("distrag.read was given no files")
-    _warn_of_repeats(found)
-    return found
+    return hive.typed(found)
 
 
-def _spans(files: Any, tree: str | None) -> Iterator[Span]:
+def remember(spans: Iterable[Span]) -> None:
+    """Keeps in this process the credentials and keys that `Skipped` leaves out."""
+    files = (span.file for span in spans)
+    _remembered.update({x.handle: x._replace(version=None) for x in files if x.options or x.keys or x.url != x.name})
+
+
+def _by_value(options: Any) -> Any:
+    """Sessions and other objects among them cannot be copied."""
+    return {key: _by_value(value) for key, value in options.items()} if isinstance(options, Mapping) else options
+
+
+def _spans(files: Any, tree: str | None, options: Options) -> Iterator[Span]:
     if isinstance(files, Skipped):
-        yield Span(File(files.file, files.tree or tree), files.start, files.stop)
+        file = _remembered.get(files.handle) or File(files.file)
+        yield Span(file._replace(tree=files.tree or tree, options=options or file.options), files.start, files.stop)
     elif isinstance(files, (str, os.PathLike)):
-        name, inner = os.fsdecode(files), None
-        if isinstance(files, str) and not os.path.exists(name):
-            name, inner = split_tree_name(name) if ":" in name else (name, None)
-        yield from (Span(File(url, inner or tree)) for url in _expanded(name))
+        name, inner = _name_and_tree(files) if isinstance(files, str) else (os.fsdecode(files), None)
+        yield from (Span(file._replace(tree=inner or tree)) for file in expanded(name, options))
     elif isinstance(files, Mapping):
         for name, given in files.items():
-            inner, steps = _tree_and_steps(name, given)
-            yield from (Span(File(url, inner or tree), *step) for url in _expanded(os.fsdecode(name)) for step in steps)
+            inner, steps = _tree_and_steps(File(os.fsdecode(name)).name, given)
+            for file in expanded(os.fsdecode(name), options):
+                yield from (Span(file._replace(tree=inner or tree), *step) for step in steps)
     elif isinstance(files, Iterable) and not isinstance(files, bytes) and not hasattr(files, "read"):
         for each in sorted(files, key=str) if isinstance(files, (set, frozenset)) else files:
-            yield from _spans(each, tree)
+            yield from _spans(each, tree, options)
     else:
         kinds = "a path, glob, folder or URL, a list of those, or {file: tree}"
         raise TypeError(f"files must be {kinds}, not {type(files).__name__}")
+
+
+def _name_and_tree(given: str) -> tuple[str, str | None]:
+    if ":" not in given or os.path.exists(given):
+        return given, None
+    base, query = split_query(given)
+    name, tree = split_tree_name(base)
+    return name + query, tree
 
 
 def _tree_and_steps(name: Any, given: Any) -> tuple[str | None, list[tuple[int, ...]]]:
@@ -63,51 +79,3 @@ def _tree_and_steps(name: Any, given: Any) -> tuple[str | None, list[tuple[int, 
         return given.get("object_path"), [()]
     pairs = steps if len(steps) and isinstance(steps[0], Iterable) else pairwise(steps)
     return given.get("object_path"), [(int(start), int(stop)) for start, stop in pairs]
-
-
-def _expanded(name: str) -> list[str]:
-    system, path = locate(name, {})
-    is_web = name.startswith(("http://", "https://"))
-    is_pattern = "*" in path if is_web else glob.has_magic(path) and not (system is None and os.path.exists(path))
-    chain = name[name.index("::") :] if system is not None and "::" in name else ""
-
-    def url(found: str) -> str:
-        return os.path.abspath(found) if system is None else system.unstrip_protocol(found) + chain
-
-    files = system or fsspec.filesystem("file")
-    if is_pattern:
-        # As in a shell, a local pattern passes over hidden files.
-        matches = sorted(files.glob(path) if system else glob.glob(path, recursive=True), key=natural_sort_key)
-        found = [x for match in matches for x in (_inside(files, match, url) if files.isdir(match) else [url(match)])]
-        if not found:
-            raise MissingFileError(f"no file matches {name}")
-        return list(dict.fromkeys(found))
-    if (name.endswith("/") if is_web else system is None or not _DATA_NAME.search(path)) and files.isdir(path):
-        if found := _inside(files, path, url):
-            return found
-        raise MissingFileError(f"the folder {name} holds no ROOT or Parquet file")
-    return [url(path) if system is None else name]
-
-
-def _inside(system: Any, folder: str, url: Any) -> list[str]:
-    """Writers leave files such as _SUCCESS, _metadata and .part.crc beside the data."""
-    top = system.info(folder)["name"].rstrip("/")
-    paths = sorted(system.find(folder), key=natural_sort_key)
-    visible = [x for x in paths if not any(part.startswith(("_", ".")) for part in x.removeprefix(top).split("/"))]
-    return [url(x) for x in visible if _DATA_NAME.search(x) or Storage(url(x), {}).read(0, 4) in MAGIC]
-
-
-def _warn_of_repeats(found: list[Span]) -> None:
-    by_file = defaultdict(list)
-    for span in found:
-        url = span.file.url
-        by_file[url if "://" in url else os.path.realpath(url), span.file.tree].append(span)
-    repeated = [
-        url
-        for (url, _), each in by_file.items()
-        if any(a.stop is None or a.stop > b.start for a, b in pairwise(sorted(each, key=lambda span: span.start)))
-    ]
-    if repeated:
-        more = f" and {len(repeated) - 5} more" if len(repeated) > 5 else ""
-        names = ", ".join(repeated[:5]) + more
-        warnings.warn(f"listed more than once, so its rows count more than once: {names}", stacklevel=4)

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import awkward as ak
-import numpy as np
 
-from distrag import metering
 from distrag.columns import rows, spans
 from distrag.columns.buffers import Buffers, Column, Path
 from distrag.columns.schema import Schema, name_of
-from distrag.columns.spans import BY_CLUSTER, Extent, Partition, Skipped, Span
-from distrag.errors import warn
-from distrag.partition import table
-from distrag.partition.catalogue import table_of
+from distrag.columns.spans import Extent, Partition, Skipped, Span
+from distrag.partition import hive, table
+from distrag.partition.catalogue import resolved, side_by_side
 from distrag.partition.decoding.targets import Target, reading_threads
-from distrag.partition.storage import ReadError, UnsuitableFileError
-from distrag.partition.table import Description, Request, Table
+from distrag.partition.skips import Ledger, Skipper
+from distrag.partition.storage import ReadError
+from distrag.partition.table import Description, Request
 
 
 class Forecast(NamedTuple):
@@ -31,38 +29,40 @@ class Forecast(NamedTuple):
     skipped: tuple[Skipped, ...] = ()
 
 
-def resolved(span: Span) -> tuple[Table, int, int]:
-    found = table_of(span.file)
-    start, stop = span.start, found.entries if span.stop is None else span.stop
-    if span.shares == BY_CLUSTER and start < len(found.borders):
-        start, stop = np.append(found.borders, found.entries)[start : start + 2].tolist()
-    elif span.shares > 0:
-        share = -(-found.entries // span.shares)
-        start, stop = min(start * share, stop), min((start + 1) * share, stop)
-    if not 0 <= start <= stop <= found.entries:
-        raise UnsuitableFileError(f"{span.file.url} has {found.entries:,} rows, so not rows {start:,} to {stop:,}")
-    return found, start, stop
-
-
 class Reader:
-    """Called with a partition, it gives an array on the host. It reads only `columns`, unless that is None."""
+    """Called with a partition, it gives an array on the host. It reads only `columns`, unless that is None.
+
+    With a `ledger`, it skips what cannot be read. `keys` are the top-level fields that folders' names give.
+    """
 
     # Whether any column of a row is the same wherever its partition starts.
     may_recut_all = True
+    # Stands for the versions of the files, where the collection's name does not.
+    versions = ""
 
     def __init__(
-        self, form: Any, forecast: Forecast | None, skips: bool = False, behavior: Any = None, attrs: Any = None
+        self,
+        form: Any,
+        forecast: Forecast | None,
+        ledger: Ledger | None = None,
+        behavior: Any = None,
+        attrs: Any = None,
+        keys: Iterable[str] = (),
     ) -> None:
-        self.schema, self.forecast, self.skips, self.behavior, self.attrs = (
-            Schema(form),
-            forecast,
-            skips,
-            behavior,
-            attrs,
-        )
+        self.schema, self.forecast, self.behavior, self.attrs = Schema(form), forecast, behavior, attrs
+        self.skipper, self.keys = ledger and Skipper(ledger), frozenset(keys)
         self.columns: frozenset[Column] | None = None
         self.aliases: dict[Path, Path] = forecast.description.aliases if forecast else {}
         self.spreads = forecast is None or forecast.description.spreads
+
+    @property
+    def skips(self) -> bool:
+        return self.skipper is not None
+
+    @property
+    def state(self) -> str:
+        """What its rows depend on, beside the collection's name."""
+        return f"{self.versions} {self.skipper.ledger.count() if self.skipper else 0}"
 
     def __getstate__(self) -> dict[str, Any]:
         """As in Awkward, attrs that start with @ stay in their process."""
@@ -98,8 +98,14 @@ class Reader:
         return self.names(self.project(report, state).request)
 
     def narrowed(self, columns: Iterable[Column]) -> Self:
+        """The reader of one computation."""
         other = copy.copy(self)
-        other.columns = frozenset(columns)
+        other.columns, other.skipper = frozenset(columns), self.skipper and self.skipper.ledger.begin()
+        return other
+
+    def of_versions(self, versions: str) -> Self:
+        other = copy.copy(self)
+        other.versions = versions
         return other
 
     @cached_property
@@ -108,10 +114,12 @@ class Reader:
 
     def stored(self, request: Request) -> Request:
         """What the files must give for it."""
-        return request
+        return request if self.keys.isdisjoint(request.fields) else request.only(set(request.fields) - self.keys)
 
     def names(self, request: Request) -> frozenset[str]:
-        return frozenset(filter(None, map(name_of, self.stored(request).types)))
+        return frozenset(filter(None, map(name_of, self.stored(request).types))) | self.keys.intersection(
+            request.fields
+        )
 
     def libraries(self) -> list[str]:
         """Which of the columns another library decodes."""
@@ -131,29 +139,34 @@ class Reader:
     def array(self, buffers: Buffers) -> ak.Array:
         return ak.Array(self.schema.layout(rows.host_copy(buffers)), behavior=self.behavior, attrs=self.attrs)
 
-    def chunks(self, given: Sequence[Span], request: Request, size: float) -> list[Partition]:
-        """The same rows, in chunks that need about `size` bytes each."""
+    def chunks(self, given: Sequence[Span], request: Request, size: float) -> Iterator[Partition]:
+        """The same rows, in chunks that need about `size` bytes each. The first comes before all files are open."""
         # Loads that use one thread each run side by side, so they are smaller.
-        return list(spans.cut(self._extents(given, request), size if self.spreads else size / 4))
+        return spans.cut(self._extents(given, request), size if self.spreads else size / 4)
 
     def size_of(self, given: Sequence[Span], request: Request) -> float:
         return sum((extent.stop - extent.start) * extent.row_bytes for extent in self._extents(given, request))
 
-    def _extents(self, given: Sequence[Span], request: Request) -> list[Extent]:
-        extents, stored = list[Extent](), self.stored(request)
-        for span in given:
+    def _extents(self, given: Sequence[Span], request: Request) -> Iterator[Extent]:
+        stored = self.stored(request)
+
+        def extent_of(span: Span) -> Extent | None:
             try:
                 found, start, stop = resolved(span)
                 weight = stored.row_bytes(found.weights(stored.fields))
             except ReadError as error:
                 self._skip(span, error)
-                continue
-            if extents and (extents[-1].file, extents[-1].stop) == (span.file, start):
-                start = extents.pop().start
-            extents.append(Extent(span.file, start, stop, found.borders, weight, found.cuts_anywhere, self.spreads))
-        return extents
+                return None
+            file = span.file._replace(version=span.file.version or found.storage.version)
+            return Extent(file, start, stop, found.borders, weight, found.cuts_anywhere, self.spreads)
+
+        return spans.joined(filter(None, side_by_side(extent_of, self._kept(given))))
+
+    def _kept(self, given: Sequence[Span]) -> Sequence[Span]:
+        return self.skipper.kept(given) if self.skipper else given
 
     def load(self, given: Sequence[Span], request: Request, target: Target) -> Buffers:
+        given = self._kept(given)
         with target.loading():
             try:
                 buffers = self._load(given, request, target)
@@ -165,34 +178,49 @@ class Reader:
             return rows.moved(buffers, target.adopt)
 
     def _load(self, given: Sequence[Span], request: Request, target: Target) -> Buffers:
-        return table.load([resolved(span) for span in given], request, target)
+        parts, stored = list(side_by_side(resolved, given)), self.stored(request)
+        buffers = table.load(parts, stored, target)
+        if stored is not request:
+            files, lengths = [span.file for span in given], [stop - start for _, start, stop in parts]
+            buffers = Buffers(
+                buffers.length, {**buffers.arrays, **hive.columns(request.only(self.keys), files, lengths)}
+            )
+        if self.skipper:
+            self.skipper.served(given)
+        return buffers
 
     def _salvaged(self, span: Span, request: Request) -> list[Buffers]:
         """The span's clusters that can be read. Halving finds them in few attempts."""
+        stored = self.stored(request)
         try:
             found, start, stop = resolved(span)
             span = Span(span.file, start, stop)
-            found.check(request)
+            found.check(stored)
         except ReadError as error:
             self._skip(span, error)
             return []
         try:
             return [self._load((span,), request, Target(reading_threads()))]
         except ReadError as error:
-            borders = found.joints(request)
-            inside = borders[(start < borders) & (borders < stop)]
-            if not len(inside) or not found.storage.is_reachable():
+            inside = _joints_inside(found, stored, start, stop)
+            if not inside:
                 self._skip(span, error)
                 return []
-        middle = int(inside[len(inside) // 2])
-        return self._salvaged(span._replace(stop=middle), request) + self._salvaged(
-            span._replace(start=middle), request
-        )
+        middle = inside[len(inside) // 2]
+        halves = span._replace(stop=middle), span._replace(start=middle)
+        return [part for half in halves for part in self._salvaged(half, request)]
 
     def _skip(self, span: Span, error: ReadError) -> None:
-        if not self.skips:
+        if self.skipper is None:
             raise error
-        skipped = Skipped(span.file.url, span.start, span.stop, str(error), span.file.tree)
-        if (noted := metering.skips()) is not None:
-            noted.append(skipped)
-        warn(f"skipped {skipped}", UserWarning)
+        self.skipper.skip(span, str(error))
+
+
+def _joints_inside(found: table.Table, request: Request, start: int, stop: int) -> list[int]:
+    """Where to cut rows that cannot be read. Nowhere, if the whole file or the list of its blocks cannot."""
+    try:
+        joints = found.joints(request)
+    except ReadError:
+        return []
+    inside = joints[(start < joints) & (joints < stop)]
+    return inside.tolist() if len(inside) and found.storage.is_reachable() else []

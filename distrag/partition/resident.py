@@ -15,7 +15,7 @@ import numpy as np
 from distrag import metering
 from distrag.columns import rows
 from distrag.columns.buffers import Buffers, Column
-from distrag.columns.spans import Skipped
+from distrag.columns.spans import Skipped, count_of
 from distrag.partition.decoding.targets import Target
 from distrag.partition.table import Request
 
@@ -73,7 +73,7 @@ class ResidentChunk:
     """Whole partitions, end to end. `equal` holds the groups of offsets that have been found equal."""
 
     bundles: list[_Bundle] = field(default_factory=list)
-    skipped: list[Skipped] | None = None
+    skipped: list[Skipped] = field(default_factory=list)
     equal: set[Any] = field(default_factory=set)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -81,6 +81,12 @@ class ResidentChunk:
         """Whether nothing has to be loaded or sent."""
         placed = [bundle.columns for bundle in self.bundles if bundle.on_device or target.budget is None]
         return not set(request.columns).difference(*placed)
+
+    def leave_out(self, skipped: Sequence[Skipped]) -> None:
+        """Forgets the columns if they have some of these rows."""
+        with self.lock:
+            if count_of([*self.skipped, *skipped]) > count_of(self.skipped):
+                self.bundles, self.equal = [], set()
 
     def _missing(self, request: Request) -> set[Column]:
         return set(request.columns).difference(*[bundle.columns for bundle in self.bundles])
@@ -99,7 +105,7 @@ class ResidentChunk:
             parts = [_placed(bundle, target, is_wanted) for bundle in self.bundles if is_wanted(bundle)]
             parts = parts or [_placed(self.bundles[0], target, is_wanted)]
         if meter := metering.current():
-            meter.skipped += self.skipped or []
+            meter.skipped += self.skipped
         arrays = {column: array for part in parts[::-1] for column, array in part.arrays.items()}
         return Buffers(parts[0].length, {column: arrays[column] for column in request.columns})
 
@@ -124,7 +130,7 @@ class ResidentChunk:
                 else:
                     bundle.on_host = buffers
                 fresh.append(bundle)
-        if self.bundles and skipped != self.skipped:
+        if self.bundles and len({count_of(x) for x in (skipped, self.skipped, skipped + self.skipped)}) > 1:
             # These columns are damaged in other rows than the earlier ones, and all must have the same rows.
             everything = {*request.columns}.union(*[bundle.columns for bundle in self.bundles])
             self.bundles, self.equal = [], set()

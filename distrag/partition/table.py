@@ -62,6 +62,7 @@ class Table:
     row_bytes: float
     footprint: int
     cuts_anywhere = False
+    name = ""
 
     @cached_property
     def description(self) -> Description:
@@ -130,9 +131,14 @@ def load(parts: Sequence[tuple[Table, int, int]], request: Request, target: Targ
 
 
 def _load_run(parts: list[tuple[Table, int, int]], request: Request, target: Target) -> Buffers:
-    arrays = type(parts[0][0]).decode(parts, request, target) if request.columns else {}
-    if left := [column for column in request.columns if column not in arrays]:
-        rest = Request(request.schema, left) if arrays else request
-        layouts = [table.through_library(rest, start, stop, target.threads) for table, start, stop in parts]
-        arrays |= rows.join(rest.schema.form, [rest.schema.buffers(x, rest.columns) for x in layouts]).arrays
+    try:
+        arrays = type(parts[0][0]).decode(parts, request, target) if request.columns else {}
+        if left := [column for column in request.columns if column not in arrays]:
+            rest = Request(request.schema, left) if arrays else request
+            layouts = [table.through_library(rest, start, stop, target.threads) for table, start, stop in parts]
+            arrays |= rows.join(rest.schema.form, [rest.schema.buffers(x, rest.columns) for x in layouts]).arrays
+    finally:
+        # Also after an error: what looks like damage may be another version's bytes.
+        for table, _, _ in parts:
+            table.storage.confirm()
     return Buffers(sum(stop - start for _, start, stop in parts), arrays)

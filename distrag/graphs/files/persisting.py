@@ -18,7 +18,7 @@ from distrag.columns import awkward_adapter
 from distrag.graphs import dak_adapter, dask_adapter
 from distrag.graphs.dask_adapter import LayerCall, LayerInput
 from distrag.graphs.files.inputs_adapter import FileInput, source_of
-from distrag.graphs.files.residences import Residence, residence_of
+from distrag.graphs.files.residences import Residence, held_by, residence_of
 from distrag.graphs.survey import is_pure
 from distrag.partition.reader import Reader
 from distrag.partition.resident import Shard
@@ -45,7 +45,8 @@ def persist(events: Any) -> Any:
         AFTER_PERSIST.begin()
     client, graph = current_client(), dask_adapter.culled(events.dask, [events.name])
     inputs = {name: layer for name, layer in graph.layers.items() if isinstance(layer, AwkwardInputLayer)}
-    sources = {name: source_of(layer) for name, layer in inputs.items()}
+    held = held_by(graph)
+    sources = {name: held[name].source if name in held else source_of(layer) for name, layer in inputs.items()}
     files = {name: source for name, source in sources.items() if isinstance(source, FileInput)}
     steps = [layer for name, layer in graph.layers.items() if name not in inputs]
     if len(files) < len(inputs) or not files or not all(map(_fuses, steps)):
@@ -53,7 +54,9 @@ def persist(events: Any) -> Any:
     name = f"{_PERSISTED}{uuid.uuid4().hex}"
     call = LayerCall(_same, (LayerInput(events.name),), {}, {events.name: events.npartitions})
     layer = AwkwardBlockwiseLayer.from_blockwise(dask_adapter.layer_of(name, call))
-    layer.residences = [residence_of(key, client) or _settled(key, source, client) for key, source in files.items()]
+    layer.residences = [
+        residence_of(key, source, client) or _settled(key, source, client) for key, source in files.items()
+    ]
     graph = HighLevelGraph({**graph.layers, name: layer}, {**graph.dependencies, name: {events.name}})
     return dak.Array(graph, name, dak_adapter.meta_of(events), events.divisions)
 
@@ -65,7 +68,7 @@ def _same(partition: Any) -> Any:
 
 def _settled(input_name: str, source: FileInput, client: Any) -> Residence:
     bounds, places = _placed(grouping.rows_of(*source), client)
-    return Residence(input_name, bounds, [_shard(client, place) for place in places], client)
+    return Residence(input_name, source, bounds, [_shard(client, place) for place in places], client)
 
 
 def _fuses(layer: Any) -> bool:
@@ -98,8 +101,8 @@ def _materialised(events: dak.Array, client: Any) -> dak.Array:
     spans = list(itertools.pairwise(bounds))
     shards = [_shard(client, place, parts[start:stop]) for (start, stop), place in zip(spans, places, strict=True)]
     name, meta = f"{_PERSISTED}{uuid.uuid4().hex}", dak_adapter.meta_of(events)
-    residence = Residence(name, bounds, shards, client)
-    residence.reader = Reader(meta.layout.form, None, behavior=meta.behavior, attrs=awkward_adapter.attrs_of(meta))
+    reader = Reader(meta.layout.form, None, behavior=meta.behavior, attrs=awkward_adapter.attrs_of(meta))
+    residence = Residence(name, FileInput(reader, [()] * events.npartitions), bounds, shards, client)
     arguments = [
         [dask_adapter.reference(residence.key_of(k)), k - start] for start, stop in spans for k in range(start, stop)
     ]

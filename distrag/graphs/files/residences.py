@@ -12,28 +12,29 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from dask.highlevelgraph import Layer
+from dask.highlevelgraph import HighLevelGraph, Layer
 
 from distrag.graphs import dask_adapter
-from distrag.partition.reader import Reader
+from distrag.graphs.files.inputs_adapter import FileInput
 
-# By the input layer's name, just as Dask reuses a persisted result for any graph with its key.
-_residences: weakref.WeakValueDictionary[str, Residence] = weakref.WeakValueDictionary()
+# By the input layer's name and its files' versions. Any graph with those uses the columns.
+_residences: weakref.WeakValueDictionary[tuple[str, str], Residence] = weakref.WeakValueDictionary()
 
 
 class Residence:
     """`shards[k]`, a shard or its future, holds the partitions from `bounds[k]` to `bounds[k + 1]`.
 
-    It has a `reader` of its own where the partitions come from no file. Whatever keeps it keeps the memory.
+    `source` has the versions that it holds, or no spans if the partitions come from no file.
+    Whatever keeps it keeps the memory.
     """
 
-    def __init__(self, input_name: str, bounds: Sequence[int], shards: Sequence[Any], client: Any) -> None:
+    def __init__(
+        self, input_name: str, source: FileInput, bounds: Sequence[int], shards: Sequence[Any], client: Any
+    ) -> None:
         self.name, self.bounds, self.shards, self.client = uuid.uuid4().hex, bounds, shards, client
-        self.layer, self.reader = f"shards-{self.name}", None
+        self.layer, self.input_name, self.source = f"shards-{self.name}", input_name, source
         self.keys = [shard.key if client else (self.layer, k) for k, shard in enumerate(shards)]
-        _residences[input_name] = self
-
-    reader: Reader | None
+        _residences[input_name, source.reader.versions] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A layer that is pickled leaves its residence behind."""
@@ -52,8 +53,14 @@ class Residence:
         return dask_adapter.data_layer(dict(zip(self.keys, self.shards, strict=True)))
 
 
-def residence_of(input_name: str, client: Any) -> Residence | None:
+def held_by(graph: HighLevelGraph) -> dict[str, Residence]:
+    """The residences of the persisted collections in a graph, by their inputs' names."""
+    found = [each for layer in graph.layers.values() for each in getattr(layer, "residences", ())]
+    return {each.input_name: each for each in found if each is not None}
+
+
+def residence_of(input_name: str, source: FileInput, client: Any) -> Residence | None:
     """Under another scheduler, or once the cluster has been restarted, the files are read as if never persisted."""
-    found = _residences.get(input_name)
+    found = _residences.get((input_name, source.reader.versions))
     is_usable = found and found.client is client and not (client and any(shard.cancelled() for shard in found.shards))
     return found if is_usable else None

@@ -1,0 +1,157 @@
+"""The rows that a collection leaves out. They are the collection's, whichever column or computation found them."""
+
+from __future__ import annotations
+
+import threading
+import uuid
+import warnings
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
+from typing import Any, Protocol
+
+from distrag import metering
+from distrag.columns.spans import Skipped, Span, count_of, without_overlaps
+from distrag.errors import warn
+from distrag.partition.storage import UnreadableFileError
+
+# The ledger's name, the computation's number, the (handle, start, stop) that were read, and the fields of what was not.
+Message = tuple[str, int, Sequence[Sequence[Any]], Sequence[Sequence[Any]]]
+_originals: weakref.WeakValueDictionary[str, Ledger] = weakref.WeakValueDictionary()
+
+
+class Channel(Protocol):
+    """Takes messages from other processes to `deliver`, ahead of the results of the tasks that send them."""
+
+    def listen(self) -> None: ...
+
+    def send(self, message: Message) -> None: ...
+
+
+def deliver(message: Message) -> bool:
+    """False if the ledger is not in this process."""
+    name, number, served, skipped = message
+    if (ledger := _originals.get(name)) is not None:
+        ledger.hear(number, served, [Skipped(*each) for each in skipped])
+    return ledger is not None
+
+
+class Ledger:
+    """What one collection has skipped so far, by each file's handle. A pickle is a copy, which tells the original.
+
+    `splits` has, by a computation's number, rows that it read in one pass over the files and skipped in another.
+    """
+
+    def __init__(self, channel: Channel | None = None) -> None:
+        self._start(uuid.uuid4().hex, channel, {})
+        _originals[self.name] = self
+
+    def _start(self, name: str, channel: Channel | None, skipped: Mapping[str, list[Skipped]]) -> None:
+        self.name, self.channel, self.skipped, self.computations = name, channel, dict(skipped), 0
+        self.splits: dict[int, Skipped] = {}
+        self._found_in: dict[int, list[Skipped]] = {}
+        # For the rows that were read, the first and the latest computation that did.
+        self._served: dict[str, dict[tuple[int, int], tuple[int, int]]] = {}
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.name, self.channel, self.skipped.copy()
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._start(*state)
+
+    def count(self) -> int:
+        with self._lock:
+            return sum(map(count_of, self.skipped.values()))
+
+    def begin(self) -> Skipper:
+        """For a computation that is being planned."""
+        if self.channel is not None:
+            self.channel.listen()
+        with self._lock:
+            self.computations += 1
+            return Skipper(self, self.computations)
+
+    def tell(self, number: int, served: Sequence[Sequence[Any]], skipped: Sequence[Skipped]) -> None:
+        message = self.name, number, served, [astuple(each) for each in skipped]
+        if not deliver(message) and self.channel is not None:
+            self.channel.send(message)
+
+    def hear(self, number: int, served: Iterable[Sequence[Any]], skipped: Iterable[Skipped]) -> None:
+        late = []
+        with self._lock:
+            for handle, start, stop in served:
+                readers = self._served.setdefault(handle, {})
+                readers[start, stop] = readers.get((start, stop), (number,))[0], number
+                for each in self._found_in.get(number, ()):
+                    if each.handle == handle and _overlap(each, start, stop):
+                        self.splits[number] = each
+            for each in skipped:
+                known = self.skipped.get(each.handle, [])
+                self.skipped[each.handle] = without_overlaps([*known, each])
+                self._found_in.setdefault(number, []).append(each)
+                numbers = {
+                    n for rows, ns in self._served.get(each.handle, {}).items() if _overlap(each, *rows) for n in ns
+                }
+                if number in numbers:
+                    self.splits[number] = each
+                if numbers and self.skipped[each.handle] != known:
+                    late.append(each)
+        for each in late:
+            advice = "results that were computed earlier from this collection include them, so compute those again"
+            warnings.warn(
+                f"skipped rows {each.start:,} to {each.stop:,} of {each.file} only now: {advice}", stacklevel=2
+            )
+
+
+def _overlap(skipped: Skipped, start: int, stop: int | None) -> Skipped | None:
+    assert skipped.stop is not None and stop is not None
+    start, stop = max(skipped.start, start), min(skipped.stop, stop)
+    return replace(skipped, start=start, stop=stop) if start < stop else None
+
+
+@dataclass(frozen=True)
+class Skipper:
+    """One computation's use of a ledger. Its spans all have a stop."""
+
+    ledger: Ledger
+    number: int = 0
+
+    def known(self, span: Span) -> list[Skipped]:
+        """The span's rows that were skipped before."""
+        skipped = self.ledger.skipped.get(span.file.handle, ())
+        return [part for each in skipped if (part := _overlap(each, span.start, span.stop))]
+
+    def kept(self, spans: Iterable[Span]) -> list[Span]:
+        """The other rows. Those that are left out go to the report again."""
+        found, left_out = [], []
+        for span in spans:
+            for each in self.known(span):
+                left_out.append(each)
+                found.append(span._replace(stop=each.start))
+                span = span._replace(start=each.stop or 0)
+            found.append(span)
+        if left_out:
+            self._leave_out(left_out)
+        return [span for span in found if span.start != span.stop]
+
+    def served(self, spans: Sequence[Span]) -> None:
+        if spans:
+            self.ledger.tell(self.number, [(span.file.handle, span.start, span.stop) for span in spans], [])
+
+    def skip(self, span: Span, reason: str) -> None:
+        skipped = Skipped.of(span, reason)
+        self._leave_out([skipped])
+        warn(f"skipped {skipped}", UserWarning)
+
+    def _leave_out(self, skipped: list[Skipped]) -> None:
+        if (noted := metering.skips()) is not None:
+            noted += skipped
+        self.ledger.tell(self.number, [], skipped)
+
+    def require_same_rows(self) -> None:
+        """For a computation that has ended. Its passes agree on damage, but a server may have failed in just one."""
+        if self.number and (split := self.ledger.splits.get(self.number)):
+            raise UnreadableFileError(
+                f"only some results of this computation leave out {split}; compute again, and all will leave them out"
+            )
