@@ -31,6 +31,7 @@ lint: $(VENV)/lint.installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports --no-cache
 
 $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; newest = 12 if "$(GPU)" else 13; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, newest))' \

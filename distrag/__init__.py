@@ -1,13 +1,14 @@
 """Fused CPU and GPU kernels for unchanged Awkward Array and dask-awkward code."""
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 from distrag.errors import FallbackError, FallbackWarning
 from distrag.runtime.fused import fuse
 from distrag.scheduler.clusters import cluster
+from distrag.version import __version__ as __version__
 
-if _TYPE_CHECKING:
+if TYPE_CHECKING:
     from distrag.engine.reports import report
     from distrag.graphs.files.persisting import persist
     from distrag.graphs.files.reading import read
@@ -15,7 +16,6 @@ if _TYPE_CHECKING:
     from distrag.randomness.function import random
     from distrag.udfs.function import udf
 
-__version__ = "0.1.0"
 __all__ = [
     "FallbackError",
     "FallbackWarning",

@@ -16,7 +16,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -111,23 +111,34 @@ def _read(path: Path, key: str) -> bytes | None:
 def _only_builder(path: Path) -> Iterator[None]:
     """Spares the other processes a build. Nothing breaks where the file system has no locks."""
     lock = path.with_suffix(".lock")
-    with lock.open("w") as handle:
-        with suppress(OSError):
+    with ExitStack() as held:
+        with suppress(OSError):  # where this one cannot be written, nor can the entry, and that is reported
+            handle = held.enter_context(lock.open("w"))
+            held.callback(lock.unlink, missing_ok=True)
             fcntl.flock(handle, fcntl.LOCK_EX)
-        try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)
+        yield
 
 
-def _writable(folder: Path) -> Path:
+def _write(path: Path, key: str, payload: bytes) -> None:
+    descriptor, part = tempfile.mkstemp(dir=path.parent, prefix=f"{key}.", suffix=".part")
     try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        with open(descriptor, "wb") as file:
+            file.write(payload + _seal(key, payload))
+        os.replace(part, path)
+    finally:
+        Path(part).unlink(missing_ok=True)
+
+
+def _store(path: Path, key: str, payload: bytes) -> Path:
+    """A folder that is full or cannot be written gives way to one that ends with this process."""
+    try:
+        _write(path, key, payload)
     except OSError as error:
         with _private_lock:  # of two folders made at once, one would be deleted while in use
-            return Path(_private_directory(f"{folder} cannot be written ({error.strerror})").name)
-    return folder
+            private = _private_directory(f"{path.parent} cannot be written ({error.strerror})")
+        _write(path := Path(private.name, path.name), key, payload)
+    _trim(path.parent, len(payload) + _SEAL_BYTES)
+    return path
 
 
 def fetch(parts: tuple[str | bytes, ...], suffix: str, build: Callable[[], bytes]) -> tuple[Path, bytes]:
@@ -136,15 +147,11 @@ def fetch(parts: tuple[str | bytes, ...], suffix: str, build: Callable[[], bytes
     path = directory() / f"{key}{suffix}"
     payload = _read(path, key)
     if payload is None:
-        path = _writable(path.parent) / path.name
+        with suppress(OSError):  # `_store` meets the same error, and reports it
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with _only_builder(path):
             payload = _read(path, key)
             if payload is None:
                 payload = build_once(key, build) if build_once else build()
-                with tempfile.NamedTemporaryFile(
-                    dir=path.parent, prefix=f"{key}.", suffix=".part", delete=False
-                ) as file:
-                    file.write(payload + _seal(key, payload))
-                os.replace(file.name, path)
-                _trim(path.parent, len(payload) + _SEAL_BYTES)
+                path = _store(path, key, payload)
     return path, payload

@@ -12,6 +12,7 @@ from typing import Any
 
 import distrag
 from distrag.doctor import check, kept_kernels
+from distrag.extras import how_to_add
 
 
 def _positive(text: str) -> int:
@@ -58,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-class _Failure(Exception):
+class _CommandError(Exception):
     """The command cannot go on; the text says why."""
 
 
@@ -68,7 +69,7 @@ def _demo(arguments: argparse.Namespace) -> None:
     try:
         run.demo(arguments.files, arguments.events, arguments.output, arguments.device, arguments.workers)
     except run.BadInput as error:
-        raise _Failure(error) from error
+        raise _CommandError(error) from error
 
 
 def _tutorial(arguments: argparse.Namespace) -> None:
@@ -77,9 +78,9 @@ def _tutorial(arguments: argparse.Namespace) -> None:
         with arguments.path.open("xb") as file:
             file.write(notebook)
     except OSError as error:
-        raise _Failure(f"cannot write {arguments.path}: {error.strerror}; give the name of a new file") from error
-    print(f"Wrote {arguments.path}. To open it, with Dask's dashboard:")
-    print(f"  pip install 'distrag[notebook]'\n  jupyter lab {shlex.quote(str(arguments.path))}")
+        raise _CommandError(f"cannot write {arguments.path}: {error.strerror}; give the name of a new file") from error
+    print(f"Wrote {arguments.path}. For JupyterLab and Dask's dashboard, {how_to_add('notebook')}. Then:")
+    print(f"  jupyter lab {shlex.quote(str(arguments.path))}")
 
 
 def _doctor(arguments: argparse.Namespace) -> None:
@@ -101,7 +102,7 @@ def _connect(arguments: argparse.Namespace) -> Any:
         # A default Client that fails to connect stays in Dask's configuration.
         return Client(arguments.address, security=security, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
-        raise _Failure(
+        raise _CommandError(
             f"cannot connect to {arguments.address}: {error}\nGive the address of a running scheduler, such as "
             "tcp://host:8786. One that starts with tls:// also needs --tls-ca-file, --tls-cert and --tls-key."
         ) from error
@@ -111,7 +112,7 @@ def _cache(arguments: argparse.Namespace) -> None:
     try:
         print(kept_kernels.clear() if arguments.action == "clear" else kept_kernels.summary())
     except (OSError, ValueError) as error:
-        raise _Failure(error) from error
+        raise _CommandError(error) from error
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -119,5 +120,5 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments = parser.parse_args(argv)
     try:
         arguments.run(arguments)
-    except _Failure as error:
+    except _CommandError as error:
         parser.exit(1, f"distrag {arguments.command}: {error}\n")

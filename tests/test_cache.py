@@ -1,9 +1,12 @@
 """The kernel cache, seen from new processes."""
 
+import errno
+import io
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -85,6 +88,21 @@ def store(name, hours_ago=0):
     if hours_ago:
         os.utime(path, (time.time() - 3600 * hours_ago,) * 2)
     return path
+
+
+@pytest.mark.parametrize("number", [errno.ENOSPC, errno.EDQUOT])
+def test_a_full_folder_keeps_no_partial_file(small_cache, monkeypatch, number):
+    class Full(io.FileIO):
+        def write(self, data):
+            super().write(data[:100])
+            if Path(f"/proc/self/fd/{self.fileno()}").resolve().parent == small_cache:
+                raise OSError(number, os.strerror(number))
+            return 100 + super().write(data[100:])
+
+    monkeypatch.setattr(kernel_cache, "open", Full, raising=False)
+    with pytest.warns(UserWarning, match=f"kernels are not kept for later runs.*{os.strerror(number)}"):
+        path = store("kernel")
+    assert path.read_bytes().startswith(bytes(10_000)) and not list(small_cache.iterdir())
 
 
 def test_the_entries_unused_for_longest_make_room(small_cache):

@@ -1,9 +1,13 @@
 """The package from outside: importing it, its clusters and its command."""
 
+import ast
+import graphlib
 import itertools
+import re
 import subprocess
 import sys
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import awkward as ak
@@ -34,6 +38,29 @@ print(*{name.partition(".")[0] for name in tried | sys.modules.keys()})
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "awkward" in loaded
     assert not loaded & set(optional.split())
+
+
+def test_nothing_advises_to_install_distrag_by_its_name():
+    """It is not on PyPI."""
+    files = [ROOT / "README.md", *(x for folder in ("distrag", "docs", "deploy") for x in (ROOT / folder).rglob("*"))]
+    texts = {x: x.read_text() for x in files if x.is_file() and "__pycache__" not in x.parts}
+    assert [x for x, text in texts.items() if re.search(r"""pip install ['"]?distrag(?!-|\S* @)""", text)] == []
+
+
+def test_no_folder_is_crowded_and_no_class_name_is_taken_twice():
+    sources = [x for x in (ROOT / "distrag").rglob("*") if x.is_file() and "__pycache__" not in x.parts]
+    assert [folder for folder, count in Counter(x.parent for x in sources).items() if count > 16] == []
+    trees = [ast.parse(x.read_text()) for x in sources if x.suffix == ".py"]
+    names = Counter(x.name for tree in trees for x in ast.walk(tree) if isinstance(x, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_no_files_import_each_other_in_a_circle():
+    import grimp
+
+    graph = grimp.build_graph("distrag", exclude_type_checking_imports=True, cache_dir=None)
+    graphlib.TopologicalSorter({x: graph.find_modules_directly_imported_by(x) for x in graph.modules}).prepare()
+    assert len(graph.modules) > 100
 
 
 @pytest.mark.parametrize(("name", "extras"), [("cpu", []), ("gpu", ["gpu", "nvcomp"])])

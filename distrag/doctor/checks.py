@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import platform
 import subprocess
@@ -21,8 +20,6 @@ from distrag import cache, settings
 from distrag.cpu import toolchain
 from distrag.doctor import kept_kernels
 from distrag.gpu import probe
-
-_EXTRAS = {13: "gpu", 12: "gpu-cu12"}
 
 
 class Finding(NamedTuple):
@@ -53,7 +50,7 @@ def _versions() -> Iterator[Finding]:
     limit = "" if probe.suits_python() else " (for the CPU only: a GPU needs Python 3.11 or 3.12)"
     yield Finding("Python", f"{platform.python_version()} at {sys.executable}{limit}")
     if unmet := ", ".join(_unmet("")):
-        yield Finding("packages", unmet, "run pip install distrag, which puts its requirements back")
+        yield Finding("packages", unmet, "install distrag again, as with pip install . in its checkout")
     else:
         shown = (f"{name} {_installed(name)}" for name in ("awkward", "dask", "dask-awkward", "uproot"))
         yield Finding("packages", f"distrag {distrag.__version__}, {', '.join(shown)}")
@@ -66,46 +63,37 @@ def _settings() -> Iterator[Finding]:
     yield Finding("settings", shown, "there is no GPU here, so set device to auto or cpu" if no_gpu else None)
 
 
-def driver_version() -> tuple[int, int] | None:
-    """The newest CUDA that the NVIDIA driver supports."""
-    try:
-        driver = ctypes.CDLL("libcuda.so.1")
-    except OSError:
-        return None
-    version = ctypes.c_int(0)
-    driver.cuDriverGetVersion(ctypes.byref(version))
-    return version.value // 1000, version.value % 1000 // 10
-
-
 def _gpus() -> Iterator[Finding]:
-    driver, visible = driver_version(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    driver, visible = probe.driver_version(), os.environ.get("CUDA_VISIBLE_DEVICES")
     if driver is None:
         advice = "for a GPU, install NVIDIA's driver, or start the container with --gpus all or --nv"
         yield Finding("GPUs", f"none, as there is no NVIDIA driver: kernels run on the CPU ({advice})")
         return
-    usable = max((major for major in _EXTRAS if major <= driver[0]), default=None)
-    too_old = None if usable else f"update it to one for CUDA {min(_EXTRAS)} or newer"
+    oldest = min(probe.EXTRAS)
+    too_old = f"update it to one for CUDA {oldest} or newer" if driver[0] < oldest else None
     yield Finding("driver", "for CUDA {}.{}".format(*driver), too_old)
     if not probe.count():
         cause = "see nvidia-smi" if visible is None else f"CUDA_VISIBLE_DEVICES={visible!r}"
         yield Finding("GPUs", f"none can be seen ({cause}): kernels run on the CPU")
-    elif usable:
-        yield Finding("GPUs", f"{probe.count()} can be seen")
+    elif usable := probe.fitting_cuda():
+        yield Finding("GPUs", "{} can be seen, of compute capability {}.{}".format(probe.count(), *probe.capability()))
         yield _gpu_packages(usable)
+    elif not too_old:
+        yield Finding("GPUs", f"distrag needs at least {probe.misfit(oldest)}: kernels run on the CPU")
 
 
 def _gpu_packages(usable: int) -> Finding:
     if not probe.suits_python():
-        return Finding("GPU packages", "they do not support this Python", probe.how_to_install(_EXTRAS[usable]))
-    afresh = f"install distrag with its {_EXTRAS[usable]} extra in a new environment"
-    present = [major for major in _EXTRAS if _installed(f"cupy-cuda{major}x")]
+        return Finding("GPU packages", "they do not support this Python", probe.how_to_install(probe.EXTRAS[usable]))
+    afresh = f"install distrag with its {probe.EXTRAS[usable]} extra in a new environment"
+    present = [major for major in probe.EXTRAS if _installed(f"cupy-cuda{major}x")]
     if len(present) > 1:
         return Finding("GPU packages", "those for CUDA 12 and 13 are mixed", afresh)
     major = present[0] if present else usable
-    if major > usable:
-        return Finding("GPU packages", f"for CUDA {major}, which the driver lacks", afresh)
-    if unmet := ", ".join(_unmet(_EXTRAS[major])):
-        return Finding("GPU packages", unmet, probe.how_to_install(_EXTRAS[major]))
+    if problem := probe.misfit(major):
+        return Finding("GPU packages", f"for {problem}", afresh)
+    if unmet := ", ".join(_unmet(probe.EXTRAS[major])):
+        return Finding("GPU packages", unmet, probe.how_to_install(probe.EXTRAS[major]))
     shown = (f"{name} {_installed(name)}" for name in (f"cupy-cuda{major}x", "cuda-cccl", "dask-cuda"))
     return Finding("GPU packages", ", ".join(shown))
 

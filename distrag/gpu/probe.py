@@ -5,9 +5,17 @@ from __future__ import annotations
 import ctypes
 import sys
 from functools import cache
+from importlib import import_module
 from importlib.util import find_spec
 
+from distrag.extras import how_to_add
+
 _NEWEST_PYTHON = (3, 12)
+# For each CUDA, newest first: its extra, and the oldest compute capability that the kernels are built for. NVRTC 13
+# refuses older GPUs, though its driver still runs them; below 6.0 there is no atomic addition of float64.
+EXTRAS = {13: "gpu", 12: "gpu-cu12"}
+_OLDEST = {13: (7, 5), 12: (6, 0)}
+_MAJOR, _MINOR = 75, 76  # the driver's numbers for the parts of a compute capability
 
 
 def suits_python() -> bool:
@@ -16,7 +24,7 @@ def suits_python() -> bool:
 
 def how_to_install(extra: str = "gpu") -> str:
     if suits_python():
-        return f"run pip install 'distrag[{extra}]'"
+        return how_to_add(extra)
     return f"make an environment with Python 3.11 or 3.12, and install distrag there with its {extra} extra"
 
 
@@ -31,6 +39,48 @@ def count() -> int:
     return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(found)) else found.value
 
 
+def capability() -> tuple[int, int]:
+    """The compute capability of the first visible GPU, which is the one that kernels run on."""
+    driver, device, major, minor = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    status = (
+        driver.cuDeviceGet(ctypes.byref(device), 0)
+        or driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device)
+        or driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
+    )
+    if status:
+        raise RuntimeError(f"the CUDA driver cannot describe the GPU (error {status})")
+    return major.value, minor.value
+
+
+def driver_version() -> tuple[int, int] | None:
+    """The newest CUDA that the NVIDIA driver supports."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int(0)
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def installed_cuda() -> int:
+    """The major version of the CUDA that kernels would be compiled with."""
+    return int(import_module("cuda.bindings").__version__.partition(".")[0])
+
+
+def misfit(cuda: int) -> str | None:
+    """Why the packages for this CUDA do not suit the driver or the GPU."""
+    if (driver_version() or (0, 0))[0] < cuda:
+        return f"CUDA {cuda}, which the driver lacks"
+    if capability() < _OLDEST.get(cuda, max(_OLDEST.values())):
+        return "CUDA {}, which does not compile for this GPU's compute capability, {}.{}".format(cuda, *capability())
+    return None
+
+
+def fitting_cuda() -> int | None:
+    return next((cuda for cuda in EXTRAS if not misfit(cuda)), None)
+
+
 @cache
 def obstacle() -> str | None:
     """Why kernels cannot run on a GPU here."""
@@ -38,7 +88,11 @@ def obstacle() -> str | None:
         return "no GPU was found: there is no NVIDIA driver, or CUDA_VISIBLE_DEVICES hides every GPU"
     if not suits_python():
         return f"there is a GPU, but its packages do not support this Python; {how_to_install()}"
+    if (cuda := fitting_cuda()) is None:
+        return f"there is a GPU, but distrag needs at least {misfit(min(EXTRAS))}"
     for module, package in (("cupy", "CuPy"), ("cuda", "cuda-cccl"), ("cuda.compute", "cuda-cccl")):
         if find_spec(module) is None:
-            return f"there is a GPU, but {package} is not installed; {how_to_install()}"
+            return f"there is a GPU, but {package} is not installed; {how_to_install(EXTRAS[cuda])}"
+    if problem := misfit(installed_cuda()):
+        return f"there is a GPU, but the packages are for {problem}; in a new environment, {how_to_add(EXTRAS[cuda])}"
     return None

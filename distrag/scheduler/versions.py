@@ -13,7 +13,7 @@ from typing import Any
 
 import cloudpickle
 
-import distrag
+from distrag.version import __version__
 
 _ALWAYS = ("Python", "distrag", "awkward", "dask", "distributed", "dask_awkward", "dask_histogram", "numpy")
 _IF_USED = ("boost_histogram", "coffea", "correctionlib", "hist", "uproot", "vector")
@@ -27,7 +27,7 @@ def _version(name: str) -> str | None:
     if name == "Python":
         return ".".join(map(str, sys.version_info[:3]))
     try:
-        return distrag.__version__ if name == "distrag" else metadata.version(name)
+        return __version__ if name == "distrag" else metadata.version(name)
     except metadata.PackageNotFoundError:
         return None
 

@@ -4,7 +4,9 @@ import os
 import socket
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import awkward as ak
 import dask
 import pytest
 from distributed import Client, Security
@@ -13,6 +15,7 @@ import distrag
 from distrag.cli import main
 from distrag.doctor import checks
 from distrag.gpu import probe
+from distrag.runtime import devices
 from distrag.scheduler import versions
 from tests.deploy.servers import until
 
@@ -75,12 +78,13 @@ def pretend(monkeypatch, packages):
 
 def test_a_package_of_another_version(monkeypatch):
     pretend(monkeypatch, {"dask": "2026.1.0"})
-    assert "dask is 2026.1.0 (needs ==2025.2.0); run pip install distrag" in problems()["packages"]
+    assert "dask is 2026.1.0 (needs <2025.4,>=2025.2); install distrag again" in problems()["packages"]
 
 
 def test_a_gpu_under_a_python_that_is_too_new(monkeypatch):
-    monkeypatch.setattr(checks, "driver_version", lambda: (13, 0))
+    monkeypatch.setattr(probe, "driver_version", lambda: (13, 0))
     monkeypatch.setattr(probe, "count", lambda: 1)
+    monkeypatch.setattr(probe, "capability", lambda: (9, 0))
     monkeypatch.setattr(probe, "suits_python", lambda: False)
     monkeypatch.setattr(probe, "obstacle", probe.obstacle.__wrapped__)
     assert "make an environment with Python 3.11 or 3.12" in problems()["GPU packages"]
@@ -94,17 +98,42 @@ def test_a_gpu_under_a_python_that_is_too_new(monkeypatch):
     [
         ((11, 8), [], "driver", "update it"),
         ((13, 0), [], "GPU packages", "cupy-cuda13x is missing"),
-        ((12, 4), [], "GPU packages", "pip install 'distrag[gpu-cu12]'"),
+        ((12, 4), [], "GPU packages", "pip install '.[gpu-cu12]'"),
         ((12, 4), [13], "GPU packages", "for CUDA 13, which the driver lacks"),
         ((13, 0), [12, 13], "GPU packages", "are mixed"),
     ],
 )
 def test_a_gpu_that_cannot_be_used(monkeypatch, driver, cupy, subject, message):
-    monkeypatch.setattr(checks, "driver_version", lambda: driver)
+    monkeypatch.setattr(probe, "driver_version", lambda: driver)
     monkeypatch.setattr(probe, "count", lambda: 1)
+    monkeypatch.setattr(probe, "capability", lambda: (9, 0))
     monkeypatch.setattr(probe, "obstacle", lambda: "it is only pretended")
     pretend(monkeypatch, {f"cupy-cuda{major}x": "14.2.0" if major in cupy else None for major in (12, 13)})
     assert message in problems()[subject]
+
+
+@pytest.fixture
+def old_gpu(monkeypatch):
+    """A V100 under the driver for CUDA 13, with the packages for CUDA `old_gpu.cuda`."""
+    gpu = SimpleNamespace(capability=(7, 0), cuda=13)
+    pretended = {"count": lambda: 1, "driver_version": lambda: (13, 0), "suits_python": lambda: True}
+    pretended |= {"capability": lambda: gpu.capability, "installed_cuda": lambda: gpu.cuda, "find_spec": lambda _: ...}
+    for name, function in {**pretended, "obstacle": probe.obstacle.__wrapped__}.items():
+        monkeypatch.setattr(probe, name, function)
+    monkeypatch.setattr(devices, "_has_gpu", devices._has_gpu.__wrapped__)
+    return gpu
+
+
+@pytest.mark.parametrize("cupy", ["14.2.0", None])
+def test_a_gpu_that_cuda_13_does_not_compile_for(old_gpu, monkeypatch, cupy):
+    pretend(monkeypatch, {"cupy-cuda13x": cupy, "cupy-cuda12x": None})
+    assert "its gpu-cu12 extra" in problems()["GPU packages"]
+    with pytest.warns(UserWarning, match=r"runs on the CPU.*compute capability, 7\.0.*gpu-cu12"):
+        assert distrag.fuse(lambda x: ak.sum(x * 2), device="auto")(ak.Array([1, 2])) == 6
+    old_gpu.cuda = 12
+    assert probe.obstacle() is None
+    old_gpu.capability = (5, 2)
+    assert "needs at least CUDA 12, which does not compile for this GPU's compute capability, 5.2" in probe.obstacle()
 
 
 def test_a_cluster(capsys, tmp_path):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import warnings
+from typing import Protocol
 
 import awkward as ak
 import dask
@@ -346,6 +347,8 @@ def patched_state():
     )
     modules = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] in libraries]
     owners = [*modules, *(x for module in modules for x in list(vars(module).values()) if isinstance(x, type))]
+    # A protocol's class sets its own `__init__` when it is first used.
+    owners = [owner for owner in owners if not isinstance(owner, type) or Protocol not in owner.__mro__]
     found = {(id(owner), name): x for owner in owners for name, x in list(vars(owner).items())}
     kept = {key: id(x) for key, x in found.items() if callable(x) or isinstance(x, property) or key[1] == "dak_cache"}
     return kept, repr(dask.config.config)
@@ -367,6 +370,7 @@ def test_disable_also_undoes_what_persist_changed(is_enabled):
 
 
 def test_disable_restores_dask_awkward(events):
+    distrag.compute(ak.sum(events.key))  # whatever this imports is there from now on
     before = patched_state()
     with distrag.enable(fallback="raise"):
         with distrag.enable(fallback="ignore"):

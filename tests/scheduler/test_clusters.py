@@ -39,7 +39,7 @@ def test_unknown_local_options(options, message):
 def test_a_missing_extra(kind, library):
     script = f"import sys, distrag; sys.modules[{library!r}] = None; distrag.cluster({kind!r}, gpus=1)"
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=False)
-    assert f"pip install 'distrag[{kind}]'" in ended.stderr.splitlines()[-1]
+    assert f"pip install '.[{kind}]'" in ended.stderr.splitlines()[-1]
 
 
 @pytest.mark.gpu

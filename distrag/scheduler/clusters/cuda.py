@@ -19,13 +19,22 @@ class LocalCUDACluster(dask_cuda.LocalCUDACluster):  # type: ignore[misc]
     def new_worker_spec(self) -> dict[Any, Any]:
         devices, taken = self.cuda_visible_devices, self.worker_spec
         if set(devices) - set(taken):
-            return dict(super().new_worker_spec())
+            return {name: self._with_users_options(spec) for name, spec in super().new_worker_spec().items()}
         names = (f"{device}-{turn}" for turn in range(1, len(taken) + 1) for device in devices)
         k, name = next((k, name) for k, name in enumerate(names) if name not in taken)
         return {name: taken[devices[k % len(devices)]]}
 
+    def _with_users_options(self, spec: dict[str, Any]) -> dict[str, Any]:
+        """dask-cuda puts its own variables and plugins in place of those that it was given."""
+        given, own = self.new_spec["options"], spec["options"]
+        own["env"] = {**(given.get("env") or {}), **own["env"]}
+        own["plugins"] = [*own["plugins"], *(given.get("plugins") or ())]
+        return spec
+
 
 def on_gpus(gpus: int, workers: int | None, options: dict[str, Any]) -> Any:
+    if "CUDA_VISIBLE_DEVICES" in (options.get("env") or {}):
+        raise ValueError("each worker gets its own CUDA_VISIBLE_DEVICES; to choose the GPUs, set it for this process")
     visible = (
         os.environ["CUDA_VISIBLE_DEVICES"].split(",") if "CUDA_VISIBLE_DEVICES" in os.environ else map(str, range(gpus))
     )

@@ -12,11 +12,11 @@ from typing import Any
 
 from dask.utils import parse_bytes
 
+from distrag.extras import how_to_add
+
 
 def missing_extra(kind: str, error: ImportError) -> ImportError:
-    return ImportError(
-        f"distrag.cluster({kind!r}) needs distrag's {kind} extra ({error}); run pip install 'distrag[{kind}]'"
-    )
+    return ImportError(f"distrag.cluster({kind!r}) lacks a package ({error}); {how_to_add(kind)}")
 
 
 def parameters(*functions: Callable[..., Any]) -> set[str]:

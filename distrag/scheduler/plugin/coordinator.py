@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from distributed import SchedulerPlugin
 
-import distrag
 from distrag.scheduler import versions
 from distrag.scheduler.plugin import distributed_adapter as adapter
 from distrag.scheduler.plugin.kernel_store import KernelStore
 from distrag.scheduler.roles import Role
+from distrag.version import __version__
 
 NAME = "distrag"
 # A task fails once it has been running in this many CUDA contexts when they were poisoned.
@@ -35,7 +35,7 @@ class _GreeterAsText:
     def __reduce__(self) -> tuple[Any, ...]:
         """Unpickles as a `Greeter`. Its class would need distrag to be importable, and its bytecode this Python."""
         text = files("distrag.scheduler.plugin").joinpath("greeter.py").read_text()
-        names = {"text": text, "module": {"__name__": "distrag_greeter"}, "version": distrag.__version__}
+        names = {"text": text, "module": {"__name__": "distrag_greeter"}, "version": __version__}
         return eval, ("exec(text, module) or module['Greeter'](version)", names)
 
 
