@@ -6,7 +6,8 @@ GPU := $(shell nvidia-smi -L 2>/dev/null | grep -q '^GPU' && echo gpu)
 WITH_GPU := $(if $(GPU),$(comma)gpu)
 TOOLS := $(abspath $(VENV))/tools
 LOCK := $(VENV)/bin/uv pip compile pyproject.toml --quiet --upgrade --no-annotate --custom-compile-command 'make lock' \
-	--python $(VENV)/bin/python --python-version 3.11 --universal --extra slurm --extra kubernetes --extra udf
+	--python $(VENV)/bin/python --python-version 3.11 --universal --extra slurm --extra kubernetes --extra udf \
+	--extra xrootd
 
 .PHONY: demo test test-deploy lint lock
 
@@ -52,7 +53,7 @@ $(VENV)/lint.installed: pyproject.toml | $(VENV)/bin/pip
 
 # dask-cuda's own worker runs in these tests, without its pins: they would change the versions that the others test.
 $(VENV)/deploy.installed: pyproject.toml | $(VENV)/bin/pip
-	$(VENV)/bin/pip install --quiet --editable '.[test,slurm,kubernetes]'
+	$(VENV)/bin/pip install --quiet --editable '.[test,slurm,kubernetes,xrootd]'
 	$(VENV)/bin/pip install --quiet --upgrade --no-deps --target $(TOOLS)/dask-cuda 'dask-cuda>=25.4,<25.6'
 	@touch $@
 

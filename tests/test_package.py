@@ -68,7 +68,7 @@ def test_the_lock_files_meet_the_requirements(name, extras):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     text = (ROOT / "requirements" / f"{name}.txt").read_text()
     pins = [Requirement(line) for line in text.splitlines() if not line.startswith("#")]
-    added = (project["optional-dependencies"][extra] for extra in ("slurm", "kubernetes", "udf", *extras))
+    added = (project["optional-dependencies"][extra] for extra in ("slurm", "kubernetes", "udf", "xrootd", *extras))
     for needed in map(Requirement, itertools.chain(project["dependencies"], *added)):
         versions = [each.version for pin in pins if pin.name == needed.name for each in pin.specifier]
         assert versions and all(version in needed.specifier for version in versions), f"{needed}: run make lock"
