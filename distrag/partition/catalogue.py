@@ -13,15 +13,11 @@ from cachetools import LRUCache
 from distrag import metering
 from distrag.columns.spans import BY_CLUSTER, File, Span
 from distrag.partition.decoding.targets import reading_threads
-from distrag.partition.formats import uproot_adapter
-from distrag.partition.formats.parquet import ParquetTable
-from distrag.partition.formats.rntuple import NtupleTable
-from distrag.partition.formats.ttree import TreeTable
+from distrag.partition.formats.opening import open_table
 from distrag.partition.parallel import FILES_IN_FLIGHT, mapped_ahead
 from distrag.partition.storage import (
     ChangedFileError,
     Storage,
-    UnreadableFileError,
     UnsuitableFileError,
     blaming,
     storage_of,
@@ -29,7 +25,6 @@ from distrag.partition.storage import (
 from distrag.partition.table import Table
 
 T = TypeVar("T")
-MAGIC = (b"root", b"PAR1")
 _KEPT_BYTES = 256 << 20
 _tables: LRUCache[object, Table] = LRUCache(_KEPT_BYTES, getsizeof=lambda table: min(table.footprint, _KEPT_BYTES))
 _lock = threading.Lock()
@@ -60,7 +55,7 @@ def table_of(file: File) -> Table:
 def _opened(storage: Storage, tree: str | None) -> Table:
     try:
         with metering.stage("read"), blaming(storage.url, "reading its metadata"):
-            table = _open(storage, tree)
+            table = open_table(storage, tree)
     finally:
         storage.forget_ends()
         storage.confirm()
@@ -92,16 +87,3 @@ def side_by_side(function: Callable[[Span], T], spans: Sequence[Span]) -> Iterat
         unopened = {span.file.url for span in spans if (span.file.handle, span.file.version) not in _tables}
     threads = FILES_IN_FLIGHT if any("://" in url for url in unopened) else reading_threads()
     return mapped_ahead(function, spans, threads if len(unopened) > 1 else 0)
-
-
-def _open(storage: Storage, tree: str | None) -> Table:
-    start = storage.read(0, 4)
-    if start == b"PAR1":
-        return ParquetTable(storage)
-    if start != b"root":
-        found = f"it starts with {start!r}" if start else "it has no bytes"
-        raise UnreadableFileError(f"{storage.url} is neither a ROOT file nor a Parquet file: {found}")
-    key = uproot_adapter.find_key(storage, tree)
-    table = NtupleTable(storage, key) if key.fClassName == uproot_adapter.RNTUPLE else TreeTable(storage, key)
-    table.name = key.object_path.lstrip("/").partition(";")[0]
-    return table

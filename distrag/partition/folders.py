@@ -14,7 +14,7 @@ from dask.utils import natural_sort_key
 
 from distrag.columns.spans import File, public_name, split_query
 from distrag.partition import hive, remote
-from distrag.partition.catalogue import MAGIC
+from distrag.partition.formats.opening import HEAD_BYTES, is_data
 from distrag.partition.storage import MissingFileError, ReadError, retried, storage_of
 
 _DATA = r"\.(root|parquet|parq|pq)"
@@ -147,7 +147,7 @@ class _Folders:
         if name in _WRITERS_FILES or _LEFTOVER.search(name):
             return False
         file = File(self.url(_joined(folder, name)), options=self.options)
-        if storage_of(file).read(0, 4) not in MAGIC:
+        if not is_data(storage_of(file).read(0, HEAD_BYTES)):
             return False
         if is_copy := _RENAMED.search(name):
             self.passed_over.append(file.name)

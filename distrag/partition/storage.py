@@ -58,6 +58,9 @@ def blaming(url: str, activity: str) -> Iterator[None]:
         yield
     except (ReadError, MemoryError, ImportError):
         raise
+    except NotImplementedError as error:
+        cause = one_line(error).partition(": ")[2]
+        raise UnsuitableFileError(f"{url} uses a feature that is not supported ({activity}): {cause}") from error
     except Exception as error:
         raise UnreadableFileError(f"{url} is truncated or damaged: {activity} failed with {one_line(error)}") from error
 

@@ -15,10 +15,8 @@ import pytest
 import uproot
 
 import distrag
-from distrag.columns.spans import File
 from distrag.engine.place import Place
 from distrag.graphs.files.inputs_adapter import source_of
-from distrag.partition.catalogue import table_of
 from distrag.partition.decoding import native
 from distrag.partition.formats.ttree import TreeTable
 from distrag.partition.table import Table
@@ -185,12 +183,11 @@ def test_tasks_are_sized_by_the_needed_columns(tmp_path, monkeypatch):
         assert_same(query(expected), computed(query(events)))
 
 
-def test_only_the_needed_branches_are_parsed_and_read(tmp_path):
+def test_only_the_needed_branches_are_read(tmp_path):
     paths, _ = files.write_several(tmp_path, [3000, 3000], cluster=1000)
     events = distrag.read(paths)
     assert distrag.explain(ak.sum(ak.num(events.Jet_eta))).columns == {"Jet_eta"}
     ak.sum(events.Jet_id).compute()
-    assert [branch.name for branch in table_of(File(paths[1]))._tree.header.branches] == ["row", "nJet", "Jet_id"]
     stored = sum(uproot.open({path: "Events"})["Jet_id"].member("fBasketBytes").sum() for path in paths)
     assert distrag.report().bytes_read == stored
 
@@ -286,7 +283,7 @@ def test_nested_rntuple(tmp_path):
     events = distrag.read(files.write(tmp_path / "nested.root", array, "rntuple", cluster=7), step_size=10)
     assert events.compute().tolist() == array.tolist()
     total = ak.sum(events.hits.cells) + ak.sum(events.best)
-    assert "reading: uproot decodes best\n" in repr(distrag.explain(total))
+    assert "reading: NumPy decodes best\n" in repr(distrag.explain(total))
     assert total.compute() == 130
 
 

@@ -17,7 +17,7 @@ from uproot import _dask, _util
 from distrag.columns.spans import BY_CLUSTER, File, Partition, Span
 from distrag.partition import coffea_adapter, dataset
 from distrag.partition.catalogue import table_of
-from distrag.partition.formats.uproot_adapter import TREES
+from distrag.partition.formats.root_file import TREES
 from distrag.partition.reader import Forecast, Reader
 from distrag.partition.remote import locate
 from distrag.partition.storage import ChangedFileError, ReadError

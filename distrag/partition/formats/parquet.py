@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 
 from distrag import metering
 from distrag.columns.buffers import Path
-from distrag.columns.schema import walk
 from distrag.partition.decoding.blocks import starts_of
 from distrag.partition.formats import arrow_adapter
-from distrag.partition.storage import Storage, blaming
+from distrag.partition.formats.parquet_columns import columns_of_schema
+from distrag.partition.storage import Storage, UnsuitableFileError, blaming
 from distrag.partition.table import Description, Request, Table
 
 
@@ -42,11 +42,9 @@ class ParquetTable(Table):
     def __init__(self, storage: Storage) -> None:
         self.storage, self._metadata = storage, None
         with self._open() as file:
-            self._metadata, self._arrow_schema = file.metadata, file.schema_arrow
-        self._form = arrow_adapter.form_of(self._arrow_schema)
-        # Parquet numbers its columns in the order of the type's leaves.
-        self._leaves = [path for path, node in walk(self._form) if node.is_numpy or node.is_unknown]
-        if len(self._leaves) != file.metadata.num_columns:
+            self._metadata, self._columns = file.metadata, columns_of_schema(file.schema_arrow)
+        self._form, self._leaves = self._columns.form, self._columns.leaves
+        if self._columns.count != file.metadata.num_columns:
             raise ValueError(f"its {file.metadata.num_columns} columns do not match the type {self._form.type}")
         self._groups = [file.metadata.row_group(k) for k in range(file.metadata.num_row_groups)]
         self.borders, self.entries = starts_of(np.array([group.num_rows for group in self._groups], np.int64))
@@ -60,11 +58,12 @@ class ParquetTable(Table):
         return pq.ParquetFile(source, metadata=self._metadata, pre_buffer=not path, page_checksum_verification=True)
 
     def describe(self) -> Description:
-        fields = self._form.fields or [""]
-        attrs = arrow_adapter.attrs_of(self._arrow_schema)
-        return Description(
-            self._form, dict(self.weights(fields)), {}, dict.fromkeys(fields, "pyarrow"), attrs, spreads=False
-        )
+        fields, attrs, left_out = self._form.fields or [""], self._columns.attrs, self._columns.left_out
+        if left_out and not self._leaves:
+            reasons = "; ".join(f"{name}: {reason}" for name, reason in left_out.items())
+            raise UnsuitableFileError(f"{self.storage.url} has no column that can be read ({reasons})")
+        unfused = dict.fromkeys(fields, "pyarrow")
+        return Description(self._form, dict(self.weights(fields)), {}, unfused, attrs, left_out, spreads=False)
 
     def form_with(self, fields: Sequence[str]) -> Any:
         return self._form
@@ -73,16 +72,16 @@ class ParquetTable(Table):
         """From the first row group. Values take more room once decoded than in a dictionary."""
         if not self._weights and self.entries:
             group = next(group for group in self._groups if group.num_rows)
-            chunks = [group.column(k) for k in range(len(self._leaves))]
+            chunks = [group.column(k) for k in self._leaves]
             sizes = [max(chunk.total_uncompressed_size, 4 * chunk.num_values) / group.num_rows for chunk in chunks]
-            self._weights = dict(zip(self._leaves, sizes, strict=True))
+            self._weights = dict(zip(self._leaves.values(), sizes, strict=True))
         return self._weights
 
     def _leaves_for(self, request: Request) -> list[int]:
         """Offsets come only with some leaf beneath them."""
-        chosen = {k for k, path in enumerate(self._leaves) if path in request.places}
-        for place in request.types.keys() - set(self._leaves):
-            below = [k for k, path in enumerate(self._leaves) if path[: len(place)] == place[: len(path)]]
+        chosen = {k for k, path in self._leaves.items() if path in request.places}
+        for place in request.types.keys() - set(self._leaves.values()):
+            below = [k for k, path in self._leaves.items() if path[: len(place)] == place[: len(path)]]
             chosen.add(min(below, key=lambda k: self.weights([]).get(self._leaves[k], 0)))
         return sorted(chosen)
 

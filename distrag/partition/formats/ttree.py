@@ -1,4 +1,4 @@
-"""TTrees. distrag decodes branches of numbers and of lists of numbers; uproot reads the others."""
+"""TTrees. distrag parses and decodes branches of numbers and of lists of numbers; uproot helps with the others."""
 
 from __future__ import annotations
 
@@ -10,8 +10,6 @@ from typing import Any, NamedTuple, Self
 import awkward as ak
 import numpy as np
 import uproot
-from uproot.interpretation.identify import UnknownInterpretation
-from uproot.interpretation.objects import CannotBeAwkward
 
 from distrag import metering
 from distrag.columns.buffers import Column, Path
@@ -21,11 +19,13 @@ from distrag.partition.decoding.blocks import BASKET, BASKET_OF_LISTS
 from distrag.partition.decoding.targets import Target
 from distrag.partition.formats import uproot_adapter
 from distrag.partition.formats.baskets import BasketLoad
-from distrag.partition.storage import Storage, UnreadableFileError, blaming, one_line
+from distrag.partition.formats.branches import BranchSummary, form_of
+from distrag.partition.formats.host_baskets import BasketIndex, basket_table, overlapping
+from distrag.partition.formats.library_tree import UNINTERPRETABLE, LibraryTree
+from distrag.partition.formats.root_file import Key, RootFile
+from distrag.partition.formats.tree_record import TreeRecord
+from distrag.partition.storage import UnreadableFileError, blaming, one_line
 from distrag.partition.table import Description, Request, Table, invalidity
-
-# Of a basket's key, the decoder reads the three sizes at its start, and the rows and the data's end at its end.
-_KEY = struct.Struct(">i2xi4xh12xiix")
 
 
 class _Encoding(NamedTuple):
@@ -50,142 +50,142 @@ class _Branch(NamedTuple):
     is_lzma: bool
 
 
-def _encoding(branch: Any) -> _Encoding | None:
-    whole = branch.interpretation
-    is_list = type(whole) is uproot.AsJagged
-    numbers = whole.content if is_list else whole
-    if type(numbers) is not uproot.AsDtype or not toolchain.compiler():
+def _encoding(summary: BranchSummary) -> _Encoding | None:
+    if (numbers := summary.numbers) is None:
         return None
-    stored = numbers.from_dtype.base
-    if stored.kind not in "biuf" or stored != numbers.to_dtype.base.newbyteorder(">") or not numbers.itemsize:
-        return None
-    if not is_list:
-        return _Encoding(BASKET, stored.itemsize, numbers.itemsize, 0, None)
-    counter = branch.count_leaf and branch.count_leaf.member("fName")
-    return _Encoding(BASKET_OF_LISTS, stored.itemsize, numbers.itemsize, whole.header_bytes, counter)
+    kind = BASKET_OF_LISTS if numbers.is_list else BASKET
+    return _Encoding(kind, numbers.width, numbers.item, numbers.header, summary.counter)
 
 
-def _as_stored(basket: Any) -> bytes:
-    """A basket from inside the tree, as it would stand on its own."""
-    body = data = basket.data.tobytes()
-    if basket.byte_offsets is not None:
-        body += np.append(basket.num_entries + 1, basket.byte_offsets + _KEY.size).astype(">i4").tobytes()
-    return _KEY.pack(_KEY.size + len(body), len(body), _KEY.size, basket.num_entries, _KEY.size + len(data)) + body
+def _parsed(record: memoryview, key: Key, file_bytes: int) -> TreeRecord | None:
+    """None where it is all left to uproot."""
+    if not toolchain.compiler() or uproot_adapter.has_custom_interpretations():
+        return None
+    try:
+        return TreeRecord(record, key, file_bytes)
+    except (ValueError, struct.error):
+        return None
 
 
 class TreeTable(Table):
     cuts_anywhere = True
 
-    def __init__(self, storage: Storage, key: Any) -> None:
-        self.storage, self._tree = storage, uproot_adapter.LazyTree(key)
-        self.entries, self.footprint = int(self._tree.header.num_entries), 20_000 + 4 * self._tree.size
-        if self.entries < 0:
-            raise ValueError(f"the tree has {self.entries} entries")
-        self.row_bytes = self._tree.header.member("fTotBytes") / max(self.entries, 1)
+    def __init__(self, root: RootFile, name: str, key: Key) -> None:
+        self.storage, self.name, self._root, self._key = root.storage, name, root, key
         self._branches: dict[str, _Branch | None] = {}
         self._weights: dict[Path, float] = {}
         # uproot's objects change as they are used.
-        self._lock = threading.RLock()
-        self.borders = self._cluster_borders()
+        self._lock, record = threading.RLock(), root.record(key)
+        self._record = _parsed(record, key, self.storage.size)
+        self._opened = None if self._record else LibraryTree(root, key, record)
+        listed = self._record or self._library()
+        self.entries, total_bytes, cluster_rows = listed.header
+        if self.entries < 0:
+            raise ValueError(f"the tree has {self.entries} entries")
+        self.row_bytes = total_bytes / max(self.entries, 1)
+        self.footprint = 20_000 + (self._record.footprint if self._record else 0)
+        self.footprint += 0 if self._record and self._record.is_flat else 4 * key.size
+        if cluster_rows and self.entries // cluster_rows < self.storage.size:
+            self.borders = np.arange(0, self.entries, cluster_rows)
+        else:
+            rows = self._basket_index(listed.names[0]).rows[:-1] if listed.names else []
+            self.borders = np.unique(np.array(rows, np.int64))
 
-    def _cluster_borders(self) -> np.ndarray:
-        header = self._tree.header
-        size = header.member("fAutoFlush") if header.has_member("fAutoFlush") else 0
-        if size > 0 and self.entries // size < self.storage.size and not header.all_members.get("fNClusterRange"):
-            return np.arange(0, self.entries, size)
-        first = next(self._tree.first_branches(), None)
-        return np.zeros(0, np.int64) if first is None else np.unique(uproot_adapter.free_baskets(first)[2])
+    def _library(self) -> LibraryTree:
+        """Opened at the first branch that our own parser does not know. Callers hold the lock."""
+        if self._opened is None:
+            self._opened = LibraryTree(self._root, self._key, self._root.record(self._key))
+        return self._opened
 
-    def _form_of(self, branch: Any) -> Any:
-        return branch.interpretation.awkward_form(branch.file)
+    def _own_summary(self, name: str) -> BranchSummary | None:
+        return self._record.summary(name) if self._record else None
+
+    def _summary(self, name: str) -> BranchSummary | None:
+        """None if there is no such branch."""
+        if summary := self._own_summary(name):
+            return summary
+        if self._record and self._record.is_flat and not self._record.has(name):
+            return None
+        return self._library().summary(name)
+
+    def _basket_index(self, name: str) -> BasketIndex:
+        return (self._record if self._record and self._own_summary(name) else self._library()).basket_index(name)
+
+    def _form_of(self, name: str) -> Any:
+        summary = self._own_summary(name)
+        return form_of(summary.numbers) if summary and summary.numbers else self._library().form(name)
 
     def describe(self) -> Description:
-        contents, left_out, aliases, firsts = {}, {}, dict[Path, Path](), dict[str, Path]()
+        contents, left_out, unfused, weights = {}, {}, {}, dict[Path, float]()
+        aliases, firsts = dict[Path, Path](), dict[str, Path]()
         with self._lock, blaming(self.storage.url, "reading its branches"):
-            for name in self._tree.fields():
-                branch = self._tree.branch(name)
+            names = self._record.names if self._record and self._record.is_flat else self._library().fields()
+            for name in dict.fromkeys(names):
                 try:
-                    form = self._form_of(branch)
-                except (UnknownInterpretation, CannotBeAwkward, TypeError, NotImplementedError) as error:
+                    form, summary = self._form_of(name), self._summary(name)
+                except UNINTERPRETABLE as error:
                     left_out[name] = f"uproot cannot read it ({one_line(error)})"
                     continue
-                if branch.num_entries < self.entries and not branch.branches:
-                    left_out[name] = f"it has only {branch.num_entries:,} of the {self.entries:,} rows"
-                else:
-                    contents[name] = form
-            encodings = {name: _encoding(self._tree.branch(name)) for name in contents}
-        for name, encoding in encodings.items():
-            if encoding and encoding.counter and firsts.setdefault(encoding.counter, (name,)) != (name,):
-                aliases[name,] = firsts[encoding.counter]
-        unfused = {name: "uproot" for name, encoding in encodings.items() if encoding is None}
+                assert summary is not None
+                if summary.entries < self.entries:
+                    left_out[name] = f"it has only {summary.entries:,} of the {self.entries:,} rows"
+                    continue
+                contents[name], weights[name,] = form, summary.total_bytes / max(self.entries, 1)
+                if summary.numbers is None:
+                    unfused[name] = "uproot"
+                elif summary.counter and firsts.setdefault(summary.counter, (name,)) != (name,):
+                    aliases[name,] = firsts[summary.counter]
         form = ak.forms.RecordForm(list(contents.values()), list(contents))
-        return Description(form, dict(self.weights(list(contents))), aliases, unfused, left_out=left_out)
+        return Description(form, weights, aliases, unfused, left_out=left_out)
 
     def form_with(self, fields: Sequence[str]) -> Any:
         with self._lock, blaming(self.storage.url, f"reading the branches {', '.join(fields)}"):
-            found = {name: branch for name in fields if (branch := self._tree.branch(name)) is not None}
-            return ak.forms.RecordForm([self._form_of(branch) for branch in found.values()], list(found))
+            found = [name for name in fields if self._summary(name)]
+            return ak.forms.RecordForm([self._form_of(name) for name in found], found)
 
     def weights(self, fields: Sequence[str]) -> Mapping[Path, float]:
         for name in fields:
             if (name,) not in self._weights:
                 with self._lock, blaming(self.storage.url, f"reading the branch {name}"):
-                    branch = self._tree.branch(name)
-                    members = [] if branch is None else [branch, *branch.itervalues(recursive=True)]
-                    self._weights[name,] = sum(x.member("fTotBytes") for x in members) / max(self.entries, 1)
+                    summary = self._summary(name)
+                self._weights[name,] = summary.total_bytes / max(self.entries, 1) if summary else 0
         return self._weights
 
     def joints(self, request: Request) -> np.ndarray:
         with self._lock:
-            starts = [uproot_adapter.free_baskets(self._tree.branch(name))[2:].ravel() for name in request.fields]
-        return np.unique(np.concatenate([self.borders, *starts]))
+            rows = [self._basket_index(name).rows.astype(np.int64) for name in request.fields]
+        return np.unique(np.concatenate([self.borders, *rows]))
 
     def through_library(self, request: Request, start: int, stop: int, threads: int) -> Any:
         contents = []
         for name in request.fields:
             activity = f"reading rows {start:,} to {stop:,} of {name!r}"
             with self._lock, blaming(self.storage.url, activity), metering.stage("read"):
-                layout = self._tree.branch(name).array(entry_start=start, entry_stop=stop, array_cache=None).layout
+                layout = self._library().rows(name, start, stop)
                 if problem := invalidity(layout) or (layout.length != stop - start and f"{layout.length} rows"):
                     raise ValueError(f"uproot gave {problem}")
             contents.append(layout)
         return ak.contents.RecordArray(contents, list(request.fields), stop - start)
 
     def branch(self, name: str) -> _Branch | None:
+        """None unless there is such a branch, and the native decoder can read it."""
         if name not in self._branches:
             with self._lock, blaming(self.storage.url, f"reading the branch {name}"):
-                branch = self._tree.branch(name)
-                encoding = None if branch is None else _encoding(branch)
-                self._branches[name] = encoding and self._with_baskets(branch, encoding)
+                summary, found = self._summary(name), None
+                if summary and (encoding := _encoding(summary)):
+                    # uproot states the setting only for the whole file.
+                    codec = (max(summary.compression, 0) or self._root.compression) // 100
+                    found = _Branch(encoding, *basket_table(self._basket_index(name)), codec == uproot.const.kLZMA)
+                self._branches[name] = found
         return self._branches[name]
-
-    @staticmethod
-    def _with_baskets(branch: Any, encoding: _Encoding) -> _Branch:
-        free = uproot_adapter.free_baskets(branch)
-        columns, embedded, row = [np.vstack([free, np.zeros_like(free[0])])], b"", int(free[3, -1]) if free.size else 0
-        for basket in branch.embedded_baskets:
-            stored = _as_stored(basket)
-            columns.append(np.array([[len(embedded)], [len(stored)], [row], [row + basket.num_entries], [1]]))
-            embedded, row = embedded + stored, row + basket.num_entries
-        baskets = np.hstack(columns)
-        if baskets[2, :1].any() or (baskets[3] < baskets[2]).any():
-            raise ValueError("its baskets are out of order")
-        # uproot states the setting only for the whole file.
-        setting = max(branch.member("fCompress"), 0) or branch.file.fCompress
-        return _Branch(encoding, baskets[:, baskets[3] > baskets[2]], embedded, setting // 100 == uproot.const.kLZMA)
 
     def baskets(self, name: str, start: int, stop: int) -> np.ndarray:
         branch = self.branch(name)
         assert branch is not None
-        firsts, ends = branch.baskets[2:4]
-        held = int(ends[-1]) if len(ends) else 0
-        if held < stop:
-            raise UnreadableFileError(
-                f"in {self.storage.url}, {name!r} has baskets for {held:,} of {self.entries:,} rows"
-            )
-        if stop - start == held:
-            return branch.baskets
-        return branch.baskets[:, np.searchsorted(ends, start, "right") : np.searchsorted(firsts, stop)]
+        try:
+            return overlapping(branch.baskets, start, stop)
+        except ValueError as error:
+            raise UnreadableFileError(f"in {self.storage.url}, {name!r} has {error}") from error
 
     @classmethod
     def decode(cls, parts: Sequence[tuple[Self, int, int]], request: Request, target: Target) -> dict[Column, Any]:

@@ -1,28 +1,39 @@
-"""Every use of uproot's private names for reading: uproot parses the metadata, from bytes that we fetch."""
+"""Every use of uproot's private names for reading: uproot parses what we do not, from bytes that we fetch."""
 
 from __future__ import annotations
 
 import bisect
 import struct
-from collections.abc import Iterator
+import threading
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import uproot
-from uproot import _dask, _util
+from uproot import _util
 from uproot.deserialization import read_object_any
+from uproot.interpretation import identify
+from uproot.models.TBasket import Model_TBasket
 from uproot.source.chunk import Chunk, Source
 from uproot.source.cursor import Cursor
 
 from distrag import metering
-from distrag.partition.storage import Storage, UnreadableFileError, UnsuitableFileError
+from distrag.partition.formats.branches import TreeHeader
+from distrag.partition.formats.host_baskets import Basket, BasketIndex, inside_baskets
+from distrag.partition.formats.root_file import Key, RootFile
+from distrag.partition.storage import Storage, UnreadableFileError
 
-RNTUPLE = "ROOT::RNTuple"
-TREES = ("TTree", "TNtuple", "TNtupleD", RNTUPLE)
 _COUNTED, _NEW_CLASS, _REFERENCED, _MAP_OFFSET = 0x40000000, 0xFFFFFFFF, 1 << 4, 2
 _WORD = struct.Struct(">I")
 
 split_tree_name = _util.file_object_path_split
+
+
+def has_custom_interpretations() -> bool:
+    """A user's own rules may claim any branch."""
+    return bool(identify._registered_interpretations)
 
 
 class _Source(Source):
@@ -57,26 +68,26 @@ class _Source(Source):
         pass
 
 
-def find_key(storage: Storage, name: str | None) -> Any:
-    """The key of the named tree or RNTuple, or of the only one."""
-    options = {"object_cache": None, "array_cache": None, "handler": _Source, "storage": storage}
-    file = uproot.ReadOnlyFile(storage.url, **options)
-    directory = file.root_directory
-    try:
-        key = directory.key(name) if name is not None else None
-    except uproot.KeyInFileError:
-        key = None
-    if key is not None and key.fClassName in TREES:
-        return key
-    trees = directory.keys(filter_classname=list(TREES), cycle=False)
-    if name is None and len(trees) == 1:
-        return directory.key(trees[0])
-    if not trees and file.fEND > storage.size:
-        raise UnreadableFileError(f"{storage.url} is truncated: it has {storage.size:,} bytes of {file.fEND:,}")
-    held = ", ".join(map(repr, trees)) or "none"
-    if name is None and trees:
-        raise UnsuitableFileError(f"{storage.url} has several trees, so name one of them: {held}")
-    raise UnsuitableFileError(f"{storage.url} has no tree{'' if name is None else f' {name!r}'}; its trees are: {held}")
+def _give_record(key: Any, record: memoryview) -> None:
+    """We decompress records for uproot, which lacks the "CS" codec."""
+    chunk = Chunk.wrap(key.file.source, np.frombuffer(record, np.uint8))
+    key.get_uncompressed_chunk_cursor = lambda: (chunk, Cursor(0, origin=-key.fKeylen))
+
+
+class _UprootFile(uproot.ReadOnlyFile):
+    def __init__(self, root: RootFile) -> None:
+        self._root = root
+        super().__init__(root.url, object_cache=None, array_cache=None, handler=_Source, storage=root.storage)
+
+    def hook_before_read_decompress_streamers(self, streamer_key: Any, **_: Any) -> None:
+        sizes = streamer_key.fKeylen, streamer_key.fNbytes, streamer_key.fObjlen
+        _give_record(streamer_key, self._root.record(Key("TList", "StreamerInfo", 1, streamer_key.fSeekKey, *sizes)))
+
+    def key_of(self, key: Key, record: memoryview) -> Any:
+        chunk = self.chunk(key.place, key.place + key.header)
+        found = uproot.reading.ReadOnlyKey(chunk, Cursor(key.place), {}, self, self.root_directory, read_strings=True)
+        _give_record(found, record)
+        return found
 
 
 class _PassedOver(list[Any]):
@@ -117,27 +128,29 @@ class _References(dict[int, Any]):
 
 
 class LazyTree:
-    """A TTree whose top-level branches are parsed when asked for: NanoAOD has 1,500, and a query reads ten."""
+    """uproot's TTree, whose top-level branches are parsed when asked for: it may have 1,500, and a query reads ten."""
 
-    def __init__(self, key: Any) -> None:
-        self.key, self._whole = key, None
-        self._chunk, cursor = key.get_uncompressed_chunk_cursor()
+    def __init__(self, root: RootFile, key: Key, record: memoryview) -> None:
+        self.key, self._whole = _UprootFile(root).key_of(key, record), None
+        self._chunk, cursor = self.key.get_uncompressed_chunk_cursor()
         self._bytes, self._origin, self._references = self._chunk.raw_data.data, cursor.origin, _References(self)
         self._places: dict[str, int] = {}
         self._starts: list[int] = []
         self._parsed: dict[int, Any] = {}
         self.size = len(self._bytes)
-        if key.fClassName != "TTree" or not self._read_header():
-            self.header = self._whole = key.get()
+        if key.class_name != "TTree" or not self._read_header():
+            self._top = self._whole = self.key.get()
+        size = 0 if self._top.all_members.get("fNClusterRange") else self._top.all_members.get("fAutoFlush", 0)
+        self.header = TreeHeader(int(self._top.num_entries), int(self._top.member("fTotBytes")), max(int(size), 0))
 
     def _read_header(self) -> bool:
         file, context = self.key.file, {"breadcrumbs": (), "TKey": self.key}
         try:
             read = file.class_named("TTree").read
-            self.header = read(self._chunk, self._cursor(0), context, _WithoutBranches(file), file, self.key)
+            self._top = read(self._chunk, self._cursor(0), context, _WithoutBranches(file), file, self.key)
         except uproot.DeserializationError:
             return False  # in a whole parse, uproot tries again with the file's own definitions of the classes
-        branches = self.header.member("fBranches")
+        branches = self._top.member("fBranches")
         return isinstance(branches, _PassedOver) and self._index(branches.start)
 
     def _cursor(self, index: int) -> Cursor:
@@ -175,11 +188,11 @@ class LazyTree:
             self._parsed[at] = None  # as in a whole parse, a reference to what is still being read is empty
             file, context = self.key.file, {"breadcrumbs": (), "TKey": self.key}
             try:
-                self._parsed[at] = read_object_any(self._chunk, self._cursor(at), context, file, file, self.header)
+                self._parsed[at] = read_object_any(self._chunk, self._cursor(at), context, file, file, self._top)
             except BaseException:
                 del self._parsed[at]
                 raise
-            self.header.member("fBranches").append(self._parsed[at])
+            self._top.member("fBranches").append(self._parsed[at])
         return self._parsed[at]
 
     def resolve(self, tag: int) -> None:
@@ -198,25 +211,62 @@ class LazyTree:
         """None if there is none."""
         if self._whole is None and name in self._places:
             return self._parse(self._places[name])
-        return self.whole().get(name)
+        return self._everything.get(name)
 
-    def first_branches(self) -> Iterator[Any]:
-        return iter(self._whole.branches) if self._whole is not None else map(self.branch, self._places)
+    @cached_property
+    def _paths(self) -> list[tuple[str, Any]]:
+        return list(self.whole().iteritems(recursive=True))
+
+    @cached_property
+    def _everything(self) -> dict[str, Any]:
+        """Every branch by its path and by its name. A shared name means the branch that uproot would give."""
+        found: dict[str, Any] = {}
+        for parent in [self.whole(), *(branch for _, branch in self._paths)]:
+            for branch in parent.branches:
+                found.setdefault(branch.name, branch)
+        return dict(reversed(self._paths)) | found
+
+    def names(self) -> list[str]:
+        """Of the top-level branches."""
+        return list(self._places) if self._whole is None else [branch.name for branch in self._whole.branches]
 
     def fields(self) -> list[str]:
-        """The names that `uproot.dask` gives its fields."""
-        tree = self.whole()
-        names = tree.keys(recursive=True, full_paths=False, ignore_duplicates=True)
-        return list(_dask._normalize_grouped_keys(tree, names, False))
+        """The branches that hold data, by their own names as in uproot. Where they share one, by their paths too."""
+        sharers, names = Counter(branch.name for _, branch in self._paths), []
+        for path, branch in self._paths:
+            names += [branch.name, path] if sharers[branch.name] > 1 else [branch.name]
+        return [name for name in dict.fromkeys(names) if not is_group(self._everything[name])]
+
+    def basket_index(self, branch: Any) -> BasketIndex:
+        count, inside = branch._num_normal_baskets, []
+        rows = branch.member("fBasketEntry")[: count + 1]
+        if branch.num_entries != rows[-1] and hasattr(branch, "_cursor_baskets"):
+            inside = inside_baskets(self._bytes[branch._cursor_baskets.index :])
+        elif branch.num_entries != rows[-1]:  # before ROOT 5, and uproot has read them along with the branch
+            inside = list(map(_from_model, branch.embedded_baskets))
+        return BasketIndex(branch.member("fBasketSeek")[:count], branch.member("fBasketBytes")[:count], rows, inside)
 
 
-def free_baskets(branch: Any) -> np.ndarray:
-    """For each basket outside the tree: its place, its bytes, its first row and the row after its last."""
-    count, rows = branch._num_normal_baskets, branch.member("fBasketEntry")
-    parts = (
-        branch.member("fBasketSeek")[:count],
-        branch.member("fBasketBytes")[:count],
-        rows[:count],
-        rows[1 : count + 1],
-    )
-    return np.array(parts, np.int64)
+def _from_model(basket: Any) -> Basket:
+    starts = None if basket.byte_offsets is None else basket.byte_offsets[:-1].astype(np.int64)
+    return Basket(basket.member("fKeylen"), basket.num_entries, basket.data.tobytes(), starts)
+
+
+def is_group(branch: Any) -> bool:
+    return isinstance(branch.interpretation, uproot.AsGrouped)
+
+
+def interpreted(branch: Any, interpretation: Any, baskets: Sequence[Basket], start: int, stop: int) -> Any:
+    """A layout of these rows, counted from the first basket's."""
+    library, options = uproot.interpretation.library._regularize_library("ak"), {"ak_add_doc": False}
+    context, arrays, borders = {**branch.context, "forth": threading.local()}, {}, [0]
+    for k, basket in enumerate(baskets):
+        chunk = Chunk.wrap(branch.file.source, np.frombuffer(basket.as_stored(), np.uint8))
+        model = Model_TBasket.read(chunk, Cursor(0), {"basket_num": k}, branch.file, branch.file, branch)
+        arrays[k] = interpretation.basket_array(
+            model.data, model.byte_offsets, model, branch, dict(context), basket.key_bytes, library, options
+        )
+        if len(arrays[k]) != basket.entries:
+            raise ValueError(f"uproot finds {len(arrays[k]):,} entries in a basket of {basket.entries:,}")
+        borders.append(borders[-1] + basket.entries)
+    return interpretation.final_array(arrays, start, stop, borders, library, branch, options).layout

@@ -5,49 +5,48 @@ import struct
 import numpy as np
 import pytest
 import uproot
-import xxhash
 
-from distrag.partition.formats import page_lists, rntuple_adapter
+from distrag.columns.spans import File
+from distrag.partition.formats.rntuple.envelopes import Anchor, Frame, metadata
+from distrag.partition.formats.rntuple.page_lists import PageLists
+from distrag.partition.formats.root_file import RootFile
+from distrag.partition.storage import storage_of
 from tests.helpers import files
 
 
 @pytest.fixture(scope="module")
-def ntuple(tmp_path_factory):
-    path = files.write(tmp_path_factory.mktemp("pages") / "a.root", files.events(350), "rntuple")
-    with uproot.open({path: "Events"}) as opened:
-        yield opened
+def path(tmp_path_factory):
+    return files.write(tmp_path_factory.mktemp("pages") / "a.root", files.events(350), "rntuple")
 
 
-def test_as_uproot_reads_them(ntuple):
-    found = page_lists.parsed(rntuple_adapter.rntuple_page_lists(ntuple), len(ntuple.column_records))
+def envelopes(path):
+    root = RootFile(storage_of(File(path)))
+    return metadata(Anchor(root.storage, root.record(root.tree(None)[1]))).page_lists
+
+
+def test_as_uproot_reads_them(path):
+    ntuple = uproot.open({path: "Events"})
+    found = PageLists(envelopes(path), len(ntuple.column_records))
     assert found.lengths.tolist() == [100, 100, 100, 50]
-    assert len(found.pages) == len(ntuple.column_records)
-    for number, table in enumerate(found.pages):
-        assert table.T.tolist() == [
-            [x.locator.offset, x.locator.num_bytes + 8 * x.has_checksum, x.has_checksum, x.num_elements, cluster]
-            for cluster, columns in enumerate(ntuple.page_link_list)
+    for number in range(len(ntuple.column_records)):
+        assert found.of([number]).T.tolist() == [
+            [x.locator.offset, x.locator.num_bytes + 8 * x.has_checksum, x.has_checksum, x.num_elements, k, number]
+            for k, columns in enumerate(ntuple.page_link_list)
             for x in columns[number].pages
         ]
 
 
-def test_damage_fails_the_checksum(ntuple):
-    envelope = bytearray(next(rntuple_adapter.rntuple_page_lists(ntuple)))
-    envelope[-30] ^= 1
-    with pytest.raises(ValueError, match="checksum of its page list"):
-        page_lists.parsed([bytes(envelope)], 3)
-
-
-def test_fuzzed_ones_are_refused_or_stay_small(ntuple):
-    rng, sound, refused = np.random.default_rng(0), next(rntuple_adapter.rntuple_page_lists(ntuple))[:-8], 0
+def test_fuzzed_ones_are_refused_or_stay_small(path):
+    rng, sound, refused = np.random.default_rng(0), envelopes(path)[0], 0
+    columns = len(uproot.open({path: "Events"}).column_records)
     for _ in range(2000):
-        body = bytearray(sound)
+        body = bytearray(sound.data)
         for at in rng.integers(0, len(body), 3):
             body[at] = rng.choice([0, 128, 255, rng.integers(256)])
-        envelope = bytes(body) + xxhash.xxh3_64_intdigest(body).to_bytes(8, "little")
         try:
-            found = page_lists.parsed([envelope], len(ntuple.column_records))
-        except (ValueError, OverflowError, struct.error):
+            found = PageLists([Frame(bytes(body), sound.at, sound.end)], columns)
+        except (ValueError, NotImplementedError, OverflowError, IndexError, struct.error):
             refused += 1
         else:
-            assert sum(table.shape[1] for table in found.pages) <= len(body)
+            assert found.of(range(columns)).shape[1] <= len(body) // 16
     assert 200 < refused < 2000

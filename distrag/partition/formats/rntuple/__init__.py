@@ -1,0 +1,1 @@
+"""RNTuples, as version 1 of their binary format specification defines them."""
