@@ -94,7 +94,7 @@ def test_a_long_lists_best_item_among_ties_and_nans(n, length, rare):
 
 @pytest.mark.gpu
 def test_more_long_lists_than_the_first_work_list_holds(monkeypatch):
-    monkeypatch.setattr("distrag.gpu.runtime.stage._FIRST_DEFERRED", 2)
+    monkeypatch.setattr("distrag.gpu.codegen.tuning.FIRST_DEFERRED_ROWS", 2)
     counts = [1100, *[1] * 100] * 7
     x = ak.unflatten(np.arange(sum(counts)), counts)
 

@@ -86,8 +86,8 @@ extern __shared__ u64 shared_cells[];
 #else
 #define SHARED_TABLE(T, n, before)
 #endif
-#define TABLE(T, name, n, before, give_up) T name##_local[32]; \
-  T* const name = SHARED_TABLE(T, n, before) (n) <= 32 ? name##_local : SCRATCH(T, n); if (!name) give_up
+#define TABLE(T, name, n, before, give_up) T name##_local[LOCAL_TABLE_ITEMS]; \
+  T* const name = SHARED_TABLE(T, n, before) (n) <= LOCAL_TABLE_ITEMS ? name##_local : SCRATCH(T, n); if (!name) give_up
 
 // Gives the row's longest list to `go_on`, unless the row is untidy or is deferred.
 template <class State, class GoOn> FN void admit(const State& s, i64 row, GoOn go_on) {

@@ -122,11 +122,11 @@ template <bool whole_grid> struct Team {
 
 // A table lives in the team's part of shared memory while that lasts, and else in the launch's scratch.
 template <class Team> FN void* common_table(const State& s, Team& team, u64 words) {
-  constexpr u32 WORDS_FOR_A_THREAD = 8, ROOM = WORDS_FOR_A_THREAD * TEAM;
-  __shared__ u64 rooms[WORDS_FOR_A_THREAD * BLOCK];
+  constexpr u32 ROOM = TEAM_TABLE_WORDS * TEAM;
+  __shared__ u64 rooms[TEAM_TABLE_WORDS * BLOCK];
   if (team.taken + words > ROOM) return (void*)team.reduce(fold::add(), team.rank ? 0 : u64(SCRATCH(u64, words)));
   team.taken += words;
-  return rooms + (threadIdx.x - team.rank) * WORDS_FOR_A_THREAD + team.taken - words;
+  return rooms + (threadIdx.x - team.rank) * TEAM_TABLE_WORDS + team.taken - words;
 }
 #define TEAM_TABLE(T, name, n) T* const name = (T*)common_table(s, team, u64(n) * sizeof(T) / 8 + 1); if (!name) return
 

@@ -9,10 +9,8 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import COSTLY, Expr, with_args
 from distrag.compiler.passes.ranges import Range
 from distrag.compiler.passes.schedule import leaves_early, unbranched
+from distrag.gpu.codegen import tuning
 
-_MOST_LIGHT_PARTS, _MOST_TINY_PARTS, _AT_ONCE = 32, 8, 4
-_MOST_EARLY_LOADS, _MOST_REPEATED_LINES = 16, 80
-_REGISTERS_FOR_LOADS = 16  # of the 32 that a short kernel has; with more, it spills
 _HEAVY = COSTLY - {"remainder", "sqrt"} | {"for", "if", "cursor", "fail", "update"}
 
 
@@ -33,7 +31,7 @@ class WarpRenderer(Renderer):
         """
         row, members, loads, registers = s.var(loops.FIRST_LEVEL), [], [], 0
         found = [x for x in loops.dependents([is_tidy, body], loops.ROW) if x.op == "load" and x.args[1] is row]
-        for k, load in enumerate([x for x in found if self.is_in_range(*x.args[1:])][:_MOST_EARLY_LOADS]):
+        for k, load in enumerate([x for x in found if self.is_in_range(*x.args[1:])][: tuning.MOST_EARLY_LOADS]):
             members.append(f"{CTYPES[load.dtype]} m{k};")
             loads.append(f"m{k} = {self.scalar(load)};")
             self.define(load, f"m{k}")
@@ -42,8 +40,8 @@ class WarpRenderer(Renderer):
             self.block(is_tidy)
             self.line(f"if (!{self.name(is_tidy)}) return untidy(s.context.status);")
         self.block(body)
-        repeats = len(self.lines) <= _MOST_REPEATED_LINES and not self.slots and not self.interface.externs
-        at_once = max(min(_REGISTERS_FOR_LOADS // max(registers, 1), _AT_ONCE), 1) if repeats else 1
+        repeats = len(self.lines) <= tuning.LARGEST_REPEATED and not self.slots and not self.interface.externs
+        at_once = max(min(tuning.REGISTERS_FOR_LOADS // max(registers, 1), tuning.ITEMS_AT_ONCE), 1) if repeats else 1
         return "\n".join(
             [
                 f"struct {name} {{",
@@ -57,7 +55,7 @@ class WarpRenderer(Renderer):
     def gathering(self, expr: Expr, name: str) -> Expr:
         """Some thread nearly always goes on, so a light test for `any` or `all` is made whole, and on every item."""
         loop = expr.args[-1]
-        if expr.op == "fold" and leaves_early(expr) and loop.op == "for" and _is_light(loop, _MOST_LIGHT_PARTS):
+        if expr.op == "fold" and leaves_early(expr) and loop.op == "for" and _is_light(loop, tuning.LIGHT_LOOP):
             self.light.add(name)
             expr = with_args(expr, [unbranched(loop, 1 << loop.attr)])
         return super().gathering(expr, name)
@@ -70,15 +68,13 @@ class WarpRenderer(Renderer):
 
     def count(self, statement: Expr, start: str, stop: str, known: Range | None) -> None:
         """A tiny body takes a few items at once, so that their loads overlap."""
-        if not known or not _is_light(statement, _MOST_TINY_PARTS):
+        if not known or not _is_light(statement, tuning.TINY_LOOP):
             super().count(statement, start, stop, known)
             return
-        base, variable = self.fresh("base"), self.fresh("k")
-        each = (
-            f"for ({self.declared(variable, s.INDEX, known)} = {base}; {variable} < {base} + {_AT_ONCE}; ++{variable})"
-        )
+        base, variable, step = self.fresh("base"), self.fresh("k"), tuning.ITEMS_AT_ONCE
+        each = f"for ({self.declared(variable, s.INDEX, known)} = {base}; {variable} < {base} + {step}; ++{variable})"
         with (
-            self.braces(f"ROLLED for (narrow {base} = {start}; {base} < {stop}; {base} += {_AT_ONCE})"),
+            self.braces(f"ROLLED for (narrow {base} = {start}; {base} < {stop}; {base} += {step})"),
             self.braces(f'_Pragma("unroll") {each} if ({variable} < {stop})'),
         ):
             self.body(statement, variable)

@@ -22,26 +22,26 @@ from distrag.gpu.runtime.kernels import on_demand, once
 class _Algorithm:
     """A cuda.compute algorithm keeps its arguments while it launches, so launches take turns."""
 
-    def __init__(self, parts: tuple[str | bytes, ...], build: Callable[[], Any]) -> None:
+    def __init__(self, parts: tuple[str | bytes, ...], build: Callable[[], object]) -> None:
         _, serialized = kernel_cache.fetch(parts, ".cccl", lambda: cc.serialize(build()))
         self.launch, self.lock = cc.deserialize(serialized), threading.Lock()
 
-    def __call__(self, **arguments: Any) -> Any:
+    def __call__(self, **arguments: object) -> Any:
         with self.lock:
             return self.launch(**arguments)
 
 
 @cache
-def _row_iterators() -> dict[str, Any]:
+def _row_iterators() -> dict[str, object]:
     rows = cc.CountingIterator(np.int64(0))
     return {"d_in": rows, "d_out": cc.DiscardIterator(rows)}
 
 
-def launch_operator(kernel: GpuKernel, state: bytes, rows: int, stream: Any) -> None:
+def launch_operator(kernel: GpuKernel, state: bytes, rows: int, stream: cp.cuda.Stream) -> None:
     def make(architecture: str, toolchain: str) -> _Algorithm:
         source = drivers.rows_source(kernel)
 
-        def build() -> Any:
+        def build() -> object:
             ltoir = on_demand("codegen.nvrtc").compile_source(source, architecture, "ltoir")
             linked = [extern.for_gpu(architecture) for extern in kernel.externs]
             op = RawOp(ltoir=ltoir, name="run", state=bytes(len(state)), state_alignment=8, extra_ltoirs=linked)
@@ -56,7 +56,7 @@ def launch_operator(kernel: GpuKernel, state: bytes, rows: int, stream: Any) -> 
 class _Borrowed:
     """An array's address without its memory: an algorithm keeps the last arguments that it was given."""
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: cp.ndarray) -> None:
         self.dtype, self.data = array.dtype, SimpleNamespace(ptr=array.data.ptr)
         layout = {"shape": array.shape, "typestr": array.dtype.str, "strides": None}
         self.__cuda_array_interface__ = {"version": 3, "data": (self.data.ptr, False), **layout}
@@ -65,7 +65,7 @@ class _Borrowed:
 _scan_bytes: dict[int, int] = {}
 
 
-def inclusive_scan(values: Any, totals: Any, stream: Any) -> None:
+def inclusive_scan(values: cp.ndarray, totals: cp.ndarray, stream: cp.cuda.Stream) -> None:
     common = {"d_in": _Borrowed(values), "d_out": _Borrowed(totals), "op": cc.OpKind.PLUS, "init_value": None}
     scan = once(
         "scan", lambda *toolchain: _Algorithm(("int64 scan", *toolchain), lambda: cc.make_inclusive_scan(**common))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
 
 import cupy as cp
 import numpy as np
@@ -20,7 +19,7 @@ from distrag.gpu.runtime.transfer import to_device
 
 
 @lru_cache(maxsize=1024)
-def _table(content: bytes, dtype: str, device: int) -> Any:
+def _table(content: bytes, dtype: str, device: int) -> cp.ndarray:
     """It outlives the call and serves every stream, so it comes from no pool, and is complete on return."""
     values = np.frombuffer(content, dtype)
     table = cp.ndarray(len(values), dtype, cp.cuda.MemoryPointer(cp.cuda.Memory(max(len(content), 1)), 0))
@@ -30,6 +29,8 @@ def _table(content: bytes, dtype: str, device: int) -> Any:
 
 
 class Gpu:
+    """The GPU that is current in the calling thread."""
+
     backend = "cuda"
 
     def identity(self) -> object:
@@ -38,24 +39,24 @@ class Gpu:
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
         return launch.kernel(build_kernel, assumes_tidy)
 
-    def table(self, content: bytes, dtype: str) -> Any:
+    def table(self, content: bytes, dtype: str) -> cp.ndarray:
         return _table(content, dtype, cp.cuda.runtime.getDevice())
 
-    def upload(self, buffer: Any) -> Any:
+    def upload(self, buffer: np.ndarray | cp.ndarray) -> cp.ndarray:
         if isinstance(buffer, np.ndarray):
             with metering.stage("copy", buffer.nbytes):
                 return to_device(buffer)
         return buffer if buffer.device.id == cp.cuda.runtime.getDevice() else buffer.copy()
 
-    def download(self, array: Any) -> np.ndarray:
+    def download(self, array: cp.ndarray) -> np.ndarray:
         with metering.stage("copy", array.nbytes):
             result: np.ndarray = array.get()
         return result
 
-    def address(self, array: Any) -> int:
+    def address(self, array: cp.ndarray) -> int:
         return int(array.data.ptr)
 
-    def primitive(self, op: str, array: Any) -> Any:
+    def primitive(self, op: str, array: cp.ndarray) -> cp.ndarray:
         if op == "scan":
             totals, stream = cp.ndarray(len(array) + 1, np.int64), cp.cuda.get_current_stream()
             totals.data.memset_async(0, 8, stream)

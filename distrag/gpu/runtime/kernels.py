@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
 import cupy as cp
 
@@ -16,13 +17,15 @@ from distrag import metering
 from distrag.compiler.kernel import Extern
 from distrag.gpu.codegen import drivers
 from distrag.gpu.codegen.kernel import GpuKernel
+from distrag.gpu.codegen.tuning import BLOCK
 
+_Built = TypeVar("_Built")
 _built: dict[object, Any] = {}
 _Parameters = ctypes.c_char_p * 3
 
 
 @cache
-def on_demand(module: str) -> Any:
+def on_demand(module: str) -> ModuleType:
     """`algorithms` and `nvrtc` take longer to import than a cached kernel takes to give its first result."""
     return import_module(f"distrag.gpu.{module}")
 
@@ -33,7 +36,8 @@ def _toolchain(device: int) -> tuple[str, str]:
     return architecture, f"cuda-cccl {version('cuda-cccl')}, NVRTC {cp.cuda.nvrtc.getVersion()}"
 
 
-def once(name: object, make: Callable[[str, str], Any]) -> Any:
+def once(name: object, make: Callable[[str, str], _Built]) -> _Built:
+    """What `make` builds for the current GPU, given its architecture and the compilers' versions."""
     device = cp.cuda.runtime.getDevice()
     found = _built.get((device, name))
     if found is None:
@@ -44,8 +48,8 @@ def once(name: object, make: Callable[[str, str], Any]) -> Any:
 
 def module_function(
     module: object, source: Callable[[], str], name: str, cooperative: bool = False, externs: Sequence[Extern] = ()
-) -> Any:
-    def make(architecture: str, toolchain: str) -> Any:
+) -> cp.RawKernel:
+    def make(architecture: str, toolchain: str) -> cp.RawKernel:
         text = source()
         metering.held("compile", len(text))
         path, _ = kernel_cache.fetch(
@@ -58,27 +62,36 @@ def module_function(
     return once((module, name), make)
 
 
-def rows_function(kernel: GpuKernel) -> Any:
+def rows_function(kernel: GpuKernel) -> cp.RawKernel:
     return module_function(kernel.digest, lambda: drivers.rows_source(kernel), "run_rows", externs=kernel.externs)
 
 
-def launch(function: Any, blocks: int, shared_bytes: int, stream: Any, *parameters: bytes) -> None:
+def launch(
+    function: cp.cuda.Function, blocks: int, shared_bytes: int, stream: cp.cuda.Stream, *parameters: bytes
+) -> None:
     """For up to three parameters. CuPy's own call takes several times as long."""
     pointers = _Parameters(*parameters)
-    shape = blocks, 1, 1, drivers.BLOCK, 1, 1
+    shape = blocks, 1, 1, BLOCK, 1, 1
     cp.cuda.driver.launchKernel(function.ptr, *shape, shared_bytes, stream.ptr, ctypes.addressof(pointers), 0)
 
 
-def team_function(kernel: GpuKernel, team: int) -> Any:
+def team_function(kernel: GpuKernel, team: int) -> cp.RawKernel:
     return module_function(
         (kernel.digest, team), lambda: drivers.teams_source(kernel, team), "run_teams", team == drivers.GRID
     )
 
 
 @cache
-def multiprocessors(device: int) -> int:
+def resident_blocks(function: cp.cuda.Function, shared_bytes: int) -> int:
+    """How many of the function's blocks the current GPU holds at once."""
+    each = cp.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function.ptr, BLOCK, shared_bytes)
+    return int(each * _multiprocessors(cp.cuda.runtime.getDevice()))
+
+
+@cache
+def _multiprocessors(device: int) -> int:
     return int(cp.cuda.Device(device).attributes["MultiProcessorCount"])
 
 
-def cells_function(name: str) -> Any:
+def cells_function(name: str) -> cp.RawKernel:
     return module_function("cells", drivers.cells_source, name)

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
 
 import cupy as cp
 
-# The rest is for CUDA itself, for kernels' local memory and for the user's own arrays.
-_DEFAULT_SHARE = 0.8
+from distrag.gpu.codegen import tuning
 
 
 @cache
-def _pool(device: int) -> Any:
+def _pool(device: int) -> cp.cuda.MemoryPool:
     return cp.cuda.MemoryPool()
 
 
-def pool() -> Any:
+def pool() -> cp.cuda.MemoryPool:
     return _pool(cp.cuda.runtime.getDevice())
 
 
@@ -27,14 +25,14 @@ def _total(device: int) -> int:
 
 
 def default_budget() -> int:
-    return int(_DEFAULT_SHARE * _total(cp.cuda.runtime.getDevice()))
+    return int(tuning.DEFAULT_MEMORY_SHARE * _total(cp.cuda.runtime.getDevice()))
 
 
-def within(budget: int) -> AbstractContextManager[Any]:
+def within(budget: int) -> AbstractContextManager[None]:
     """In this thread, CuPy takes its memory from the pool, which raises a MemoryError sooner than grow too large."""
     own = pool()
     if own.get_limit() != budget:
         own.set_limit(size=budget)
         own.free_all_blocks()
-    context: AbstractContextManager[Any] = cp.cuda.using_allocator(own.malloc)
+    context: AbstractContextManager[None] = cp.cuda.using_allocator(own.malloc)
     return context

@@ -7,102 +7,106 @@ from collections.abc import Sequence
 import cupy as cp
 import numpy as np
 
-from distrag.compiler.abi import CONTEXT, Status
+from distrag.compiler.abi import CONTEXT, Context, Status
 from distrag.compiler.device import KernelCall, Output
-from distrag.gpu.codegen.drivers import BLOCK, GRID, LARGEST_STATE
-from distrag.gpu.codegen.kernel import GpuKernel
+from distrag.gpu.codegen import tuning
+from distrag.gpu.codegen.drivers import GRID
 from distrag.gpu.runtime import kernels, shapes
+from distrag.gpu.runtime.layout import layout_for
+from distrag.gpu.runtime.loaded import load
 from distrag.gpu.runtime.outputs import StageMemory
-from distrag.gpu.runtime.shapes import WARP
 
-_ROWS_FOR_WARPS = 1024
-_FIRST_DEFERRED = 1 << 18
-_SCRATCH_FOR_AN_ITEM, _FIRST_SCRATCH, _MOST_GUESSED_SCRATCH = 32, 16 << 20, 1 << 30
-# What a kernel's last launch needed, so that the next is not repeated for want of room.
-_scratch_for_each_row: dict[str, float] = {}
-_deferred_share: dict[str, float] = {}
+_EVERY_ROW = -1  # in place of a number of deferred rows
 
 
-class _Launch:
+class _RunningCall:
+    """One kernel of a stage, with its room for `capacity` deferred rows of each kind and for `scratch` bytes."""
+
     def __init__(self, call: KernelCall) -> None:
-        kernel, begin, end, _, items = self.call = call
-        assert isinstance(kernel, GpuKernel)
-        self.kernel, self.driver, self.rows = kernel, shapes.driver_of(kernel), end - begin
-        self.team, self.long_list = shapes.team_for(self.driver, self.rows, items)
-        self.writers = items + self.rows if self.team > 1 or kernel.is_flat else self.rows
-        likely = int(1.25 * self.rows * _deferred_share.get(kernel.digest, 0))
-        self.capacity = min(self.rows, max(_FIRST_DEFERRED, likely)) if kernel.team_source else 0
-        self.scratch = min(_FIRST_SCRATCH, _SCRATCH_FOR_AN_ITEM * (items + self.rows)) if kernel.table_bytes else 0
-        if each := _scratch_for_each_row.get(kernel.digest):
-            self.scratch = max(self.scratch, min(int(1.25 * self.rows * each), _MOST_GUESSED_SCRATCH))
+        loaded, rows, items = load(call.kernel), call.end - call.begin, call.items
+        self.call, self.loaded, self.kernel, self.rows = call, loaded, loaded.kernel, rows
+        self.team = loaded.team_for(rows, items)
+        self.writers = items + rows if self.team.threads > 1 or self.kernel.is_flat else rows
+        self.capacity, self.scratch = loaded.forecast.deferred_rows(rows), loaded.forecast.scratch_bytes(rows, items)
 
     def start(self, status: int, explain: int, memory: StageMemory) -> None:
-        driver, (kernel, begin, end, arguments, items) = self.driver, self.call
-        blocks, shared_bytes, limits = shapes.grid_for(driver, self.rows, items, memory.layout.shared_bytes)
-        lists, spare, self.kept = 16 * self.capacity, 0, []
-        if lists or self.scratch:
-            self.kept.append(cp.cuda.alloc(lists + self.scratch))
-            spare = self.kept[0].ptr
-        state = CONTEXT.pack(status, explain, begin, end, spare + lists, self.scratch, spare, self.capacity, *limits)
-        state += arguments(memory.cells)
-        if kernel.state_bytes > LARGEST_STATE:
+        loaded, call, output_bytes = self.loaded, self.call, memory.layout.shared_bytes
+        grid = loaded.grid_for(self.rows, call.items, output_bytes)
+        deferred_bytes, deferred, self.kept = 2 * 8 * self.capacity, 0, []
+        if deferred_bytes or self.scratch:
+            self.kept.append(cp.cuda.alloc(deferred_bytes + self.scratch))
+            deferred = self.kept[0].ptr
+        context = Context(
+            status,
+            explain,
+            call.begin,
+            call.end,
+            scratch=deferred + deferred_bytes,
+            scratch_size=self.scratch,
+            deferred=deferred,
+            deferred_size=self.capacity,
+            long_list=self.team.long_list,
+            giant_list=tuning.GIANT_LIST,
+            stretch=grid.stretch,
+            shared_items=grid.shared_items,
+            shared_tables=output_bytes,
+        )
+        state = CONTEXT.pack(*context) + call.arguments(memory.cells)
+        if loaded.is_state_in_memory:
             self.kept.append(cp.asarray(np.frombuffer(state, np.uint8)))
             state = self.kept[-1].data.ptr.to_bytes(8, "little")
         self.state, self.stream = state, memory.stream
-        if self.team > 1:
-            self._launch_teams(self.team, blocks, -1)
-        elif driver.is_operator:
+        if self.team.threads > 1:
+            self._launch_teams(self.team.threads, grid.blocks, _EVERY_ROW)
+        elif loaded.is_operator:
             kernels.on_demand("runtime.algorithms").launch_operator(self.kernel, state, self.rows, memory.stream)
         else:
-            kernels.launch(driver.function, blocks, shared_bytes, memory.stream, state)
+            kernels.launch(loaded.function, grid.blocks, grid.shared_bytes, memory.stream, state)
 
-    def take_up(self, long_rows: int, giant_rows: int) -> None:
-        if long_rows >= _ROWS_FOR_WARPS and self.long_list < BLOCK:
-            self._launch_teams(WARP, -(-long_rows * WARP // BLOCK), long_rows)
-        elif long_rows:
-            self._launch_teams(BLOCK, long_rows, long_rows)
-        if giant_rows:
+    def take_up(self, status: Status) -> None:
+        """Run the rows that were deferred."""
+        if status.long_rows:
+            self._launch_teams(*shapes.for_deferred(self.team, status.long_rows), status.long_rows)
+        if status.giant_rows:
             function = kernels.team_function(self.kernel, GRID)
-            blocks = shapes.resident_blocks(function.kernel, 0)
+            blocks = kernels.resident_blocks(function.kernel, 0)
             self.kept.append(board := cp.cuda.alloc(8 * blocks))
             # Only CuPy's own call launches cooperatively. It passes an array of one raw item by value.
             state = np.frombuffer(self.state, f"V{len(self.state)}")
-            function((blocks,), (BLOCK,), (state, giant_rows, board.ptr))
+            function((blocks,), (tuning.BLOCK,), (state, status.giant_rows, board.ptr))
 
-    def _launch_teams(self, team: int, blocks: int, count: int) -> None:
-        function = kernels.team_function(self.kernel, team).kernel
+    def _launch_teams(self, threads: int, blocks: int, count: int) -> None:
+        function = kernels.team_function(self.kernel, threads).kernel
         rows, no_board = count.to_bytes(8, "little", signed=True), bytes(8)
         kernels.launch(function, blocks, 0, self.stream, self.state, rows, no_board)
 
 
 class RunningStage:
+    """The `Outcome` of a stage on the GPU. If a kernel runs out of room, the whole stage starts again."""
+
     def __init__(self, outputs: Sequence[Output], calls: Sequence[KernelCall], explain: int) -> None:
-        self.launches, self.explain = [_Launch(each) for each in calls], explain
+        self.calls, self.explain = [_RunningCall(call) for call in calls], explain
         writers, share = 0, True
-        for launch in self.launches:
-            writers, share = max(writers, launch.writers), share and launch.team == 1
-        self.memory = StageMemory(outputs, len(calls), writers, share, cp.cuda.get_current_stream())
+        for call in self.calls:
+            writers, share = max(writers, call.writers), share and call.team.threads == 1
+        self.memory = StageMemory(outputs, len(calls), layout_for(outputs, len(calls), writers, share))
         self.array, self.on_host = self.memory.array, self.memory.on_host
         self._start()
         self.memory.send()
 
     def _start(self) -> None:
         self.memory.clear()
-        for k, launch in enumerate(self.launches):
-            launch.start(self.memory.status_address(k), self.explain, self.memory)
+        for k, call in enumerate(self.calls):
+            call.start(self.memory.status_address(k), self.explain, self.memory)
 
     def _with_deferred(self, statuses: list[Status]) -> list[Status]:
-        counts = {
-            launch: (status.long_rows, status.giant_rows)
-            for launch, status in zip(self.launches, statuses, strict=True)
-        }
-        if any(max(rows) > launch.capacity for launch, rows in counts.items()):
-            for launch, rows in counts.items():
-                launch.capacity = max(rows)
-                _deferred_share[launch.kernel.digest] = launch.capacity / launch.rows
+        needed = {call: max(x.long_rows, x.giant_rows) for call, x in zip(self.calls, statuses, strict=True)}
+        if any(rows > call.capacity for call, rows in needed.items()):
+            for call, rows in needed.items():
+                call.capacity, call.loaded.forecast.deferred_share = rows, rows / call.rows
             self._start()
-        for launch, rows in counts.items():
-            launch.take_up(*rows)
+        for call, status in zip(self.calls, statuses, strict=True):
+            call.take_up(status)
         self.memory.send()
         return self.memory.receive()
 
@@ -112,14 +116,14 @@ class RunningStage:
             if any(status.long_rows or status.giant_rows for status in statuses):
                 statuses = self._with_deferred(statuses)
             again = False
-            for launch, status in zip(self.launches, statuses, strict=True):
+            for call, status in zip(self.calls, statuses, strict=True):
                 if status.scratch_used:
-                    _scratch_for_each_row[launch.kernel.digest] = status.scratch_used / launch.rows
-                if status.scratch_used > launch.scratch:
+                    call.loaded.forecast.scratch_for_each_row = status.scratch_used / call.rows
+                if status.scratch_used > call.scratch:
                     # A row stops at the first table that does not fit, so it may want more than it has asked for.
-                    launch.scratch, again = 2 * status.scratch_used, True
+                    call.scratch, again = 2 * status.scratch_used, True
             if not again:
-                self.launches.clear()
+                self.calls.clear()
                 return statuses
             self._start()
             self.memory.send()

@@ -5,18 +5,16 @@ from __future__ import annotations
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
 
 import cupy as cp
 import numpy as np
 
-_CHUNK = 4 << 20
+from distrag.gpu.codegen.tuning import TRANSFER_BYTES, TRANSFER_THREADS
 
 
 @cache
 def _copiers() -> ThreadPoolExecutor:
-    """One core cannot fill pinned memory as fast as the link drains it."""
-    return ThreadPoolExecutor(min(8, len(os.sched_getaffinity(0))), "distrag-copy")
+    return ThreadPoolExecutor(min(TRANSFER_THREADS, len(os.sched_getaffinity(0))), "distrag-copy")
 
 
 def _is_pinned(source: np.ndarray) -> bool:
@@ -24,8 +22,8 @@ def _is_pinned(source: np.ndarray) -> bool:
     return kinds == [cp.cuda.runtime.memoryTypeHost] * 2
 
 
-def to_device(array: np.ndarray) -> Any:
-    if array.nbytes <= _CHUNK:
+def to_device(array: np.ndarray) -> cp.ndarray:
+    if array.nbytes <= TRANSFER_BYTES:
         return cp.asarray(array)  # CuPy stages this through its pinned pool
     target, source = cp.empty(array.shape, array.dtype), array.view(np.uint8)
     stream, device = cp.cuda.get_current_stream(), cp.cuda.runtime.getDevice()
@@ -35,12 +33,12 @@ def to_device(array: np.ndarray) -> Any:
         return target
 
     def copy(start: int) -> None:
-        part = source[start : start + _CHUNK]
+        part = source[start : start + TRANSFER_BYTES]
         cp.cuda.runtime.setDevice(device)
-        pinned = cp.cuda.alloc_pinned_memory(_CHUNK)
+        pinned = cp.cuda.alloc_pinned_memory(TRANSFER_BYTES)
         np.copyto(np.frombuffer(pinned, np.uint8, len(part)), part)
         (target.data + start).copy_from_host_async(pinned.ptr, len(part), stream)
         stream.record().synchronize()
 
-    list(_copiers().map(copy, range(0, len(source), _CHUNK)))
+    list(_copiers().map(copy, range(0, len(source), TRANSFER_BYTES)))
     return target
