@@ -47,6 +47,7 @@ class Renderer:
         self.extents: dict[int, tuple[Expr, ...]] = {loops.FIRST_LEVEL: limits}
         self.ranges: dict[str, Range] = {}  # of the variables that are declared narrow
         self.serial = 0
+        self.size = 0  # how many values and statements the code evaluates
         self.slots: list[int] = []  # the item size of each place for a table
         self.busy_slots: frozenset[int] = frozenset()
         self.loops_around = self.deepest_loop = 0
@@ -104,6 +105,7 @@ class Renderer:
         statements = [part for root in roots for part in (root.args if root.op == "seq" else (root,))]
         for group in schedule(statements, self.names):
             first = group[0]
+            self.size += len(group)
             if first.op in STATEMENTS:
                 getattr(self, f"_{first.op}")(first)
             elif first.op in LOOPS:

@@ -32,12 +32,12 @@ def is_state_in_memory(kernel: GpuKernel) -> bool:
 def is_operator(kernel: GpuKernel) -> bool:
     """Whether cuda.compute drives the kernel. It does unless threads gain by working together."""
     together = kernel.accumulates or kernel.is_flat or queues(kernel) or by_items(kernel)
-    return not together and not is_state_in_memory(kernel) and kernel.source.count("\n") <= tuning.LARGEST_OPERATOR
+    return not together and not is_state_in_memory(kernel) and kernel.size <= tuning.LARGEST_OPERATOR
 
 
 def fewest_blocks(kernel: GpuKernel) -> int:
     """How many blocks must fit on a multiprocessor, which limits each thread's registers."""
-    size = kernel.source.count("\n")
+    size = kernel.size
     if size > tuning.LARGE_KERNEL:
         return 1
     if size > tuning.MEDIUM_KERNEL or kernel.table_bytes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from distrag.compiler.emit.interface import Interface
@@ -17,6 +18,7 @@ from distrag.compiler.passes.pool import pool
 from distrag.compiler.passes.reroll import reroll
 from distrag.compiler.passes.tabulate import tabulate
 from distrag.compiler.program import Program
+from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.teams import TeamRenderer, longest_list
 from distrag.gpu.codegen.warps import WarpRenderer
 
@@ -29,6 +31,7 @@ class GpuKernel(Kernel):
     has no `run_row` but `run_flat`, which deals its rows and its lists' items out to all threads.
     """
 
+    size: int  # see `_size`
     accumulates: bool
     table_bytes: int  # for one item in each of the row's slots for tables
     is_flat: bool = False
@@ -45,6 +48,12 @@ def flatten_all(body: Body) -> Body:
 
 
 PASSES: tuple[Pass, ...] = (pool, flatten_all, reroll, factor, merge, tabulate)
+
+
+def _size(interface: Interface, renderers: Iterable[Renderer]) -> int:
+    """The arguments, values and statements of one thread's work."""
+    generator = tuning.RANDOM_GENERATOR if interface.draws_random else 0
+    return len(interface.arguments) + sum(renderer.size for renderer in renderers) + generator
 
 
 def _function(signature: str, renderer: Renderer) -> str:
@@ -74,10 +83,11 @@ def kernels_of(program: Program) -> list[Kernel]:
 def _row_kernel(body: Body, longest: Expr) -> GpuKernel:
     interface = Interface()
     row = WarpRenderer(interface, body.limit)
+    test, measure = Renderer(interface, body.limit), Renderer(interface, body.limit)
     row.block(*body.statements)
     functions = [
-        _value("bool is_tidy(const State& s, const i64 row)", Renderer(interface, body.limit), body.is_tidy),
-        _value("i64 longest_list(const State& s, const i64 row)", Renderer(interface, body.limit), longest),
+        _value("bool is_tidy(const State& s, const i64 row)", test, body.is_tidy),
+        _value("i64 longest_list(const State& s, const i64 row)", measure, longest),
         _function("void run_row(const State& s, const i64 row)", row),
     ]
     team_source, independent, is_exact = None, False, False
@@ -90,6 +100,7 @@ def _row_kernel(body: Body, longest: Expr) -> GpuKernel:
         )
     return GpuKernel(
         **vars(interface.kernel(functions)),
+        size=_size(interface, [row, test, measure]),
         accumulates=bool(interface.accumulators),
         table_bytes=sum(row.slots),
         loop_depth=row.deepest_loop,
@@ -112,6 +123,7 @@ def _flat_kernel(body: Body) -> GpuKernel:
         dealer.line(f"deal_items<Item{k}>(s, {', '.join(arguments)});")
     return GpuKernel(
         **vars(interface.kernel([*structures, _function("void run_flat(const State& s)", dealer)])),
+        size=_size(interface, parts),
         accumulates=bool(interface.accumulators),
         table_bytes=max(sum(part.slots) for part in parts),
         is_flat=True,

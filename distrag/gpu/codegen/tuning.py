@@ -18,7 +18,7 @@ ITEMS_AT_ONCE = 4
 MOST_EARLY_LOADS = 16
 REGISTERS_FOR_LOADS = 16
 # Each item that is under way repeats the code, so larger code takes one at a time.
-LARGEST_REPEATED = 80
+LARGEST_REPEATED = 70
 # A longer table is in scratch memory, because every thread of the grid pays for its own memory, used or not.
 LOCAL_TABLE_ITEMS = 32
 # Shared memory for a team's tables, in words for each thread. At 16 kB a block, eight blocks are still resident.
@@ -26,16 +26,18 @@ TEAM_TABLE_WORDS = 8
 
 # --- Choosing a driver. A kernel's size counts its arguments too.
 
+# The size of the generator of random numbers, which is inlined but is not made of expressions.
+RANDOM_GENERATOR = 55
 # A kernel's parameters may take 4 kB. A larger state is passed in memory.
 LARGEST_STATE = 3072
 # cuda.compute copies an operator about tenfold when it links: five times this took minutes, against seconds alone.
-LARGEST_OPERATOR = 150
+LARGEST_OPERATOR = 110
 # How many queues a warp sorts its rows into, by the depth of the loops. The deeper, the more a length matters.
 QUEUES_BY_DEPTH = (0, 0, 16, 32)
 # Asking for more resident blocks leaves each thread fewer registers, which only small kernels can spare.
-SMALL_KERNEL, BLOCKS_OF_SMALL = 150, 8
-MEDIUM_KERNEL, BLOCKS_OF_MEDIUM = 400, 5
-LARGE_KERNEL, BLOCKS_OF_LARGE = 800, 4
+SMALL_KERNEL, BLOCKS_OF_SMALL = 110, 8
+MEDIUM_KERNEL, BLOCKS_OF_MEDIUM = 300, 5
+LARGE_KERNEL, BLOCKS_OF_LARGE = 600, 4
 
 # --- Shaping a launch.
 

@@ -40,7 +40,7 @@ class WarpRenderer(Renderer):
             self.block(is_tidy)
             self.line(f"if (!{self.name(is_tidy)}) return untidy(s.context.status);")
         self.block(body)
-        repeats = len(self.lines) <= tuning.LARGEST_REPEATED and not self.slots and not self.interface.externs
+        repeats = self.size <= tuning.LARGEST_REPEATED and not self.slots and not self.interface.externs
         at_once = max(min(tuning.REGISTERS_FOR_LOADS // max(registers, 1), tuning.ITEMS_AT_ONCE), 1) if repeats else 1
         return "\n".join(
             [
