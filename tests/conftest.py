@@ -1,12 +1,16 @@
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 import dask
 import pytest
 
+from tests.helpers.cuda import stand_in
+
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=("cpu", "gpu"), default="cpu", help="where the kernels run")
+    parser.addoption("--stand-in", action="store_true", help="run kernels on a stand-in for a GPU; see helpers/cuda")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -27,6 +31,12 @@ def device(request, tmp_path_factory):
         patch.setenv("DASK_DISTRAG__DEVICE", chosen)
         patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
         yield chosen
+
+
+@pytest.fixture(autouse=True)
+def _on_the_stand_in(request):
+    with stand_in() if request.config.getoption("--stand-in") else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -26,17 +26,8 @@ from distrag.demo import adl
 from distrag.gpu.codegen import drivers
 from distrag.gpu.codegen.kernel import build_kernel
 from distrag.gpu.runtime import shapes
+from tests.helpers.cuda import Hopper
 from tests.helpers.samples import filled
-
-
-class Hopper:
-    """About what an H100 would tell of any kernel."""
-
-    def shared_rooms(self):
-        return shapes.shared_rooms(233_472, 231_424)
-
-    def resident_blocks(self, shared_bytes):
-        return 132 * min(8, 233_472 // (shared_bytes + 2048))
 
 
 def workloads(data):
