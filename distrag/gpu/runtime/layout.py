@@ -30,21 +30,18 @@ class Bank(NamedTuple):
 class StageLayout(NamedTuple):
     """A header that holds the statuses and the small accumulators, so that one transfer brings all back.
 
-    Its `copies` follow it, `stride` apart. All is in words of 8 bytes, but for `cells`, which are as a kernel would
-    get them if the header were at address zero. They and `places` are by the output's number.
+    Its `copies` follow it, `stride` apart. Those, `banks` and `places` count words of 8 bytes. `cells` are as a kernel
+    would get them if the header were at address zero. They and `places` are by the output's number.
     """
 
     header: int
     stride: int
     copies: int
+    total_bytes: int
     shared_bytes: int
     banks: list[Bank]
     places: dict[int, int]
     cells: dict[int, Cells]
-
-    @property
-    def total_bytes(self) -> int:
-        return 8 * self.stride * (1 + self.copies)
 
 
 def layout_for(outputs: Sequence[Output], kernels: int, writers: int, share: bool) -> StageLayout:
@@ -79,4 +76,4 @@ def _layout(small: tuple[tuple[int, Output], ...], kernels: int, shared_words: i
         for k, output in small
     }
     banks = [bank._replace(is_copied=bank.is_copied and copies > 0) for bank in banks]
-    return StageLayout(header, stride, copies, 8 * used << lanes, banks, places, cells)
+    return StageLayout(header, stride, copies, 8 * stride * (1 + copies), 8 * used << lanes, banks, places, cells)

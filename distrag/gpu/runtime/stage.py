@@ -17,6 +17,7 @@ from distrag.gpu.runtime.loaded import load
 from distrag.gpu.runtime.outputs import StageMemory
 
 _EVERY_ROW = -1  # in place of a number of deferred rows
+_ALL_DONE = Status()
 
 
 class _RunningCall:
@@ -110,20 +111,26 @@ class RunningStage:
         self.memory.send()
         return self.memory.receive()
 
+    def _lacks_scratch(self, statuses: list[Status]) -> bool:
+        """If so, the calls are given more."""
+        lacks = False
+        for call, status in zip(self.calls, statuses, strict=True):
+            if status.scratch_used:
+                call.loaded.forecast.scratch_for_each_row = status.scratch_used / call.rows
+            if status.scratch_used > call.scratch:
+                # A row stops at the first table that does not fit, so it may want more than it has asked for.
+                call.scratch, lacks = 2 * status.scratch_used, True
+        return lacks
+
     def wait(self) -> list[Status]:
-        while True:
-            statuses = self.memory.receive()
+        statuses = self.memory.receive()
+        while statuses.count(_ALL_DONE) < len(statuses):
             if any(status.long_rows or status.giant_rows for status in statuses):
                 statuses = self._with_deferred(statuses)
-            again = False
-            for call, status in zip(self.calls, statuses, strict=True):
-                if status.scratch_used:
-                    call.loaded.forecast.scratch_for_each_row = status.scratch_used / call.rows
-                if status.scratch_used > call.scratch:
-                    # A row stops at the first table that does not fit, so it may want more than it has asked for.
-                    call.scratch, again = 2 * status.scratch_used, True
-            if not again:
-                self.calls.clear()
-                return statuses
+            if not self._lacks_scratch(statuses):
+                break
             self._start()
             self.memory.send()
+            statuses = self.memory.receive()
+        self.calls.clear()
+        return statuses
