@@ -19,8 +19,8 @@ struct Text {
 
 template <int bytes> i64 big_endian(const u8* p) {
   u64 value = 0;
-  for (int k = 0; k < bytes; ++k) value = value << 8 | p[k];
-  return i64(value << (64 - 8 * bytes)) >> (64 - 8 * bytes);
+  memcpy(&value, p, bytes);
+  return i64(__builtin_bswap64(value)) >> (64 - 8 * bytes);
 }
 
 // Once a read fails, `good` stays false and every later read gives zero.

@@ -111,9 +111,8 @@ class TreeTable(Table):
     def _basket_index(self, name: str) -> BasketIndex:
         return (self._record if self._record and self._own_summary(name) else self._library()).basket_index(name)
 
-    def _form_of(self, name: str) -> Any:
-        summary = self._own_summary(name)
-        return form_of(summary.numbers) if summary and summary.numbers else self._library().form(name)
+    def _form_of(self, name: str, summary: BranchSummary) -> Any:
+        return form_of(summary.numbers) if summary.numbers else self._library().form(name)
 
     def describe(self) -> Description:
         contents, left_out, unfused, weights = {}, {}, {}, dict[Path, float]()
@@ -121,12 +120,13 @@ class TreeTable(Table):
         with self._lock, blaming(self.storage.url, "reading its branches"):
             names = self._record.names if self._record and self._record.is_flat else self._library().fields()
             for name in dict.fromkeys(names):
+                summary = self._summary(name)
+                assert summary is not None
                 try:
-                    form, summary = self._form_of(name), self._summary(name)
+                    form = self._form_of(name, summary)
                 except UNINTERPRETABLE as error:
                     left_out[name] = f"uproot cannot read it ({one_line(error)})"
                     continue
-                assert summary is not None
                 if summary.entries < self.entries:
                     left_out[name] = f"it has only {summary.entries:,} of the {self.entries:,} rows"
                     continue
@@ -140,8 +140,8 @@ class TreeTable(Table):
 
     def form_with(self, fields: Sequence[str]) -> Any:
         with self._lock, blaming(self.storage.url, f"reading the branches {', '.join(fields)}"):
-            found = [name for name in fields if self._summary(name)]
-            return ak.forms.RecordForm([self._form_of(name) for name in found], found)
+            found = {name: self._form_of(name, summary) for name in fields if (summary := self._summary(name))}
+            return ak.forms.RecordForm(list(found.values()), list(found))
 
     def weights(self, fields: Sequence[str]) -> Mapping[Path, float]:
         for name in fields:

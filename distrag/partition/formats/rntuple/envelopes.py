@@ -21,7 +21,7 @@ _ANCHOR_START, _ANCHOR = 6, struct.Struct(">H6x7Q")
 _I32, _U32, _I64, _U64 = (struct.Struct(f"<{code}") for code in "iIqQ")
 
 
-class Link(NamedTuple):
+class EnvelopeLink(NamedTuple):
     """An envelope of `size` bytes takes `stored` at `place`."""
 
     place: int
@@ -62,13 +62,13 @@ class Frame:
         items = self.frame()
         return (items.frame() for _ in range(*items.unpack(_U32)))
 
-    def link(self) -> Link:
+    def link(self) -> EnvelopeLink:
         size, stored = *self.unpack(_U64), *self.unpack(_I32)
         if stored < 0:
             if -stored >> 24 != _LARGE_LOCATOR:
                 raise NotImplementedError("its data lie outside the file")
             (stored,) = self.unpack(_U64)
-        return Link(self.unpack(_U64)[0], stored, size)
+        return EnvelopeLink(self.unpack(_U64)[0], stored, size)
 
     def refuse_features(self) -> None:
         """A feature flag marks what older readers would misread, and version 1.0 defines none."""
@@ -92,7 +92,7 @@ class Anchor:
         if epoch != _EPOCH:
             raise NotImplementedError(f"it has version {epoch} of the RNTuple format, and distrag knows version 1")
         self.storage, self.key_limit = storage, key_limit or storage.size
-        self.header, self.footer = Link(*links[:3]), Link(*links[3:])
+        self.header, self.footer = EnvelopeLink(*links[:3]), EnvelopeLink(*links[3:])
 
     def blobs(self, places: Sequence[tuple[int, int]]) -> list[bytes]:
         """The bytes of envelopes or pages, given where each starts and how many it has."""
@@ -116,7 +116,7 @@ class Anchor:
         ranges = [(at, at + length) for (at,), length in zip(_U64.iter_unpack(first[own:]), lengths, strict=True)]
         return b"".join([first[:own], *fetched(self.storage, ranges)])
 
-    def envelopes(self, links: Sequence[Link], kinds: Sequence[int]) -> list[Frame]:
+    def envelopes(self, links: Sequence[EnvelopeLink], kinds: Sequence[int]) -> list[Frame]:
         stored = self.blobs([(link.place, link.stored) for link in links])
         return [
             _envelope(bytes(expanded(each, link.size)), kind)

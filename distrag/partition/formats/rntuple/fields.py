@@ -58,7 +58,7 @@ def columns_of(form: forms.Form) -> tuple[int, ...]:
     return tuple(map(int, (form.form_key or "").split()))
 
 
-class Fields:
+class FieldTree:
     """The fields and columns of a header and its extension. Files that have the same share one."""
 
     def __init__(self, *descriptions: bytes) -> None:
@@ -87,13 +87,13 @@ class Fields:
         return {columns_of(x): x.content for _, x in walk(self.form) if isinstance(x, forms.ListOffsetForm)}
 
 
-fields_of = lru_cache(maxsize=16)(Fields)
+fields_of = lru_cache(maxsize=16)(FieldTree)
 
 
 class _FormBuilder:
     """A record's member that cannot be read is left out, with the reason."""
 
-    def __init__(self, fields: Fields, as_stored: bool) -> None:
+    def __init__(self, fields: FieldTree, as_stored: bool) -> None:
         self.records, self.columns, self.as_stored = fields.records, fields.columns, as_stored
         self.left_out: dict[str, str] = {}
         self.children, self.owned = defaultdict[int | None, list[int]](list), defaultdict[int, list[int]](list)
