@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import awkward as ak
 import numpy as np
+import xxhash
 
 from distrag.columns import rows
 from distrag.columns.buffers import Buffers, Column, Path
@@ -63,6 +64,7 @@ class Table:
     footprint: int
     cuts_anywhere = False
     name = ""
+    uuid = b""
 
     @cached_property
     def description(self) -> Description:
@@ -70,6 +72,16 @@ class Table:
 
     def describe(self) -> Description:
         raise NotImplementedError
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Equal for two tables only if their descriptions differ in nothing but their weights."""
+        return xxhash.xxh3_128_digest(self.described_by())
+
+    def described_by(self) -> bytes:
+        """All that the description follows from. A format may well know that without describing."""
+        form, _, *rest = self.describe()
+        return repr((form.to_dict(), rest)).encode(errors="backslashreplace")
 
     def form_with(self, fields: Sequence[str]) -> Any:
         """A form that has at least those of these top-level fields that exist."""

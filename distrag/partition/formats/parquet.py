@@ -42,7 +42,7 @@ class ParquetTable(Table):
     def __init__(self, storage: Storage) -> None:
         self.storage, self._metadata = storage, None
         with self._open() as file:
-            self._metadata, self._columns = file.metadata, columns_of_schema(file.schema_arrow)
+            self._metadata, self._columns = file.metadata, columns_of_schema(file.schema_arrow.serialize().to_pybytes())
         self._form, self._leaves = self._columns.form, self._columns.leaves
         if self._columns.count != file.metadata.num_columns:
             raise ValueError(f"its {file.metadata.num_columns} columns do not match the type {self._form.type}")
@@ -64,6 +64,9 @@ class ParquetTable(Table):
             raise UnsuitableFileError(f"{self.storage.url} has no column that can be read ({reasons})")
         unfused = dict.fromkeys(fields, "pyarrow")
         return Description(self._form, dict(self.weights(fields)), {}, unfused, attrs, left_out, spreads=False)
+
+    def described_by(self) -> bytes:
+        return self._columns.packed
 
     def form_with(self, fields: Sequence[str]) -> Any:
         return self._form

@@ -18,7 +18,8 @@ _LISTS = {pa.ListType: pa.list_, pa.LargeListType: pa.large_list}
 class ParquetColumns:
     """Parquet numbers its columns in the order of the type's leaves. `leaves` has the place of each that is kept."""
 
-    def __init__(self, schema: pa.Schema) -> None:
+    def __init__(self, packed: bytes) -> None:
+        self.packed, schema = packed, pa.ipc.read_schema(pa.py_buffer(packed))
         self.left_out: dict[str, str] = {}
         self.count, self._kept = 0, list[int]()
         kept = pa.schema(self._members(list(schema), ""), schema.metadata)
@@ -69,11 +70,5 @@ def _leaf_count(kind: Any) -> int:
     return sum(_leaf_count(kind.field(k).type) for k in range(kind.num_fields)) or 1
 
 
-def columns_of_schema(schema: pa.Schema) -> ParquetColumns:
-    """Files that have the same schema share one."""
-    return _from_bytes(schema.serialize().to_pybytes())
-
-
-@lru_cache(maxsize=16)
-def _from_bytes(schema: bytes) -> ParquetColumns:
-    return ParquetColumns(pa.ipc.read_schema(pa.py_buffer(schema)))
+# Files that have the same schema share one.
+columns_of_schema = lru_cache(maxsize=16)(ParquetColumns)

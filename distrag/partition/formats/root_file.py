@@ -15,7 +15,7 @@ RNTUPLE, _EARLY_RNTUPLE = "ROOT::RNTuple", "ROOT::Experimental::RNTuple"
 TREES = ("TTree", "TNtuple", "TNtupleD", RNTUPLE)
 _DIRECTORIES = ("TDirectory", "TDirectoryFile")
 # Each header has two layouts. Its version tells whether places take 64 bits.
-_FILE = struct.Struct(">ii12xixi"), struct.Struct(">iq16xixi")
+_FILE = struct.Struct(">ii12xixi10x16s"), struct.Struct(">iq16xixi14x16s")
 _DIRECTORY = struct.Struct(">8xi12xi"), struct.Struct(">8xi20xq")
 _KEY = struct.Struct(">i4xhhi4x"), struct.Struct(">i4xhhq8x")
 _WIDE_FILE, _WIDE_VERSION = 1_000_000, 1000
@@ -116,7 +116,8 @@ class RootFile:
     def __init__(self, storage: Storage) -> None:
         self.storage, self.url = storage, storage.url
         scanner = Scanner(storage.read(len(b"root"), len(b"root") + _INT.size + _FILE[1].size))
-        begin, self._end, name_bytes, self.compression = scanner.unpack(_FILE[scanner.unpack(_INT)[0] >= _WIDE_FILE])
+        layout = _FILE[scanner.unpack(_INT)[0] >= _WIDE_FILE]
+        begin, self._end, name_bytes, self.compression, self.uuid = scanner.unpack(layout)
         self._top = begin + name_bytes
 
     def record(self, key: Key) -> memoryview:

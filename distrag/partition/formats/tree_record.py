@@ -14,6 +14,7 @@ from functools import cache, lru_cache
 from importlib.resources import files
 
 import numpy as np
+import pyarrow as pa
 
 from distrag.cpu import toolchain
 from distrag.partition.formats.branches import BranchSummary, Numbers, TreeHeader
@@ -81,6 +82,12 @@ def leaf_numbers(leaf_type: str, is_unsigned: bool, title: str, length: int, is_
     return Numbers(f"u{primitive}" if is_unsigned and "int" in primitive else primitive, shape, is_list, 0)
 
 
+def _item_type(class_name: str) -> str | None:
+    """Of a vector of numbers."""
+    vector = _VECTOR.fullmatch(class_name)
+    return _ITEM_TYPES.get(vector[1]) if vector else None
+
+
 class _Listing:
     """The names and types of a tree's branches. Files that have the same share one."""
 
@@ -89,7 +96,8 @@ class _Listing:
         self.names, self.types, self.titles, self.counters = (texts[k::_TEXTS] for k in range(_TEXTS))
         # Of two that share a name, the first.
         self.numbers = dict(zip(reversed(self.names), reversed(range(len(self.names))), strict=True))
-        self.is_flat = all(self.types)
+        self.packed, self.is_flat = packed, all(self.types)
+        self.has_objects = not all(kind.startswith("TLeaf") or _item_type(kind) for kind in set(self.types))
 
 
 _listing = lru_cache(maxsize=32)(_Listing)
@@ -126,17 +134,24 @@ class TreeRecord:
             raise ValueError(f"{count:,} branches")
         self._number = np.dtype(np.uint32 if max(file_bytes, self.header.entries) < 1 << 32 else np.int64)
         self._entries, used = np.zeros((count, _ENTRY_FIELDS), np.int64), np.zeros(2, np.int64)
-        texts, self._kept = np.empty(size, np.uint8), np.empty(size * self._number.itemsize // 4, np.uint8)
+        # Arrow's pool keeps its pages, where NumPy's large arrays fault theirs in each time.
+        texts, kept = (np.frombuffer(pa.allocate_buffer(size * k), np.uint8) for k in (1, self._number.itemsize // 4))
         if not _list_branches()(
             *(np.frombuffer(record, np.uint8).ctypes.data, size, key.header + _MAP_OFFSET, scanner.at),
-            *[each for array in (self._entries, texts, self._kept) for each in (array.ctypes.data, len(array))],
+            *[each for array in (self._entries, texts, kept) for each in (array.ctypes.data, len(array))],
             *(self._number.itemsize, used.ctypes.data),
         ):
             raise ValueError("branches that cannot be told apart")
-        self._kept.resize(used[1], refcheck=False)
-        self._listing = _listing(texts[: used[0]].tobytes())
+        self._kept, self._listing = kept[: used[1]].copy(), _listing(texts[: used[0]].tobytes())
         self.names, self.is_flat = self._listing.names, self._listing.is_flat
         self.footprint = self._entries.nbytes + self._kept.nbytes + int(used[0])
+
+    def described_by(self) -> bytes | None:
+        """What the branches' types follow from, and which are short. None if classes have a say too."""
+        if self._listing.has_objects:
+            return None
+        entries, _, _, is_unsigned, length = self._entries[:, :5].T
+        return self._listing.packed + np.array([entries < self.header.entries, is_unsigned, length], np.int32).tobytes()
 
     def has(self, name: str) -> bool:
         return name in self._listing.numbers
@@ -162,6 +177,6 @@ class TreeRecord:
 
 @lru_cache(maxsize=1024)
 def _numbers(kind: str, is_unsigned: bool, brackets: str, length: int, is_list: bool) -> Numbers | None:
-    if vector := _VECTOR.fullmatch(kind):
-        return Numbers(_ITEM_TYPES[vector[1]], (), True, _VECTOR_HEADER) if vector[1] in _ITEM_TYPES else None
+    if item := _item_type(kind):
+        return Numbers(item, (), True, _VECTOR_HEADER)
     return leaf_numbers(kind, is_unsigned, brackets, length, is_list)

@@ -71,7 +71,7 @@ class TreeTable(Table):
     cuts_anywhere = True
 
     def __init__(self, root: RootFile, name: str, key: Key) -> None:
-        self.storage, self.name, self._root, self._key = root.storage, name, root, key
+        self.storage, self.name, self.uuid, self._root, self._key = root.storage, name, root.uuid, root, key
         self._branches: dict[str, _Branch | None] = {}
         self._weights: dict[Path, float] = {}
         # uproot's objects change as they are used.
@@ -137,6 +137,9 @@ class TreeTable(Table):
                     aliases[name,] = firsts[summary.counter]
         form = ak.forms.RecordForm(list(contents.values()), list(contents))
         return Description(form, weights, aliases, unfused, left_out=left_out)
+
+    def described_by(self) -> bytes:
+        return (self._record and self._record.described_by()) or super().described_by()
 
     def form_with(self, fields: Sequence[str]) -> Any:
         with self._lock, blaming(self.storage.url, f"reading the branches {', '.join(fields)}"):

@@ -62,6 +62,7 @@ class FieldTree:
     """The fields and columns of a header and its extension. Files that have the same share one."""
 
     def __init__(self, *descriptions: bytes) -> None:
+        self.packed = b"".join(descriptions)
         self.records: list[_FieldRecord] = []
         self.columns: list[ColumnRecord] = []
         for description in filter(None, descriptions):

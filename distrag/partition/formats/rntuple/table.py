@@ -27,7 +27,8 @@ from distrag.partition.table import Description, Request, Table
 
 class NtupleTable(Table):
     def __init__(self, root: RootFile, name: str, key: Key) -> None:
-        self.storage, self.name, self._anchor = root.storage, name, Anchor(root.storage, root.record(key))
+        self.storage, self.name, self.uuid = root.storage, name, root.uuid
+        self._anchor = Anchor(root.storage, root.record(key))
         schema, extension, page_lists = metadata(self._anchor)
         self._fields = fields_of(schema, extension)
         self._pages = PageLists(page_lists, len(self._fields.columns))
@@ -47,6 +48,9 @@ class NtupleTable(Table):
             elif isinstance(field, ak.forms.ListOffsetForm) and firsts.setdefault(field.form_key, (name,)) != (name,):
                 aliases[name,] = firsts[field.form_key]
         return Description(form, dict(self._weights), aliases, unfused, left_out=self._fields.left_out)
+
+    def described_by(self) -> bytes:
+        return self._fields.packed
 
     def form_with(self, fields: Sequence[str]) -> Any:
         return self._fields.form

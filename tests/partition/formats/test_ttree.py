@@ -1,0 +1,87 @@
+"""TTrees that ROOT wrote, in each of its ways."""
+
+import awkward as ak
+import dask
+import numpy as np
+import pytest
+import uproot
+from uproot.interpretation.custom import CustomInterpretation
+
+import distrag
+from distrag.partition.formats import ttree
+from tests.helpers import files
+from tests.helpers.written import FOLDER, TREES, tree_row
+
+ROWS = [tree_row(i) for i in range(300)]
+
+
+@pytest.fixture(autouse=True)
+def enabled():
+    with distrag.enable(), dask.config.set(scheduler="sync"):
+        yield
+
+
+@pytest.mark.parametrize("step", [None, 130])
+@pytest.mark.parametrize("name", TREES)
+def test_every_branch_has_the_rows_that_were_filled(name, step):
+    assert distrag.read(FOLDER / name, step_size=step).compute().tolist() == ROWS
+
+
+@pytest.mark.parametrize("name", TREES[1::2] + TREES[4:])
+def test_without_a_compiler(name, monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert distrag.read(FOLDER / name).compute(optimize_graph=False).tolist() == ROWS
+
+
+def test_files_of_every_kind_in_one_load():
+    events = distrag.read([FOLDER / name for name in TREES])
+    assert events.npartitions == 1
+    assert events[["x", "floats"]].compute().tolist() == [{"x": r["x"], "floats": r["floats"]} for r in ROWS] * 5
+
+
+def test_leaf_lists_keep_their_arrays_types():
+    events = distrag.read(FOLDER / "tree_lzma.root")
+    assert str(events.mixed.type.content) == "{d: float64, p: 3 * float32, m: 2 * 2 * int16}"
+    assert str(events.counted.type.content) == "{k: int32, y: var * float32}"
+
+
+def test_a_group_that_uproot_dask_chose_is_read_as_records():
+    events = uproot.dask({FOLDER / "tree_offset_map.root": "t"}, filter_name=["b", "floats"])
+    assert events.b.compute().tolist() == [{"first": -i, "second": -i} for i in range(300)]
+
+
+def test_plain_branches_need_nothing_of_uproot(tmp_path, monkeypatch):
+    paths, expected = files.write_several(tmp_path, [120, 80])
+    monkeypatch.setattr(ttree, "LibraryTree", None)
+    files.assert_equal(distrag.read(paths).compute()[expected.fields], expected)
+
+
+def test_a_branch_that_is_not_there_needs_nothing_of_uproot(tmp_path, monkeypatch):
+    arrays = [files.events(10), files.events(10)[["row"]]]
+    paths = [files.write(tmp_path / f"{k}.root", array) for k, array in enumerate(arrays)]
+    monkeypatch.setattr(ttree, "LibraryTree", None)
+    with pytest.raises(ValueError, match=r"1\.root has no column 'met'"):
+        distrag.read(paths).met.compute()
+
+
+def test_a_users_own_interpretation_is_heeded(tmp_path):
+    class Doubled(CustomInterpretation):
+        @classmethod
+        def match_branch(cls, branch, context, simplify):
+            return branch.name == "row"
+
+        def awkward_form(self, *_, **__):
+            return ak.forms.NumpyForm("int64")
+
+        def basket_array(self, data, *_):
+            return 2 * data.view(">i8").astype(np.int64)
+
+        def final_array(self, arrays, start, stop, *_):
+            return ak.Array(np.concatenate(list(arrays.values()))[start:stop])
+
+    path = files.write(tmp_path / "a.root", files.events(150))
+    uproot.register_interpretation(Doubled)
+    try:
+        assert distrag.read(path).row.compute().tolist() == list(range(0, 300, 2))
+    finally:
+        uproot.unregister_interpretation(Doubled)
