@@ -130,7 +130,7 @@ class Schema:
             key: buffers.arrays[column] if column in buffers.arrays else adapter.placeholder(dtype)
             for key, (column, dtype) in columns.items()
         }
-        return ak.from_buffers(keyed, buffers.length, container, highlevel=False, allow_noncanonical_form=True)
+        return ak.from_buffers(keyed, buffers.length, container, highlevel=False)
 
     def buffers(self, layout: Any, columns: Iterable[Column] | None = None) -> Buffers:
         """The layout has this type, but may be laid out otherwise, and may lack what is not among `columns`."""

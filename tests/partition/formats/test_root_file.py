@@ -89,7 +89,12 @@ def test_wrong_frames_are_refused(stored, size, message):
 def test_tables_have_one_fingerprint_only_if_they_have_one_description(tmp_path, monkeypatch, kind, compiler):
     monkeypatch.setenv("CXX", compiler)
     base = files.events(10)
-    arrays = [files.events(250, 1), base, base[["row"]], ak.with_field(base, ak.values_astype(base.row, "u8"), "row")]
+    arrays = [
+        files.events(250, 1),
+        files.events(10),
+        base[["row"]],
+        ak.with_field(base, ak.values_astype(base.row, "u8"), "row"),
+    ]
     tables = [table_of(File(files.write(tmp_path / str(k), array, kind))) for k, array in enumerate(arrays)]
     assert tables[0].fingerprint == tables[1].fingerprint
     assert len({table.fingerprint for table in tables}) == 3
