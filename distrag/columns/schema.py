@@ -26,11 +26,15 @@ def children(form: Any) -> list[tuple[Any, Any]]:
     return [] if form.is_numpy or form.is_unknown else [(CONTENT, form.content)]
 
 
+def _roles(form: Any) -> list[str]:
+    return [role for role in ("offsets", "starts", "stops", "tags", "index", "mask") if hasattr(form, role)]
+
+
 def own_columns(form: Any, path: Path) -> dict[Column, np.dtype[Any]]:
     """Kernels take each inner dimension of numbers for a list, so their data lie that much deeper."""
     if form.is_numpy:
         return {Column(path + (CONTENT,) * len(form.inner_shape), "data"): ak.types.primitive_to_dtype(form.primitive)}
-    roles = [role for role in ("offsets", "starts", "stops", "tags", "index", "mask") if hasattr(form, role)]
+    roles = _roles(form)
     is_bits = isinstance(form, forms.BitMaskedForm)
     return {Column(path, "bits" if is_bits else role): np.dtype(_INDEX_TYPES[getattr(form, role)]) for role in roles}
 
@@ -94,25 +98,43 @@ class Schema:
                 columns[f"{k}-{'mask' if column.role == 'bits' else column.role}"] = column, dtype
         return keyed, columns
 
+    @cached_property
+    def _nodes(self) -> list[tuple[Path, Any]]:
+        return list(walk(self.form))
+
     def columns(self) -> frozenset[Column]:
-        return frozenset(column for column, _ in self._keyed[1].values())
+        return frozenset(column for path, node in self._nodes for column in own_columns(node, path))
+
+    def blank(self, behavior: Any, attrs: Any) -> ak.Array:
+        """A typetracer. A wide tree's fields have few distinct forms, and numbers of one form share their node."""
+        form = self.form
+        if form.is_record and form.contents:
+            shared = {key: adapter.blank(x) for key, x in {id(x): x for x in form.contents if x.is_numpy}.items()}
+            contents = [shared[id(x)] if x.is_numpy else adapter.blank(x) for x in form.contents]
+            fields = None if form.is_tuple else form.fields
+            layout = ak.contents.RecordArray(
+                contents, fields, adapter.unknown_length, parameters=form.parameters or None
+            )
+        else:
+            layout = adapter.blank(form)
+        return ak.Array(layout, behavior=behavior, attrs=attrs or None)
 
     def tracked(self, behavior: Any, attrs: Any) -> tuple[ak.Array, Any]:
-        """A typetracer, and the report of what is used of it."""
-        array, report = ak.typetracer.typetracer_with_report(self._keyed[0], highlevel=True, behavior=behavior)
-        return ak.Array(array, attrs=attrs) if attrs else array, report
+        """A typetracer, and the report of what is used of it. Awkward's own way takes three times as long."""
+        array = ak.Array(adapter.blank(self.form), behavior=behavior, attrs=attrs or None)
+        report = ak.typetracer.TypeTracerReport()
+        report.set_labels(list(map(str, range(len(self._nodes)))))
+        for k, ((_, form), (_, node)) in enumerate(zip(self._nodes, walk(array.layout), strict=True)):
+            for holder in [node] if form.is_numpy else [getattr(node, role) for role in _roles(form)]:
+                holder.data.form_key, holder.data.report = str(k), report
+        return array, report
 
     def touched(self, report: Any) -> frozenset[Column]:
         """A node's length needs the buffers above it, and none of its own."""
-        by_node: dict[str, list[Column]] = {}
-        for key, (column, _) in self._keyed[1].items():
-            by_node.setdefault(key.partition("-")[0], []).append(column)
-        used = [column for key in report.data_touched for column in by_node.get(key, ())]
+        used = [self._nodes[int(key)] for key in report.data_touched]
         for key in report.shape_touched:
-            for column in by_node.get(key, ())[:1]:
-                above = list(along(self.form, column.path))[:-1]
-                used += [each for path, node in above for each in own_columns(node, path)]
-        return frozenset(used)
+            used += list(along(self.form, self._nodes[int(key)][0]))[:-1]
+        return frozenset(column for path, node in used for column in own_columns(node, path))
 
     def completed(self, columns: Iterable[Column]) -> dict[Column, np.dtype[Any]]:
         """These with the buffers that lead to them. A union comes whole."""

@@ -80,7 +80,7 @@ class Reader:
     # dask-awkward's protocols for mocking and projection.
 
     def mock(self) -> ak.Array:
-        return ak.typetracer.typetracer_from_form(self.schema.form, behavior=self.behavior, attrs=self.attrs)
+        return self.schema.blank(self.behavior, self.attrs)
 
     def prepare_for_projection(self) -> tuple[ak.Array, Any, None]:
         return *self.schema.tracked(self.behavior, self.attrs), None
