@@ -6,7 +6,8 @@ import os
 import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import fsspec
@@ -63,45 +64,43 @@ def entries(system: Any, folder: str, query: str) -> dict[str, bool]:
     return found
 
 
-class Connection:
-    """One remote file. Each method makes one attempt, and raises the library's own errors."""
+class Connection(NamedTuple):
+    """One remote file. Each method makes one attempt, and gives the library's own errors."""
 
-    def __init__(self, system: Any, path: str) -> None:
-        self._system, self._given = system, path
-        self.renew()
-
-    def renew(self) -> None:
-        """fsspec-xrootd keeps a file open by its path, also once it is replaced or its server is gone.
-
-        Closing it would fail other threads' reads. Servers ignore a parameter that they do not know.
-        """
-        self._path = self._given
-        if _is_xrootd(self._system):
-            self._path += f"{'&' if '?' in self._given else '?'}distrag.open={uuid.uuid4().hex}"
+    system: Any
+    path: str
 
     def size_and_validators(self) -> tuple[int | None, tuple[str, ...]]:
         """Validators are what the server says will change with the file."""
-        self._system.invalidate_cache(self._path)
-        found = self._system.info(self._path)
+        self.system.invalidate_cache(self.path)
+        found = self.system.info(self.path)
         if found["type"] == "directory":
             raise IsADirectoryError("it is a folder")
         return found["size"], tuple(str(found[key]) for key in _VALIDATORS if found.get(key))
 
     def whole(self) -> bytes:
-        return bytes(self._system.cat_file(self._path))
+        return bytes(self.system.cat_file(self.path))
 
     def ranges(self, ranges: Sequence[Range]) -> list[bytes | Exception]:
         """All are under way at once."""
-        asked = list(ranges)
+        return self._from_xrootd(ranges) if _is_xrootd(self.system) else self._cat(self.path, ranges)
+
+    def _cat(self, path: str, ranges: Sequence[Range]) -> list[bytes | Exception]:
+        starts, stops = map(list, zip(*ranges, strict=True))
+        return list(self.system.cat_ranges([path] * len(ranges), starts, stops))
+
+    def _from_xrootd(self, ranges: Sequence[Range]) -> list[bytes | Exception]:
         # fsspec-xrootd 0.5.5 sends an empty request, which fails, after a full one of 1,024 pieces. So it gets an
         # odd number of them.
-        if _is_xrootd(self._system) and sum(-(-(stop - start) // _XROOTD_PIECE) for start, stop in asked) % 2 == 0:
-            asked.append((0, 1))
+        is_even = sum(-(-(stop - start) // _XROOTD_PIECE) for start, stop in ranges) % 2 == 0
+        # It also keeps each path open, and while anyone does, a server goes on serving a file that was replaced.
+        # A parameter, which servers ignore, makes a path that can be closed without failing other threads' reads.
+        path = f"{self.path}{'&' if '?' in self.path else '?'}distrag.open={uuid.uuid4().hex}"
         try:
-            parts = self._system.cat_ranges([self._path] * len(asked), *map(list, zip(*asked, strict=True)))
-        except Exception as error:
-            return [error] * len(ranges)
-        return list(parts[: len(ranges)])
+            return self._cat(path, [*ranges, *[(0, 1)] * is_even])[: len(ranges)]
+        finally:
+            with suppress(OSError):  # a connection that broke has closed it
+                self.system.invalidate_cache(path)
 
 
 def cause_of(error: BaseException) -> BaseException:

@@ -289,5 +289,4 @@ class RemoteStorage(Storage):
         if self._whole or not self.size:
             found.update({(start, stop): self._whole[start:stop] for start, stop in asked})
         elif errors:
-            self._connection.renew()
             raise errors[0]
