@@ -15,7 +15,7 @@ from dask.utils import natural_sort_key
 from distrag.columns.spans import File, public_name, split_query
 from distrag.partition import hive, remote
 from distrag.partition.formats.opening import HEAD_BYTES, is_data
-from distrag.partition.storage import MissingFileError, ReadError, retried, storage_of
+from distrag.partition.storage import MissingFileError, ReadError, located, retried, storage_of
 
 _DATA = r"\.(root|parquet|parq|pq)"
 # Grid tools number their files, as in `DAOD.pool.root.1`.
@@ -26,26 +26,33 @@ _LEFTOVER = re.compile(
     r"|copying_|crc)(\.?\d+)?)$",
     re.IGNORECASE,
 )
+_WEB = ("http://", "https://")
 _WRITERS_FILES = ("_metadata", "_common_metadata")
-_WRITERS_FOLDERS = ("_temporary", "_delta_log", "_spark_metadata")
+_WRITERS_FOLDERS = ("_temporary", "_delta_log", "_spark_metadata", "lost+found")
 _BACKUP_FOLDER = re.compile(r"^_?(backups?|bak|trash)$|(~|[._-](bak|backup|orig|old|tmp|part))$", re.IGNORECASE)
 
 
 def expanded(name: str, options: Mapping[str, Any] | None) -> list[File]:
     """In the order in which people sort them."""
-    # A long list of remote files is not looked at.
-    if "://" in name and not name.startswith("file://"):
-        path = split_query(name)[0].partition("::")[0].partition("://")[2].partition("/")[2] or "*"
-        is_web = name.startswith(("http://", "https://"))
-        if not glob.has_magic(path) and (_DATA_NAME.search(path) or (is_web and not path.endswith("/"))):
-            return [File(name, options=options)]
-    system, path = remote.locate(name, options)
+    if _is_remote_file(name):
+        return [File(name, options=options)]
+    system, path = located(name, options)
     place = _LocalFolders(name, path) if system is None else _RemoteFolders(name, system, path, options)
     found = place.files()
     if place.passed_over:
         names = ", ".join(place.passed_over[:5]) + (", ..." if len(place.passed_over) > 5 else "")
         warnings.warn(f"these look like copies, and are read only if they are named: {names}", stacklevel=6)
     return found
+
+
+def _is_remote_file(url: str) -> bool:
+    """Whether the URL alone tells so. Then a long list of files costs no request here."""
+    if "://" not in url or url.startswith("file://"):
+        return False
+    path = split_query(url)[0].partition("::")[0].partition("://")[2].partition("/")[2]
+    if url.startswith(_WEB):
+        return bool(path) and "*" not in path and not path.endswith("/")
+    return not glob.has_magic(path) and bool(_DATA_NAME.search(path))
 
 
 class _Folders:
@@ -147,8 +154,12 @@ class _Folders:
         if name in _WRITERS_FILES or _LEFTOVER.search(name):
             return False
         file = File(self.url(_joined(folder, name)), options=self.options)
-        if not is_data(storage_of(file).read(0, HEAD_BYTES)):
-            return False
+        try:
+            if not is_data(storage_of(file).read(0, HEAD_BYTES)):
+                return False
+        except ReadError as error:
+            # What cannot be looked at may be data. Opening it names the cause, or skips it.
+            return not isinstance(error, MissingFileError)
         if is_copy := _RENAMED.search(name):
             self.passed_over.append(file.name)
         return not is_copy
@@ -208,7 +219,7 @@ class _RemoteFolders(_Folders):
         return self._given if path == self.path else self._system.unstrip_protocol(path) + self._chain + self._query
 
     def is_folder(self, path: str) -> bool:
-        if self._given.startswith(("http://", "https://")):
+        if self._given.startswith(_WEB):
             return True
         try:
             found = retried(lambda: self._system.info(path + self._query), self._given, self.options)

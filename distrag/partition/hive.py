@@ -18,19 +18,26 @@ _MISSING = "__HIVE_DEFAULT_PARTITION__"
 _INTEGER = re.compile(r"-?[0-9]{1,18}")
 
 
+class _Untyped(str):
+    """A value as a folder's name has it."""
+
+
 def keys_in(folders: Iterable[str]) -> tuple[tuple[str, str | None], ...]:
-    """Their values are still text."""
-    pairs = [folder.partition("=") for folder in folders]
-    found = {unquote(key): None if value == _MISSING else unquote(value) for key, sign, value in pairs if key and sign}
-    return tuple(found.items())
+    pairs = [(key, value) for key, sign, value in (folder.partition("=") for folder in folders) if key and sign]
+    return tuple({unquote(key): None if x == _MISSING else _Untyped(unquote(x)) for key, x in pairs}.items())
 
 
 def typed(spans: list[Span]) -> list[Span]:
-    """A key whose values are all integers becomes one."""
-    texts = {key for span in spans for key, x in span.file.keys if x is not None and not _INTEGER.fullmatch(str(x))}
+    """A key whose values all look like integers becomes one."""
+
+    def is_text(value: object) -> bool:
+        return not _INTEGER.fullmatch(value) if isinstance(value, _Untyped) else isinstance(value, str)
+
+    texts = {key for span in spans for key, value in span.file.keys if is_text(value)}
 
     def converted(file: File) -> File:
-        return file._replace(keys=tuple((key, x if x is None or key in texts else int(x)) for key, x in file.keys))
+        keys = [(key, x if x is None else str(x) if key in texts else int(x)) for key, x in file.keys]
+        return file._replace(keys=tuple(keys))
 
     return [span._replace(file=converted(span.file)) if span.file.keys else span for span in spans]
 
@@ -48,11 +55,8 @@ def columns(request: Request, files: Sequence[File], lengths: Sequence[int]) -> 
     """The request has only keys. Each file has that many rows."""
     owners, contents = np.repeat(np.arange(len(files)), lengths), []
     for name in request.fields:
-        values = ak.enforce_type(ak.Array([dict(file.keys).get(name) for file in files]), _type(request, name))
+        values = ak.Array([dict(file.keys).get(name) for file in files])
+        values = ak.enforce_type(values, request.schema.form.content(name).type)
         contents.append(ak.to_packed(values[owners], highlevel=False))
     layout = ak.contents.RecordArray(contents, list(request.fields), len(owners))
     return request.schema.buffers(layout, request.columns).arrays
-
-
-def _type(request: Request, name: str) -> Any:
-    return request.schema.form.content(name).type

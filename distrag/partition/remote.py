@@ -75,7 +75,7 @@ class Connection(NamedTuple):
         self.system.invalidate_cache(self.path)
         found = self.system.info(self.path)
         if found["type"] == "directory":
-            raise IsADirectoryError("it is a folder")
+            raise IsADirectoryError("it is a folder, so end its URL with a slash")
         return found["size"], tuple(str(found[key]) for key in _VALIDATORS if found.get(key))
 
     def whole(self) -> bytes:

@@ -86,9 +86,14 @@ def retried(attempt: Callable[[], T], url: str, options: Mapping[str, Any] | Non
     raise UnreadableFileError(f"{public_name(url)} cannot be read{tries}: {text}")
 
 
+def located(url: str, options: Mapping[str, Any] | None) -> tuple[Any, str]:
+    """The file system, or None for the local one, and the path in it. An archive's is opened here."""
+    return retried(lambda: remote.locate(url, options), url, options)
+
+
 def storage_of(file: File) -> Storage:
     """Raises if the file names a version, and is no longer that one."""
-    system, path = remote.locate(file.url, file.options)
+    system, path = located(file.url, file.options)
     return LocalStorage(file, path) if system is None else RemoteStorage(file, remote.Connection(system, path))
 
 

@@ -126,6 +126,15 @@ def test_hive_keys_that_are_missing_or_stored(tmp_path):
     assert distrag.read(tmp_path).compute().tolist() == [{"x": 1, "n": 1}, {"x": 1, "n": None}, {"x": 1, "n": None}]
 
 
+def test_hive_keys_of_partitions_that_have_no_value_or_no_rows(tmp_path):
+    write(tmp_path / "era=B/part.parquet", x=[1])
+    write(tmp_path / "other/part.parquet", x=[2])
+    write(tmp_path / "none/era=C/part.parquet", x=[])
+    events = distrag.read(tmp_path, step_size=1)
+    assert [events.partitions[k].era.compute().tolist() for k in range(2)] == [["B"], [None]]
+    assert str(distrag.read(tmp_path / "none").compute().type) == "0 * {x: ?float64, era: string}"
+
+
 def test_remote_folders_follow_the_same_rules(tmp_path):
     write(tmp_path / "n=2/_a.root", x=[1])
     shutil.copy(write(tmp_path / "n=3/b.root", x=[10]), tmp_path / "n=3/b.root.bak")

@@ -19,8 +19,7 @@ from distrag.partition import coffea_adapter, dataset
 from distrag.partition.catalogue import table_of
 from distrag.partition.formats.root_file import TREES
 from distrag.partition.reader import Forecast, Reader
-from distrag.partition.remote import locate
-from distrag.partition.storage import ChangedFileError, ReadError
+from distrag.partition.storage import ChangedFileError, ReadError, located
 from distrag.patches import ENABLED, Patch
 from distrag.scheduler.inspecting import inspectors
 
@@ -175,7 +174,7 @@ def _from_parquet(function: Any, inputs: Sequence[Any]) -> FileInput:
         file = File(system.unstrip_protocol(path), None, dict(system.storage_options) or None)
         partitions.append((Span(file) if group is None else Span(file, group, groups[path], BY_CLUSTER),))
     first = partitions[0][0].file
-    if "file" not in system.protocol and type(locate(first.url, first.options)[0]) is not type(system):
+    if "file" not in system.protocol and type(located(first.url, first.options)[0]) is not type(system):
         raise Declined("their file system cannot be made again from its address")
     return FileInput(
         Reader(function.form, _forecast(first), behavior=function.behavior, attrs=function.attrs), partitions
