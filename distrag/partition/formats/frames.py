@@ -17,7 +17,7 @@ _MOST_EXPANSION = 1 << 16
 def _lz4(packed: memoryview, into: np.ndarray) -> int:
     if xxhash.xxh64_digest(packed[8:]) != packed[:8]:
         raise ValueError("an LZ4 checksum is wrong")
-    return int(cramjam.lz4.decompress_block_into(packed[8:], into, output_len=len(into)))
+    return int(cramjam.lz4.decompress_block_into(packed[8:], into.data, output_len=len(into)))
 
 
 def _bare_deflate(packed: memoryview, into: np.ndarray) -> int:

@@ -7,6 +7,7 @@ kGenerateOffsetMap the table holds sizes instead, or is left out where a counter
 from __future__ import annotations
 
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -54,7 +55,7 @@ class BasketIndex(NamedTuple):
     places: np.ndarray
     sizes: np.ndarray
     rows: np.ndarray
-    inside: list[Basket]
+    inside: Callable[[], list[Basket]]
 
 
 def _content(scanner: Scanner) -> tuple[int, int, int, int]:
@@ -118,7 +119,7 @@ def basket_table(index: BasketIndex) -> tuple[np.ndarray, bytes]:
     table, embedded = np.zeros((5, len(index.places)), np.int64), b""
     table[0], table[1], table[2], table[3] = index.places, index.sizes, index.rows[:-1], index.rows[1:]
     row = int(index.rows[-1])
-    for basket in index.inside:
+    for basket in index.inside():
         stored = basket.as_stored()
         table = np.column_stack([table, [len(embedded), len(stored), row, row := row + basket.entries, 1]])
         embedded += stored

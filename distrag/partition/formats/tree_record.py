@@ -10,7 +10,7 @@ import math
 import re
 import struct
 from collections.abc import Callable
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.resources import files
 
 import numpy as np
@@ -171,7 +171,7 @@ class TreeRecord:
             np.frombuffer(self._kept, self._number, count, places),
             np.frombuffer(self._kept, self._number, count, sizes),
             np.frombuffer(self._kept, self._number, count + 1, rows),
-            inside_baskets(self._kept[inside : inside + inside_bytes].data) if inside_bytes else [],
+            partial(inside_baskets, self._kept[inside : inside + inside_bytes].data) if inside_bytes else list,
         )
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 import threading
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -135,6 +136,9 @@ class TreeTable(Table):
                     unfused[name] = "uproot"
                 elif summary.counter and firsts.setdefault(summary.counter, (name,)) != (name,):
                     aliases[name,] = firsts[summary.counter]
+        for name, count in Counter(self._record.names if self._record else ()).items():
+            if count > 1:
+                left_out[f"{name} (again)"] = "an earlier branch has the same name"
         form = ak.forms.RecordForm(list(contents.values()), list(contents))
         return Description(form, weights, aliases, unfused, left_out=left_out)
 

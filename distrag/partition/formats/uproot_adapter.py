@@ -7,7 +7,7 @@ import struct
 import threading
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -238,13 +238,15 @@ class LazyTree:
         return [name for name in dict.fromkeys(names) if not is_group(self._everything[name])]
 
     def basket_index(self, branch: Any) -> BasketIndex:
-        count, inside = branch._num_normal_baskets, []
+        count = branch._num_normal_baskets
         rows = branch.member("fBasketEntry")[: count + 1]
-        if branch.num_entries != rows[-1] and hasattr(branch, "_cursor_baskets"):
-            inside = inside_baskets(self._bytes[branch._cursor_baskets.index :])
-        elif branch.num_entries != rows[-1]:  # before ROOT 5, and uproot has read them along with the branch
-            inside = list(map(_from_model, branch.embedded_baskets))
+        inside = list if branch.num_entries == rows[-1] else partial(self._inside, branch)
         return BasketIndex(branch.member("fBasketSeek")[:count], branch.member("fBasketBytes")[:count], rows, inside)
+
+    def _inside(self, branch: Any) -> list[Basket]:
+        if hasattr(branch, "_cursor_baskets"):
+            return inside_baskets(self._bytes[branch._cursor_baskets.index :])
+        return list(map(_from_model, branch.embedded_baskets))  # before ROOT 5, uproot reads them with the branch
 
 
 def _from_model(basket: Any) -> Basket:

@@ -31,7 +31,7 @@ def opened(path, name=None):
 
 def facts(tree, name):
     index = tree.basket_index(name)
-    return tree.summary(name), [x.tolist() for x in index[:3]], [basket.as_stored() for basket in index.inside]
+    return tree.summary(name), [x.tolist() for x in index[:3]], [basket.as_stored() for basket in index.inside()]
 
 
 def assert_as_uproot(path, name=None, step=1, file_bytes=0):

@@ -85,3 +85,11 @@ def test_a_users_own_interpretation_is_heeded(tmp_path):
         assert distrag.read(path).row.compute().tolist() == list(range(0, 300, 2))
     finally:
         uproot.unregister_interpretation(Doubled)
+
+
+def test_of_two_branches_with_one_name_the_first_is_read(tmp_path):
+    path = tmp_path / "a.root"
+    files.write(path, ak.Array({"twin1": [1, 2], "twin2": [0.5, 1.5]}), codec="none")
+    path.write_bytes(path.read_bytes().replace(b"twin2", b"twin1"))
+    with pytest.warns(UserWarning, match=r"twin1 \(again\): an earlier branch has the same name"):
+        assert distrag.read(path).compute().tolist() == [{"twin1": 1}, {"twin1": 2}]

@@ -9,19 +9,16 @@ import numpy as np
 from distrag.partition.decoding.blocks import BITS, INDEX, PLAIN, SPLIT, SPLIT_INDEX, ZIGZAG
 
 BIT, CHAR, SWITCH, TRUNCATED, QUANTISED = 0x00, 0x02, 0x10, 0x1C, 0x1D
-# For each type's number: its elements, and the native decoder's encoding if it has one.
-_TYPES: dict[int, tuple[np.dtype[np.generic], int | None]] = {
-    number: (np.dtype(dtype), encoding)
-    for number, (dtype, encoding) in enumerate(
-        [
-            ("?", BITS),
-            *[(dtype, PLAIN) for dtype in "u1 u1 i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()],
-            *[("i4", INDEX), ("i8", INDEX), ([("index", "<i8"), ("tag", "<u4")], None)],
-            *[(dtype, ZIGZAG if dtype[0] == "i" else SPLIT) for dtype in "i2 u2 i4 u4 i8 u8 f2 f4 f8".split()],
-            *[("i4", SPLIT_INDEX), ("i8", SPLIT_INDEX), ("f4", None), ("f4", None)],
-        ]
-    )
-}
+# By each type's number: its elements, and the native decoder's encoding if it has one.
+_TYPES: list[tuple[np.dtype[np.generic], int | None]] = [
+    (np.dtype("?"), BITS),
+    *[(np.dtype(code), PLAIN) for code in "u1 u1 i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split()],
+    *[(np.dtype(code), INDEX) for code in ("i4", "i8")],
+    (np.dtype([("index", "i8"), ("tag", "u4")]), None),
+    *[(np.dtype(code), ZIGZAG if code[0] == "i" else SPLIT) for code in "i2 u2 i4 u4 i8 u8 f2 f4 f8".split()],
+    *[(np.dtype(code), SPLIT_INDEX) for code in ("i4", "i8")],
+    *[(np.dtype("f4"), None)] * 2,
+]
 _PACKED_BITS = {BIT: range(1, 2), TRUNCATED: range(10, 32), QUANTISED: range(1, 33)}
 
 
@@ -37,7 +34,7 @@ class ColumnRecord(NamedTuple):
     high: float
 
     def check(self) -> None:
-        if self.type not in _TYPES:
+        if self.type >= len(_TYPES):
             raise NotImplementedError(f"its column type {self.type:#04x} is unknown")
         if self.bits not in _PACKED_BITS.get(self.type, [8 * self.dtype.itemsize]):
             raise ValueError(f"a column of type {self.type:#04x} has {self.bits} bits")
