@@ -1,11 +1,13 @@
 """The files that ROOT itself wrote for the tests, and the rows that the macros beside them filled in."""
 
+import os
 import warnings
 from pathlib import Path
 
 import distrag
 
 FOLDER = Path(__file__).parents[1] / "partition" / "formats" / "written"
+FUZZ_ROUNDS = int(os.environ.get("DISTRAG_FUZZ_ROUNDS", "300"))
 TREES = [f"tree_{name}.root" for name in ("lzma", "old_codec", "offset_map", "unflushed", "offset_map_unflushed")]
 NTUPLES = [f"ntuple_{name}.root" for name in ("zstd", "plain", "old_codec", "split_keys")]
 

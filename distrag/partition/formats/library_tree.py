@@ -18,6 +18,8 @@ from distrag.partition.formats.leaf_lists import ListedLeaf, leaf_list_form, lea
 from distrag.partition.formats.root_file import Key, RootFile
 from distrag.partition.formats.tree_record import leaf_numbers
 from distrag.partition.formats.uproot_adapter import LazyTree, interpreted, is_group
+from distrag.partition.storage import UnreadableFileError, one_line
+from distrag.partition.table import invalidity
 
 # What asking for a sound branch's form may raise.
 UNINTERPRETABLE = (UnknownInterpretation, CannotBeAwkward, TypeError, NotImplementedError)
@@ -75,7 +77,17 @@ class LibraryTree:
             return leaf_list_rows(leaves, baskets, first)[start - first : stop - first]
         if isinstance(interpretation, uproot.AsJagged) and any(basket.starts is None for basket in baskets):
             baskets = self._with_starts(branch, baskets, first)
-        return interpreted(branch, interpretation, baskets, start - first, stop - first)
+        try:
+            layout = interpreted(branch, interpretation, baskets, start - first, stop - first)
+            if problem := invalidity(layout) or (layout.length != stop - start and f"{layout.length} rows"):
+                raise ValueError(f"it gave {problem}")
+        except MemoryError:
+            raise
+        except Exception as error:
+            # The baskets were in order, and uproot fails on some sound objects too.
+            what = f"rows {start:,} to {stop:,} of {branch.name!r} in {self._storage.url}"
+            raise UnreadableFileError(f"uproot cannot interpret {what}: {one_line(error)}") from error
+        return layout
 
     def _with_starts(self, branch: Any, baskets: list[Basket], first: int) -> list[Basket]:
         """From the counter, whose own baskets may start at other rows."""

@@ -26,7 +26,7 @@ from distrag.partition.formats.library_tree import UNINTERPRETABLE, LibraryTree
 from distrag.partition.formats.root_file import Key, RootFile
 from distrag.partition.formats.tree_record import TreeRecord
 from distrag.partition.storage import UnreadableFileError, blaming, one_line
-from distrag.partition.table import Description, Request, Table, invalidity
+from distrag.partition.table import Description, Request, Table
 
 
 class _Encoding(NamedTuple):
@@ -168,10 +168,7 @@ class TreeTable(Table):
         for name in request.fields:
             activity = f"reading rows {start:,} to {stop:,} of {name!r}"
             with self._lock, blaming(self.storage.url, activity), metering.stage("read"):
-                layout = self._library().rows(name, start, stop)
-                if problem := invalidity(layout) or (layout.length != stop - start and f"{layout.length} rows"):
-                    raise ValueError(f"uproot gave {problem}")
-            contents.append(layout)
+                contents.append(self._library().rows(name, start, stop))
         return ak.contents.RecordArray(contents, list(request.fields), stop - start)
 
     def branch(self, name: str) -> _Branch | None:

@@ -255,7 +255,7 @@ def _from_model(basket: Any) -> Basket:
 
 
 def is_group(branch: Any) -> bool:
-    return isinstance(branch.interpretation, uproot.AsGrouped)
+    return bool(branch.branches) and isinstance(branch.interpretation, uproot.AsGrouped)
 
 
 def interpreted(branch: Any, interpretation: Any, baskets: Sequence[Basket], start: int, stop: int) -> Any:

@@ -15,7 +15,7 @@ from distrag.partition.formats.rntuple.envelopes import Frame
 from distrag.partition.formats.rntuple.table import NtupleTable
 from distrag.partition.storage import ReadError
 from tests.helpers import files
-from tests.helpers.written import FOLDER, NTUPLES, ntuple_row, read_quietly
+from tests.helpers.written import FOLDER, FUZZ_ROUNDS, NTUPLES, ntuple_row, read_quietly
 
 ROWS = [ntuple_row(i) for i in range(240)]
 PLAIN = FOLDER / "ntuple_plain.root"
@@ -179,11 +179,11 @@ def test_fuzzed_metadata_with_good_checksums_give_valid_arrays_or_name_the_file(
         for at in rng.integers(0, len(envelope), 2):
             envelope[at] = rng.choice([0, 1, 2, 255, rng.integers(256)])
 
-    for k in range(30):
+    for k in range(rounds := FUZZ_ROUNDS // 10):
         try:
             got = read_quietly(rewritten(tmp_path / f"{k}.root", change)).compute(optimize_graph=False)
             assert ak.validity_error(got) == "" or "mergeable" in ak.validity_error(got)
         except ReadError as error:
             assert f"{k}.root" in str(error)
             refused += 1
-    assert 5 < refused < 30
+    assert rounds // 6 < refused < rounds

@@ -3,7 +3,6 @@
 For a long run under AddressSanitizer, see "Testing the parsers" in docs/formats.md.
 """
 
-import os
 import struct
 
 import numpy as np
@@ -18,9 +17,7 @@ from distrag.partition.formats.tree_record import TreeRecord
 from distrag.partition.storage import storage_of
 from tests.helpers import files
 from tests.helpers.samples import TTBAR
-from tests.helpers.written import FOLDER, TREES
-
-ROUNDS = int(os.environ.get("DISTRAG_FUZZ_ROUNDS", "300"))
+from tests.helpers.written import FOLDER, FUZZ_ROUNDS, TREES
 
 
 def opened(path, name=None):
@@ -89,7 +86,7 @@ def test_on_a_damaged_record_it_declines_or_agrees_with_uproot(tmp_path, name):
     root, key, sound = opened(FOLDER / name if name else files.write(tmp_path / "a.root", files.events(250)))
     before, rng, declined, compared = TreeRecord(sound, key, 0), np.random.default_rng(0), 0, 0
     expected = {name: facts(before, name) for name in before.names if before.summary(name)}
-    for round_ in range(ROUNDS):
+    for round_ in range(FUZZ_ROUNDS):
         record = damaged(sound, rng)
         try:
             ours = TreeRecord(record, key, 1 << 40 * (round_ % 2))
@@ -105,4 +102,4 @@ def test_on_a_damaged_record_it_declines_or_agrees_with_uproot(tmp_path, name):
                 continue
             assert found[name] == theirs, (round_, name)
             compared += 1
-    assert 0 < declined < ROUNDS and compared
+    assert 0 < declined < FUZZ_ROUNDS and compared

@@ -93,3 +93,10 @@ def test_of_two_branches_with_one_name_the_first_is_read(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"twin2", b"twin1"))
     with pytest.warns(UserWarning, match=r"twin1 \(again\): an earlier branch has the same name"):
         assert distrag.read(path).compute().tolist() == [{"twin1": 1}, {"twin1": 2}]
+
+
+def test_what_uproot_fails_on_is_not_called_damage(monkeypatch):
+    events = distrag.read(FOLDER / "tree_lzma.root")
+    monkeypatch.setattr(uproot.AsObjects, "basket_array", None)
+    with pytest.raises(OSError, match=r"^uproot cannot interpret rows 0 to 300 of 'nested' in .*tree_lzma\.root: "):
+        events.nested.compute()
