@@ -61,6 +61,10 @@ class File(NamedTuple):
         return public_name(self.url)
 
     @property
+    def is_remote(self) -> bool:
+        return "://" in self.url and not self.url.startswith("file://")
+
+    @property
     def handle(self) -> str:
         """A digest of all but the version. It tells files apart, credentials included, and gives nothing away."""
         return hashlib.sha256(repr((self.url, self.tree, self.options, self.keys)).encode()).hexdigest()[:32]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -23,7 +24,21 @@ from distrag.partition.table import Request
 _RESIDENT_ROWS = 1 << 24
 # The bytes that a row is taken to have when a resident chunk is sized, which is before any query is known.
 _RESIDENT_ROW_BYTES, _RESIDENT_CHUNKS_IN_A_BUDGET = 128, 8
+# While one chunk of remote files is decoded, the next are on their way.
+_REMOTE_AHEAD = 3
 Loaded = Generator[Buffers, None, None]
+
+
+class _InTurns(Target):
+    """The host, decoding one load at a time. Loads that shared the cores would end, and then wait, all together."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads)
+        self._turn = threading.Lock()
+
+    def decode(self, *arguments: Any) -> Any:
+        with self._turn:
+            return super().decode(*arguments)
 
 
 def _at_least_one(chunks: Iterator[Partition]) -> Iterator[Partition]:
@@ -55,16 +70,16 @@ class Feed:
     def _partition(self, number: int) -> Partition:
         return self.partitions[number - self.numbers.start]
 
-    def _ahead(self, place: Place) -> int:
-        return place.ahead if self.reader.spreads else max(place.ahead, place.host().threads - 1)
-
     def _all(self, groups: Iterable[Partition], request: Request, place: Place) -> Loaded:
         target = place.target()
+        ahead = place.ahead if self.reader.spreads else max(place.ahead, place.host().threads - 1)
+        if any(span.file.is_remote for partition in self.partitions for span in partition):
+            target, ahead = _InTurns(target.threads) if target.budget is None else target, max(ahead, _REMOTE_AHEAD)
 
         def load(spans: Partition) -> Buffers:
             return _with_room(partial(self.reader.load, spans, request), place, target)
 
-        return mapped_ahead(load, groups, self._ahead(place))
+        return mapped_ahead(load, groups, ahead)
 
     def chunks(self, request: Request, place: Place) -> Loaded:
         """All the rows, in chunks that suit the device and ignore the partitions' borders."""

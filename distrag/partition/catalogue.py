@@ -84,6 +84,6 @@ def resolved(span: Span) -> tuple[Table, int, int]:
 def side_by_side(function: Callable[[Span], T], spans: Sequence[Span]) -> Iterator[T]:
     """Like `map`, for a function that opens its span's file. Files are opened in threads, ahead of the caller."""
     with _lock:
-        unopened = {span.file.url for span in spans if (span.file.handle, span.file.version) not in _tables}
-    threads = FILES_IN_FLIGHT if any("://" in url for url in unopened) else reading_threads()
+        unopened = {span.file.url: span.file for span in spans if (span.file.handle, span.file.version) not in _tables}
+    threads = FILES_IN_FLIGHT if any(file.is_remote for file in unopened.values()) else reading_threads()
     return mapped_ahead(function, spans, threads if len(unopened) > 1 else 0)

@@ -47,7 +47,7 @@ def expanded(name: str, options: Mapping[str, Any] | None) -> list[File]:
 
 def _is_remote_file(url: str) -> bool:
     """Whether the URL alone tells so. Then a long list of files costs no request here."""
-    if "://" not in url or url.startswith("file://"):
+    if not File(url).is_remote:
         return False
     path = split_query(url)[0].partition("::")[0].partition("://")[2].partition("/")[2]
     if url.startswith(_WEB):

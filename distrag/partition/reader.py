@@ -50,7 +50,7 @@ class Reader:
         keys: Iterable[str] = (),
     ) -> None:
         self.schema, self.forecast, self.behavior, self.attrs = Schema(form), forecast, behavior, attrs
-        self.skipper, self.keys = ledger and Skipper(ledger), frozenset(keys)
+        self.skipper, self.keys = Skipper(ledger) if ledger else None, frozenset(keys)
         self.columns: frozenset[Column] | None = None
         self.aliases: dict[Path, Path] = forecast.description.aliases if forecast else {}
         self.spreads = forecast is None or forecast.description.spreads
