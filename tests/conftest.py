@@ -50,9 +50,9 @@ def data():
 
 @pytest.fixture
 def nvcomp(device, monkeypatch):
-    """On a GPU, even small files go through nvCOMP where it is installed."""
+    """On a GPU, even small files are decompressed there."""
     if device == "gpu":
-        monkeypatch.setattr("distrag.partition.decoding.on_gpu.FRAMES_FOR_EACH_CORE", 0)
+        monkeypatch.setattr("distrag.partition.decoding.planning.WARP_SLOWNESS", 0)
 
 
 @pytest.fixture

@@ -13,11 +13,13 @@ from distrag import metering
 from distrag.partition.decoding import blocks, native
 from distrag.partition.decoding.blocks import RANGE, starts_of
 from distrag.partition.decoding.targets import Target
+from distrag.partition.parallel import FILES_IN_FLIGHT, mapped_ahead
 from distrag.partition.storage import Storage
 
-# Ranges this close are read as one, and a longer range is cut so that threads share it.
+# Ranges this close are read as one, and a longer range is cut so that threads share it. XRootD sends at most
+# 2 MB in one part.
 _LOCAL_GAP, _REMOTE_GAP = 4 << 10, 64 << 10
-_LOCAL_RANGE, _REMOTE_RANGE = 1 << 20, 16 << 20
+_LOCAL_RANGE, _REMOTE_RANGE = 1 << 20, 2_000_000
 _OPEN_FILES = 64
 _ALIGNMENT = 256
 
@@ -63,7 +65,7 @@ class Batch:
         ranges["length"] = stop[np.roll(leads, -1)] - start[leads]
         ranges["at"], total = starts_of(ranges["length"], 64)
         table["at"][order] = start + (ranges["at"] - ranges["start"])[owner]
-        with self.target.reading(total):
+        with self.target.reading(total, is_remote):
             staged = self.target.staging(total)
             for first in range(0, len(stores), _OPEN_FILES):
                 low, high = np.searchsorted(ranges["file"], [first, first + _OPEN_FILES])
@@ -85,12 +87,15 @@ class Batch:
             native.call("fetch_ranges", local, len(local), staged, self.target.threads_for(int(local["length"].sum())))
         # What is remote, and what failed: the storage tries again, and names the cause.
         left = ranges[local["done"] < local["length"]]
-        for k in np.unique(left["file"]):
+
+        def fetch(k: int) -> None:
             own, store = left[left["file"] == k], stores[k]
             spans = [(start, start + length) for start, length in own[["start", "length"]].tolist()]
             parts = [store[start:stop] for start, stop in spans] if isinstance(store, bytes) else store.read_many(spans)
             for at, part in zip(own["at"], parts, strict=True):
                 staged[at : at + len(part)] = np.frombuffer(part, np.uint8)
+
+        list(mapped_ahead(fetch, np.unique(left["file"]).tolist(), FILES_IN_FLIGHT))
 
     def _raise_problem(self) -> None:
         for k in np.flatnonzero(self.blocks["status"])[:1]:

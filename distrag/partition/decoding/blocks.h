@@ -1,17 +1,27 @@
 // Decodes one basket of a TTree or one page of an RNTuple, on either device. A team of threads shares the block.
-// Nothing in a block is trusted: every position is checked before it is used. blocks.py has the same declarations.
-struct Block {
-  i64 encoding, width, item, header, entries, checksummed;
-  i64 at, stored;
-  i64 packed, size, border, key, frames, codecs;
-  i64 raw, values, offsets, base, row, rows;
-  i64 status, fingerprint, first, last;
-};
-struct Frame { i64 block, codec, at, packed, into, size, checksum; };
+// Nothing in a block is trusted: every position is checked before it is used. blocks.py declares `Block`.
+#ifdef __CUDACC__
+// The team on a GPU.
+struct Threads {
+  FN i64 rank() const { return threadIdx.x; }
+  FN i64 size() const { return 256; }
+  FN void wait() const { __syncthreads(); }
 
-enum { BASKET, BASKET_OF_LISTS, PLAIN, SPLIT, ZIGZAG, BITS, INDEX, SPLIT_INDEX };
-enum { FINE, BAD_HEADER, BAD_SIZE, BAD_FRAME, BAD_CHECKSUM, BAD_STREAM, BAD_OFFSETS, IRREGULAR };
-enum { ZSTD, LZ4, ZLIB, LZMA, XXH64, XXH3 };
+  FN void add(i64& total, u64 value) const {
+    for (int step = 16; step; step >>= 1) value += __shfl_down_sync(~0u, value, step);
+    if (threadIdx.x % 32 == 0) atomicAdd((u64*)&total, value);
+  }
+
+  FN u64 sum_before(u64 value) const {
+    __shared__ u64 values[256];
+    values[threadIdx.x] = value;
+    __syncthreads();
+    u64 sum = 0;
+    for (int k = 0; k < threadIdx.x; ++k) sum += values[k];
+    return sum;
+  }
+};
+#endif
 
 template <class T> FN T fetch(const u8* p) {
   T value = 0;
@@ -36,6 +46,16 @@ FN u64 swapped(u64 x) { return __builtin_bswap64(x); }
 #endif
 template <class T> FN T big_endian(const u8* p) { return swapped(fetch<T>(p)); }
 
+FN void put_big_endian(u8* p, u32 value) {
+#ifdef __CUDACC__
+  if (u64(p) % 4 == 0) *(u32*)p = swapped(value);
+  else for (int k = 0; k < 4; ++k) p[k] = value >> (24 - 8 * k);
+#else
+  value = swapped(value);
+  __builtin_memcpy(p, &value, 4);
+#endif
+}
+
 template <class T> FN void swap_values(T* __restrict__ out, const u8* __restrict__ raw, i64 count, i64 from, i64 step) {
   for (i64 k = from; k < count; k += step) out[k] = big_endian<T>(raw + k * sizeof(T));
 }
@@ -52,6 +72,10 @@ template <class T, bool in_numbers, class Team> FN void decode_lists(Block& shar
   T* const values = (T*)(arena + b.values);
   i64* const offsets = (i64*)(arena + b.offsets);
   u64 fingerprint = 0;
+  if (b.entries && big_endian<u64>(table - 4) == u64(b.entries + 1) << 32) {  // kGenerateOffsetMap: a zero, then sizes
+    shared.status = IRREGULAR;
+    return;
+  }
   bool bad = b.entries && bytes_before(0);
   for (i64 e = team.rank(); e < b.entries; e += team.size()) {
     const u32 start = bytes_before(e), stop = bytes_before(e + 1);
@@ -71,6 +95,27 @@ template <class T, bool in_numbers, class Team> FN void decode_lists(Block& shar
     shared.first = b.base + bytes_before(b.row < 0 ? -b.row : 0) / item;
     shared.last = b.base + bytes_before(b.rows - b.row < b.entries ? b.rows - b.row : b.entries) / item;
   }
+}
+
+// Writes a basket's table as its counter has it, all but the last word. Whatever the counts are, it stays in bounds.
+template <class Count, class Team> FN void write_table(const Block& b, u8* table, const Count* counts, Team team) {
+  const u32 entries = b.entries, item = b.item, header = b.header, share = (entries + team.size() - 1) / team.size();
+  const u32 from = share * team.rank(), to = from + share < entries ? from + share : entries;
+  u32 own = 0;
+  if (team.size() > 1)
+    for (u32 e = from; e < to; ++e) own += header + item * counts[e];
+  u32 start = b.key + team.sum_before(own);
+  for (u32 e = from; e < to; ++e) put_big_endian(table + 4 + 4 * e, start), start += header + item * counts[e];
+  if (team.rank() == 0) put_big_endian(table, entries + 1);
+  team.wait();
+}
+
+template <class Team> FN void rebuild_table(const Block& b, u8* raw, const u8* arena, Team team) {
+  const u8* const counts = arena + b.counts;
+  if (b.count_width == 1) write_table(b, raw + b.border, counts, team);
+  else if (b.count_width == 2) write_table(b, raw + b.border, (const u16*)counts, team);
+  else if (b.count_width == 4) write_table(b, raw + b.border, (const u32*)counts, team);
+  else write_table(b, raw + b.border, (const u64*)counts, team);
 }
 
 // A split page holds all first bytes, then all second ones, and so on.

@@ -1,4 +1,4 @@
-"""The tables that the decoders work from. `blocks.h` has the same declarations.
+"""The tables that the decoders work from, and the decoders' source.
 
 A block is one basket of a TTree or one page of an RNTuple, and holds zero or more compressed frames.
 
@@ -10,7 +10,11 @@ A block is one basket of a TTree or one page of an RNTuple, and holds zero or mo
 | raw                                                     | the GPU     | the address of its decompressed bytes     |
 | values, offsets                                         | the format  | where in the arena it goes, or -1         |
 | base, row, rows                                         | the format  | items and rows before it; rows wanted     |
+| counts, count_width                                     | the format  | its lists' lengths in the arena, if known |
 | status, fingerprint, first, last                        | the decoder | what it found                             |
+
+Blocks with a `count_width` are decoded after the others, which include their counters. The counts are only a hint: they
+spare LZMA the table at a basket's end, and are dropped if the stream's checksum does not bear them out.
 """
 
 from __future__ import annotations
@@ -20,6 +24,7 @@ from importlib.resources import files
 import numpy as np
 
 from distrag.compiler.emit.headers import header
+from distrag.partition.decoding import codecs
 
 
 def _record(names: str) -> np.dtype[np.void]:
@@ -28,14 +33,16 @@ def _record(names: str) -> np.dtype[np.void]:
 
 BLOCK = _record(
     """encoding width item header entries checksummed at stored packed size border key frames codecs
-    raw values offsets base row rows status fingerprint first last"""
+    raw values offsets base row rows counts count_width status fingerprint first last"""
 )
 FRAME = _record("block codec at packed into size checksum")
 RANGE = _record("file start length at done")
 
+_ENCODINGS = "BASKET, BASKET_OF_LISTS, PLAIN, SPLIT, ZIGZAG, BITS, INDEX, SPLIT_INDEX"
 BASKET, BASKET_OF_LISTS, PLAIN, SPLIT, ZIGZAG, BITS, INDEX, SPLIT_INDEX = range(8)
-ZSTD, LZ4, ZLIB, LZMA, XXH64, XXH3 = range(6)
-BAD_OFFSETS, IRREGULAR = 6, 7
+# AGAIN never leaves a target: the block is to be decompressed in full, and with room for any of LZMA's settings.
+_STATUSES = "FINE, BAD_HEADER, BAD_SIZE, BAD_FRAME, BAD_CHECKSUM, BAD_STREAM, BAD_OFFSETS, IRREGULAR, AGAIN"
+BAD_OFFSETS, IRREGULAR, AGAIN = 6, 7, 8
 PROBLEMS = {
     1: "its header disagrees with the tree",
     2: "its sizes do not add up",
@@ -44,11 +51,18 @@ PROBLEMS = {
     5: "it cannot be decompressed",
     BAD_OFFSETS: "its lists run backwards or past its end",
 }
+# The source of the LZMA decoder, for either device.
+XZ_SOURCE = "coders.h", "lzma.h", "xz.h"
 
 
 def source(*parts: str) -> str:
+    """The declarations and `blocks.h`, and then these files."""
+    records = {"Block": BLOCK, "Frame": FRAME, "Range": RANGE}
+    structs = [f"struct {name} {{ i64 {', '.join(record.names or ())}; }};\n" for name, record in records.items()]
+    enums = [f"enum {{ {names} }};\n" for names in (_ENCODINGS, _STATUSES)]
     here = files("distrag.partition.decoding")
-    return header("operations.h") + "".join(here.joinpath(name).read_text() for name in ("blocks.h", *parts))
+    texts = [here.joinpath(name).read_text() for name in ("blocks.h", *parts)]
+    return "".join([header("operations.h"), *structs, *enums, codecs.declarations(), *texts])
 
 
 def starts_of(sizes: np.ndarray, alignment: int = 1) -> tuple[np.ndarray, int]:

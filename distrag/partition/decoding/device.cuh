@@ -1,22 +1,4 @@
-// The GPU's share of reading. A block of 256 threads takes one basket, page or frame.
-struct Threads {
-  FN i64 rank() const { return threadIdx.x; }
-  FN i64 size() const { return 256; }
-
-  FN void add(i64& total, u64 value) const {
-    for (int step = 16; step; step >>= 1) value += __shfl_down_sync(~0u, value, step);
-    if (threadIdx.x % 32 == 0) atomicAdd((u64*)&total, value);
-  }
-
-  FN u64 sum_before(u64 value) const {
-    __shared__ u64 values[256];
-    values[threadIdx.x] = value;
-    __syncthreads();
-    u64 sum = 0;
-    for (int k = 0; k < threadIdx.x; ++k) sum += values[k];
-    return sum;
-  }
-};
+// The GPU's share of reading, apart from LZMA. Unless a kernel says otherwise, 256 threads take one block or frame.
 
 // A block of 64 threads takes one frame. The sequences' part has a warp to itself, so that it runs beside the others.
 extern "C" __global__ __launch_bounds__(64) void vet_zstd(const u8* const* starts, const i64* lengths, const i64* sizes, i32* unsound) {
@@ -50,7 +32,8 @@ extern "C" __global__ void check_frames(Block* blocks, const Frame* frames, cons
   if (threadIdx.x == 0 && (sums[1] % 65521 << 16 | sums[0] % 65521) != f.checksum) blocks[f.block].status = BAD_CHECKSUM;
 }
 
-extern "C" __global__ __launch_bounds__(256) void decode_blocks(Block* blocks, u8* arena) {
+// Either the blocks that have counts, or the others.
+extern "C" __global__ __launch_bounds__(256) void decode_blocks(Block* blocks, u8* arena, bool with_counts) {
   Block& b = blocks[blockIdx.x];
-  if (!__syncthreads_or(b.status)) decode(b, (const u8*)b.raw, arena, Threads());
+  if (!__syncthreads_or(b.status || bool(b.count_width) != with_counts)) decode(b, (const u8*)b.raw, arena, Threads());
 }

@@ -12,18 +12,9 @@ import xxhash
 
 from distrag.cpu import toolchain
 from distrag.partition.decoding import blocks
+from distrag.partition.decoding.codecs import CODECS, LIBRARIES, XXH3, XXH64
 
-# In the order of `struct Codecs`.
-LIBRARIES = {
-    "libzstd.so.1": ("ZSTD_createDCtx", "ZSTD_freeDCtx", "ZSTD_decompressDCtx"),
-    "liblz4.so.1": ("LZ4_decompress_safe",),
-    "libdeflate.so.0": ("libdeflate_alloc_decompressor", "libdeflate_free_decompressor", "libdeflate_zlib_decompress"),
-    "libz.so.1": ("uncompress",),
-    "liblzma.so.5": ("lzma_stream_buffer_decode",),
-    "libxxhash.so.0": ("XXH64", "XXH3_64bits"),
-}
-_HASHES = {blocks.XXH64: xxhash.xxh64_intdigest, blocks.XXH3: xxhash.xxh3_64_intdigest}
-_DECOMPRESSORS = {blocks.ZSTD: cramjam.zstd, blocks.ZLIB: cramjam.zlib, blocks.LZMA: cramjam.xz}
+_HASHES = {XXH64: xxhash.xxh64_intdigest, XXH3: xxhash.xxh3_64_intdigest}
 
 
 @ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
@@ -31,17 +22,16 @@ def _through_python(codec: int, into: int, size: int, start: int, packed: int) -
     data = ctypes.string_at(start, packed)
     if codec in _HASHES:
         return _HASHES[codec](data)
-    output: Any = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(into))
+    output = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(into))
     try:
-        if codec == blocks.LZ4:
-            return int(cramjam.lz4.decompress_block_into(data, output, output_len=size))
-        return int(_DECOMPRESSORS[codec].decompress_into(data, output))
+        return CODECS[codec].in_python(data, output.data)
     except cramjam.DecompressionError:
         return 0  # no frame is empty, so the caller reports the damage
 
 
 @cache
 def codecs() -> ctypes.Array[ctypes.c_void_p]:
+    """The C++'s `Libraries`."""
     functions: list[Any] = [_through_python]
     for name, symbols in LIBRARIES.items():
         try:
@@ -53,7 +43,7 @@ def codecs() -> ctypes.Array[ctypes.c_void_p]:
 
 @cache
 def _library() -> ctypes.CDLL:
-    return toolchain.library(blocks.source("host.h"), "-pthread")
+    return toolchain.library(blocks.source(*blocks.XZ_SOURCE, "host.h"), "-pthread")
 
 
 def call(name: str, *arguments: Any) -> None:

@@ -1,11 +1,11 @@
-"""A GPU as the target. Compressed bytes cross the link where nvCOMP is the faster, and decoded ones otherwise."""
+"""A GPU as the target. Compressed bytes cross the link where the GPU is the faster, and decoded ones otherwise."""
 
 from __future__ import annotations
 
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import cupy as cp
@@ -14,40 +14,42 @@ import numpy as np
 from distrag import metering
 from distrag.gpu.runtime import kernels, memory, nvcomp
 from distrag.gpu.runtime.transfer import to_device
-from distrag.partition.decoding import blocks, native
-from distrag.partition.decoding.blocks import FRAME, starts_of
+from distrag.partition.decoding import blocks, native, planning
+from distrag.partition.decoding.blocks import AGAIN, FRAME, starts_of
+from distrag.partition.decoding.codecs import CODECS, NUMBERS
+from distrag.partition.decoding.planning import rounded
 from distrag.partition.decoding.targets import Target
 
-_FORMATS = {blocks.ZSTD: "Zstd", blocks.LZ4: "LZ4", blocks.ZLIB: "Deflate"}
-# nvCOMP gives a frame to one warp, which is this many times slower than a core. So it needs many frames to win.
-FRAMES_FOR_EACH_CORE = 12
-_ZLIB_HEADER, _ZLIB_TRAILER = 2, 4
-# One load at a time has the cores, so that the first is on the GPU while the second is read.
+# One load at a time has the cores, so that the first is on the GPU while the second is read. Waiting for a
+# server takes no cores.
 _cores = threading.Lock()
-# One piece is copied while another is decompressed.
-_BAYS = 2
+# One load is copied while two are decompressed: the second fills the GPU as the first one's warps fall idle.
+_BAYS = 3
+_XZ_KERNELS = "expand_usual_xz", "expand_any_xz", "seal_xz"
 
 
 class _Bay:
-    """Where one decompression at a time has its stream and its working memory, which is five times the result.
+    """Where one decompression at a time has its streams and its working memory, up to five times the result.
 
     CuPy's pool keeps freed memory for the stream that took it. So nothing that lives longer splits the large block.
     """
 
     def __init__(self) -> None:
-        self.stream, self.size = cp.cuda.Stream(non_blocking=True), 0
+        # LZMA's long launches run on `slow`, so that another bay's short ones need not wait for all their frames.
+        self.stream, self.slow = cp.cuda.Stream(non_blocking=True, priority=-1), cp.cuda.Stream(non_blocking=True)
+        self.size = 0
 
     def workspace(self, *sizes: int) -> list[Any]:
         starts, total = starts_of(np.array(sizes), 512)
-        if _rounded(total) > self.size:
+        if rounded(total) > self.size:
             memory.pool().free_all_blocks(self.stream)
-            self.size = _rounded(total)
+            self.size = rounded(total)
         block = _bytes(self.size if 2 * total > self.size else total)
         return [block[start : start + size] for start, size in zip(starts, sizes, strict=True)]
 
 
 class _Streams:
-    """All loads on a device share `common`, so that any of them can reuse the memory of a piece that is done."""
+    """All loads on a device share `common`, so that any of them can reuse the memory of a chunk that is done."""
 
     def __init__(self) -> None:
         self.common, self._idle = cp.cuda.Stream(non_blocking=True), queue.LifoQueue[_Bay]()
@@ -63,25 +65,30 @@ class _Streams:
             with bay.stream:
                 yield bay
         finally:
-            self._idle.put(bay)
+            try:
+                # After an error, launches may still be writing to memory that the next load is about to take.
+                bay.slow.synchronize()
+                bay.stream.synchronize()
+            finally:
+                self._idle.put(bay)
 
 
 _streams: dict[int, _Streams] = {}
 
 
 def _launch(name: str, count: int, *arguments: Any, threads: int = 256) -> None:
-    function = kernels.module_function("decoding", lambda: blocks.source("zstd.h", "device.cuh"), name)
-    function((count,), (threads,), arguments)
-
-
-def _rounded(size: int) -> int:
-    """Sizes that differ a little take the same block from a pool."""
-    step = 1 << max(size.bit_length() - 4, 9)
-    return -(-max(size, 1) // step) * step
+    if count:
+        parts = (*blocks.XZ_SOURCE, "xz.cuh") if name in _XZ_KERNELS else ("zstd.h", "device.cuh")
+        kernels.module_function(parts, lambda: blocks.source(*parts), name)((count,), (threads,), arguments)
 
 
 def _bytes(size: int) -> Any:
-    return cp.empty(_rounded(size), np.uint8)[:size]
+    return cp.empty(rounded(size), np.uint8)[:size]
+
+
+def _copied(records: np.ndarray) -> Any:
+    """Blocks or frames on the GPU, with a row for each."""
+    return cp.asarray(records.view(np.int64).reshape(len(records), records.itemsize // 8))
 
 
 def _upload(pinned: np.ndarray, array: Any) -> Any:
@@ -107,8 +114,8 @@ class GpuTarget(Target):
             stream.synchronize()
 
     @contextmanager
-    def reading(self, size: int) -> Iterator[None]:
-        with _cores, super().reading(size):
+    def reading(self, size: int, is_remote: bool) -> Iterator[None]:
+        with nullcontext() if is_remote else _cores, super().reading(size, is_remote):
             yield
 
     def staging(self, size: int) -> np.ndarray:
@@ -125,19 +132,11 @@ class GpuTarget(Target):
         with metering.stage("copy", array.nbytes):
             return to_device(np.ascontiguousarray(array))
 
-    def _suits_nvcomp(self, table: np.ndarray) -> bool:
-        packed = table[table["frames"] > 0]
-        if not len(packed):
-            return len(table) > 0
-        if (packed["codecs"] >> blocks.LZMA).any() or not nvcomp.is_installed():
-            return False
-        largest = (packed["size"] // packed["frames"]).max()
-        return bool(table["size"].sum() >= largest * self.threads * FRAMES_FOR_EACH_CORE)
-
     def decode(self, table: np.ndarray, staged: np.ndarray, size: int, raise_problem: Callable[[], None]) -> Any:
-        if self._suits_nvcomp(table):
+        share = planning.host_share(table, self.threads, nvcomp.is_installed())
+        if planning.suits_gpu(table, share):
             try:
-                arena = self._decode_here(table, staged, size)
+                arena = self._decode_here(table, share, staged, size)
             except (cp.cuda.runtime.CUDARuntimeError, cp.cuda.driver.CUDADriverError) as fault:
                 self._look_for_damage(table, staged, size, raise_problem, fault)
                 raise
@@ -158,56 +157,112 @@ class GpuTarget(Target):
             damage.names_cause = True  # type: ignore[attr-defined]
             raise damage from fault
 
-    def _decode_here(self, table: np.ndarray, staged: np.ndarray, size: int) -> Any:
-        frames = np.zeros(int(table["frames"].sum()), FRAME)
-        native.call("list_frames", table, len(table), staged, frames)
-        arena = _bytes(size)
+    def _decode_here(self, table: np.ndarray, share: np.ndarray, staged: np.ndarray, size: int) -> Any:
+        """None if any block was refused."""
+        arena, found = _bytes(size), table.copy()
+        found["count_width"][share] = 0
         with self.streams.bay() as bay:
-            found = _decode_in(bay, table, frames, staged, arena)
-        if found is None or found["status"].any():
+            is_sound = _Decompression(bay, self, found, share, staged).run(arena)
+        if not is_sound:
             return None
         table[:] = found
         return arena
 
 
-def _decode_in(bay: _Bay, table: np.ndarray, frames: np.ndarray, staged: np.ndarray, arena: Any) -> np.ndarray | None:
-    """The table as the GPU leaves it. The working memory is free on return, before another load gets the bay."""
-    places, raw_bytes = starts_of(np.where(table["frames"] > 0, table["size"], 0), 16)
-    batches = [frames[frames["codec"] == codec] for codec in np.unique(frames["codec"])]
-    deflated = frames["packed"][frames["codec"] == blocks.ZLIB]
-    sizes = len(staged), raw_bytes, starts_of(deflated, 16)[1], max(map(_scratch_bytes, batches), default=0)
-    packed, raw, *spare = bay.workspace(*sizes)
-    _upload(staged, packed)
-    with metering.stage("decompress", sum(sizes) + arena.nbytes):
-        table["raw"] = np.where(table["frames"] > 0, raw.data.ptr + places, packed.data.ptr + table["at"])
-        on_device = cp.asarray(table.view(np.int64))
-        if not all(_expand(batch, table, on_device, packed.data.ptr, *spare) for batch in batches):
-            return None
-        _launch("decode_blocks", len(table), on_device, arena)
-        found: np.ndarray = on_device.get().view(table.dtype)
-    return found
+class _Decompression:
+    """One batch in a bay. It must be dropped, and so its working memory freed, before another load gets the bay."""
+
+    def __init__(self, bay: _Bay, target: Target, table: np.ndarray, share: np.ndarray, staged: np.ndarray) -> None:
+        self.bay, self.target, self.table, self.share, self.staged = bay, target, table, share, staged
+        self.space, own = planning.workspace_for(table, share), table.copy()
+        own["frames"][share] = 0
+        self.frames = np.zeros(int(own["frames"].sum()), FRAME)
+        native.call("list_frames", own, len(own), staged, self.frames)
+        self.launches = planning.by_codec(self.frames)
+        scratch = max(map(_scratch_bytes, self.launches.values()), default=0)
+        self.sizes = len(staged), self.space.size, planning.realigned_bytes(self.frames), scratch
+        self.packed, self.raw, self.realigned, self.scratch = bay.workspace(*self.sizes)
+        expanded, stored = self.raw.data.ptr + self.space.places, self.packed.data.ptr + table["at"]
+        table["raw"] = np.where(table["frames"] > 0, expanded, stored)
+
+    def run(self, arena: Any) -> bool:
+        """Whether every block was sound. The table is as the GPU leaves it."""
+        table = self.table
+        _upload(self.staged, self.packed)
+        with metering.stage("decompress", sum(self.sizes) + arena.nbytes):
+            on_device = _copied(table)
+            others = [frames for codec, frames in self.launches.items() if CODECS[codec].in_nvcomp]
+            if not all(self._through_nvcomp(frames, on_device) for frames in others):
+                return False
+            xz = self.launches.get(NUMBERS["LZMA"], self.frames[:0])
+            xz_on_device = self._expand_xz("expand_usual_xz", xz, on_device)
+            is_sound = self._expand_on_host()
+            self.bay.stream.wait_event(self.bay.slow.record())
+            if not is_sound:
+                return False
+            table[:] = self._decode(on_device, xz_on_device, arena)
+            again = np.flatnonzero(table["status"] == AGAIN)
+            if len(again):
+                table[again] = self._decode_again(again, xz[np.isin(xz["block"], again)], arena)
+        return not table["status"].any()
+
+    def _through_nvcomp(self, frames: np.ndarray, on_device: Any) -> bool:
+        """Start to decompress frames of one codec, unless one of them is unsound."""
+        codec = CODECS[frames["codec"][0]]
+        assert codec.in_nvcomp
+        rows = planning.nvcomp_rows(frames, self.table, self.packed.data.ptr, self.realigned.data.ptr)
+        starts, lengths, sizes, outputs, *moved = cp.asarray(rows)
+        if moved:
+            _launch("align_frames", len(frames), starts, lengths, *moved)
+        written, statuses = cp.zeros(len(frames), np.int64), cp.zeros(len(frames), np.int32)
+        if codec.name == "ZSTD":
+            _launch("vet_zstd", len(frames), starts, lengths, sizes, statuses, threads=64)
+            if statuses[0].item():
+                return False
+        nvcomp.decompress(codec.in_nvcomp, starts, lengths, sizes, written, self.scratch, outputs, statuses)
+        _launch("check_frames", len(frames), on_device, _copied(frames), written, statuses)
+        return True
+
+    def _expand_xz(self, kernel: str, frames: np.ndarray, on_device: Any) -> Any:
+        """Start to decompress them on the slow stream, and give their copy on the GPU."""
+        copied = _copied(frames)
+        self.bay.slow.wait_event(self.bay.stream.record())
+        with self.bay.slow:
+            _launch(kernel, len(frames), on_device, copied, self.packed, self.raw, threads=32)
+        return copied
+
+    def _expand_on_host(self) -> bool:
+        if not self.share.any():
+            return True
+        work, raw = planning.work_of(self.table), self.target.staging(self.space.from_host)
+        order = planning.longest_first(work)
+        chosen, threads = order[self.share[order]], self.target.threads_for(4 * int(work[self.share].sum()))
+        places = self.space.places
+        with _cores:
+            native.call(
+                "expand_blocks", self.table, chosen, len(chosen), self.staged, raw, places, native.codecs(), threads
+            )
+        _upload(raw, self.raw)
+        return not self.table["status"].any()
+
+    def _decode(self, on_device: Any, xz: Any, arena: Any) -> np.ndarray:
+        _launch("decode_blocks", len(on_device), on_device, arena, np.False_)
+        _launch("seal_xz", len(xz), on_device, xz, self.packed, arena)
+        if self.table["count_width"].any():
+            _launch("decode_blocks", len(on_device), on_device, arena, np.True_)
+        found: np.ndarray = on_device.get().ravel().view(self.table.dtype)
+        return found
+
+    def _decode_again(self, numbers: np.ndarray, frames: np.ndarray, arena: Any) -> np.ndarray:
+        table = self.table[numbers]
+        table["status"] = table["count_width"] = 0
+        frames["block"] = np.searchsorted(numbers, frames["block"])
+        on_device = _copied(table)
+        xz = self._expand_xz("expand_any_xz", frames, on_device)
+        self.bay.stream.wait_event(self.bay.slow.record())
+        return self._decode(on_device, xz, arena)
 
 
 def _scratch_bytes(frames: np.ndarray) -> int:
-    sizes = frames["size"]
-    return nvcomp.scratch_bytes(_FORMATS[int(frames["codec"][0])], len(frames), int(sizes.max()), int(sizes.sum()))
-
-
-def _expand(frames: np.ndarray, table: np.ndarray, on_device: Any, packed: int, aligned: Any, scratch: Any) -> bool:
-    """Start to decompress frames of one codec, unless one of them is unsound. `on_device` is the table's copy."""
-    codec = int(frames["codec"][0])
-    rows = [packed + frames["at"], frames["packed"], frames["size"], table["raw"][frames["block"]] + frames["into"]]
-    if codec == blocks.ZLIB:
-        rows[0], rows[1] = rows[0] + _ZLIB_HEADER, rows[1] - _ZLIB_HEADER - _ZLIB_TRAILER
-        rows.append(aligned.data.ptr + starts_of(rows[1], 16)[0])
-    starts, lengths, sizes, outputs, *moved = cp.asarray(np.stack(rows))
-    if moved:
-        _launch("align_frames", len(frames), starts, lengths, *moved)
-    written, statuses = cp.zeros(len(frames), np.int64), cp.zeros(len(frames), np.int32)
-    if codec == blocks.ZSTD:
-        _launch("vet_zstd", len(frames), starts, lengths, sizes, statuses, threads=64)
-        if statuses[0].item():
-            return False
-    nvcomp.decompress(_FORMATS[codec], starts, lengths, sizes, written, scratch, outputs, statuses)
-    _launch("check_frames", len(frames), on_device, cp.asarray(frames.view(np.int64)), written, statuses)
-    return True
+    name, sizes = CODECS[frames["codec"][0]].in_nvcomp, frames["size"]
+    return nvcomp.scratch_bytes(name, len(frames), int(sizes.max()), int(sizes.sum())) if name else 0

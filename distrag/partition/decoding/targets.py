@@ -13,7 +13,7 @@ from dask.system import CPU_COUNT
 
 from distrag import metering, settings
 from distrag.columns.buffers import on_host
-from distrag.partition.decoding import native
+from distrag.partition.decoding import native, planning
 
 # Starting a thread costs about as much as this much work.
 _BYTES_FOR_A_THREAD = 256 << 10
@@ -39,7 +39,7 @@ class Target:
         """Around one load. What it made may be used by any thread afterwards."""
         return nullcontext()
 
-    def reading(self, size: int) -> AbstractContextManager[Any]:
+    def reading(self, size: int, is_remote: bool) -> AbstractContextManager[Any]:
         return metering.stage("read", size)
 
     def staging(self, size: int) -> np.ndarray:
@@ -48,8 +48,11 @@ class Target:
 
     def decode(self, blocks: np.ndarray, staged: np.ndarray, size: int, raise_problem: Callable[[], None]) -> Any:
         with metering.stage("decompress", size):
-            arena, threads = self.staging(size), self.threads_for(int(blocks["size"].sum()) * 4)
-            native.call("decode_blocks", blocks, len(blocks), staged, arena, native.codecs(), threads)
+            arena, work = self.staging(size), planning.work_of(blocks)
+            order, has_counts = planning.longest_first(work), blocks["count_width"] > 0
+            for chosen in (order[~has_counts[order]], order[has_counts[order]]):
+                threads = self.threads_for(4 * int(work[chosen].sum()))
+                native.call("decode_blocks", blocks, chosen, len(chosen), staged, arena, native.codecs(), threads)
         raise_problem()
         return arena
 

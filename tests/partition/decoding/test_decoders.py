@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 
-import cramjam
 import dask
 import numpy as np
 import pytest
@@ -17,31 +16,14 @@ from distrag.partition.decoding import blocks
 from distrag.partition.decoding.batch import Batch, Irregular
 from distrag.partition.decoding.targets import Target
 from distrag.settings import current
-from tests.helpers.frames import damaged
+from tests.helpers.frames import PACKERS, damaged, framed
 
 pytestmark = pytest.mark.usefixtures("nvcomp")
 KEY, GUARD = 60, 512
-PACKERS = {
-    b"ZS": cramjam.zstd.compress,
-    b"ZL": cramjam.zlib.compress,
-    b"XZ": cramjam.xz.compress,
-    b"L4": lambda raw: xxhash.xxh64_digest(body := bytes(cramjam.lz4.compress_block(raw, store_size=False))) + body,
-}
 
 
 class Damage(Exception):
     pass
-
-
-def framed(raw, codec, most=3000):
-    if codec is None:
-        return raw
-    frames = b""
-    for start in range(0, len(raw), most):
-        part = raw[start : start + most]
-        body = bytes(PACKERS[codec](part))
-        frames += codec + b"\1" + len(body).to_bytes(3, "little") + len(part).to_bytes(3, "little") + body
-    return frames if len(frames) != len(raw) else raw
 
 
 def basket(lengths, values, header, spoil=bytes):
@@ -107,7 +89,7 @@ def as_lists(lengths, values, header):
 @pytest.mark.parametrize("codec", [None, *PACKERS])
 @pytest.mark.parametrize("header", [0, 1, 10])
 def test_baskets_of_lists(codec, header, device, monkeypatch):
-    if device == "gpu" and codec != b"XZ" and import_module("distrag.gpu.runtime.nvcomp").is_installed():
+    if device == "gpu" and (codec == b"XZ" or import_module("distrag.gpu.runtime.nvcomp").is_installed()):
         monkeypatch.delattr(Target, "decode")  # the host must not be needed
     rng = np.random.default_rng(header)
     for dtype, numbers in [("u1", 1), ("i2", 1), ("f4", 1), ("f8", 1), ("f4", 3)]:
@@ -115,6 +97,33 @@ def test_baskets_of_lists(codec, header, device, monkeypatch):
         got, offsets, _ = decoded(basket(lengths, values, header)(codec), **as_lists(lengths, values, header), base=5)
         assert got.tobytes() == values.tobytes()
         assert offsets.tolist() == np.cumsum([5, *lengths]).tolist()
+
+
+@pytest.mark.parametrize(("width", "header"), [(1, 0), (2, 1), (4, 10), (8, 0)])
+def test_counts_of_any_width_stand_in_for_a_damaged_table(width, header):
+    rng = np.random.default_rng(width)
+    lengths = rng.poisson(2, 700)
+    values = rng.integers(0, 100, (lengths.sum(), 3)).astype("i2")
+    counts, lists = lengths.astype(f"u{width}").tobytes(), bytearray(basket(lengths, values, header)(b"XZ", 1 << 20))
+    lists[-100] ^= 1
+    table = np.zeros(2, blocks.BLOCK)
+    for name, value in as_lists(lengths, values, header).items():
+        table[name] = value
+    table["encoding"][1], table["width"][1], table["stored"] = blocks.PLAIN, width, [len(lists), len(counts)]
+    target = Place(current()).target()
+    with target.loading():
+        batch = Batch(table, np.arange(2), [bytes(lists), counts], target, lambda _, problem: Damage(problem))
+        table["values"], table["offsets"] = [-1, batch.reserve(len(counts))], batch.reserve(8 * len(lengths) + 8)
+        table["counts"][0], table["count_width"][0] = table["values"][1], width
+        offsets = on_host(batch.decode())[table["offsets"][0] :].view(np.int64)
+    assert offsets[: len(lengths) + 1].tolist() == np.cumsum([0, *lengths]).tolist()
+
+
+def test_a_table_of_sizes_is_left_to_the_format():
+    lengths, values = np.array([2, 1]), np.zeros((3, 1), "f4")
+    stored = basket(lengths, values, 0, lambda raw: raw[:-12] + np.array([0, 8, 4], ">i4").tobytes())
+    with pytest.raises(Irregular):
+        decoded(stored(b"XZ"), **as_lists(lengths, values, 0))
 
 
 def test_fingerprints_tell_lengths_apart_in_the_wanted_rows_only():
@@ -126,7 +135,7 @@ def test_fingerprints_tell_lengths_apart_in_the_wanted_rows_only():
     assert fingerprint([9, 2, 1, 7], row=-1, rows=2) == fingerprint([2, 1])
 
 
-@pytest.mark.parametrize("codec", [None, b"ZS"])
+@pytest.mark.parametrize("codec", [None, b"ZS", b"XZ"])
 @pytest.mark.parametrize("count", [1, 255, 257, 5000])
 def test_pages(codec, count):
     rng = np.random.default_rng(count)
@@ -186,7 +195,7 @@ def test_fuzzed_baskets_are_refused_or_give_valid_lists():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("codec", [b"ZS", b"ZL", b"L4"])
+@pytest.mark.parametrize("codec", list(PACKERS))
 def test_a_gpu_treats_damaged_streams_as_the_host_does(codec):
     rng, refused = np.random.default_rng(4), 0
 

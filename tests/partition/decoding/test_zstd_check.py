@@ -8,7 +8,7 @@ import pytest
 
 from distrag.cpu import toolchain
 from distrag.partition.decoding import blocks
-from tests.helpers.frames import damaged
+from tests.helpers.frames import content, damaged
 
 DRIVER = """
 extern "C" bool is_sound(const u8* start, int packed, int size) {
@@ -31,19 +31,6 @@ def is_sound():
         return function(ctypes.c_void_p(words.ctypes.data + shift), len(frame), size)
 
     return check
-
-
-def content(rng, largest):
-    """Parts that call for each kind of block, literals and table."""
-    makers = [
-        lambda n: rng.exponential(30, n).astype(">f4"),
-        lambda n: rng.poisson(12, n).cumsum().astype(">i4"),
-        lambda n: rng.poisson(rng.choice([0.01, 1, 40]), n).astype("u1"),
-        lambda n: rng.integers(0, rng.choice([1, 2, 5, 256]), n, "u1"),
-        lambda n: np.resize(rng.integers(0, 256, rng.integers(1, 300), "u1"), n),
-        lambda n: rng.integers(0, 256, (40, rng.integers(1, 30)), "u1")[rng.integers(0, 40, n // 8 + 1)],
-    ]
-    return b"".join(rng.choice(makers)(int(largest ** rng.random())).tobytes() for _ in range(rng.integers(1, 4)))
 
 
 def compressed(rng, raw):

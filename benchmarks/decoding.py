@@ -1,0 +1,174 @@
+"""First passes over files that cost as much to read as NanoAOD, against liblzma, and the memory that they take.
+
+python -m benchmarks.decoding RESULTS [--scale 0.1] [--files FOLDER]
+
+The files come from workloads/nanoaod.py, under $DISTRAG_SHARED or ../shared. At full scale they take 35 GB.
+A first pass is the whole call, building the collection included, on a running cluster whose kernels are built, over
+files that no process has seen. Without a GPU, only the part for one core runs.
+"""
+
+import argparse
+import lzma
+import os
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from importlib import import_module
+from multiprocessing import get_context
+from pathlib import Path
+from shutil import copyfile
+
+import awkward as ak
+import dask
+import hist
+import numpy as np
+import uproot
+
+import distrag
+from benchmarks.files import client_of, filled, peak_memory
+from benchmarks.results import Results, Table, assert_agree
+from benchmarks.timing import hardware
+from distrag.demo import adl
+from distrag.gpu import probe
+
+BRANCHES = ["Jet_*", "Muon_*", "Electron_*"]
+CODECS, REPEATS = ("lzma", "zstd"), 3
+_FRAME_HEADER = 9
+
+
+def workload():
+    folder = Path(os.environ.get("DISTRAG_SHARED") or Path(__file__).parents[2] / "shared") / "workloads"
+    if not (folder / "nanoaod.py").exists():
+        raise SystemExit(f"there is no nanoaod.py in {folder}; set DISTRAG_SHARED")
+    sys.path.append(str(folder))
+    return import_module("nanoaod")
+
+
+def write_first(folder, codec, events):
+    return workload().write_files(folder, 1, codec, events)[0]
+
+
+def copies_of(first, count):
+    paths = [first.removesuffix("0.root") + f"{k}.root" for k in range(count)]
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda path: os.path.exists(path) or copyfile(first, path), paths))
+    return paths
+
+
+class Expected:
+    """What uproot reads from one file. All files of a codec are alike, and both codecs have the same values."""
+
+    def __init__(self, path):
+        with uproot.open({path: "Events"}) as tree:
+            events = tree.arrays(filter_name=BRANCHES)
+        columns = {name: ak.to_numpy(ak.flatten(events[name])).astype(np.float64) for name in events.fields}
+        self.sums = {name: (values.sum(), np.abs(values).sum()) for name, values in columns.items()}
+        self.q3 = hist.Hist.new.Reg(100, 0, 200).Double().fill(adl.QUERIES["q3"](events)).values(flow=True)
+
+    def check_sums(self, found, files):
+        for (name, (total, scale)), value in zip(self.sums.items(), found, strict=True):
+            assert abs(value - files * total) <= 1e-5 * files * scale, f"{name}: {value}, and not {files * total}"
+
+    def check_q3(self, found, files):
+        assert_agree(files * self.q3, found, "Q3")
+
+
+def sums(paths, expected):
+    events = distrag.read(paths)
+    expected.check_sums(dask.compute(*[ak.sum(events[name]) for name in expected.sums]), len(paths))
+
+
+def q3(paths, expected):
+    expected.check_q3(filled("q3", distrag.read(paths)).compute().values(flow=True), len(paths))
+
+
+def seconds_of(function, *arguments):
+    start = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - start
+
+
+def first_pass(query, paths, expected):
+    return seconds_of(query, workload().renewed(paths), expected)
+
+
+def on_one_core(path, expected):
+    """In a process of its own: the baskets' bytes, and the seconds of liblzma and of distrag, taken in turns."""
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    content = Path(path).read_bytes()
+    with uproot.open({path: "Events"}) as tree:
+        keys = [x.basket_key(k) for x in tree.values(filter_name=BRANCHES) for k in range(x.num_baskets)]
+    streams = [content[key.fSeekKey + key.fKeylen + _FRAME_HEADER : key.fSeekKey + key.fNbytes] for key in keys]
+
+    def by_liblzma():
+        for stream in streams:
+            lzma.decompress(stream)
+
+    with distrag.enable("cpu", "raise"), dask.config.set(scheduler="sync"):
+        sums([path], expected)
+        turns = [(seconds_of(by_liblzma), first_pass(sums, [path], expected)) for _ in range(REPEATS)]
+    return sum(key.fObjlen for key in keys), *map(statistics.median, zip(*turns, strict=True))
+
+
+def median_first_pass(query, paths, expected):
+    query(paths, expected)
+    seconds = statistics.median(first_pass(query, paths, expected) for _ in range(REPEATS))
+    print(f"{query.__name__} of {len(paths)} files like {Path(paths[0]).name}: {seconds:.2f} s\n{distrag.report()}")
+    return seconds
+
+
+def peaks_of(client, paths, expected):
+    table = Table("The sums on one GPU worker: peak MB")
+    for chosen in (paths[: len(paths) // 10], paths[: len(paths) // 10 * 10]):
+        client.run(peak_memory)
+        first_pass(sums, chosen, expected)
+        ((host, gpu),) = client.run(peak_memory).values()
+        table.put(f"{len(chosen)} files", "host", host / 1e6)
+        table.put(f"{len(chosen)} files", "GPU", gpu / 1e6)
+    return table
+
+
+def measure(results, folder, events, has_gpu):
+    with ProcessPoolExecutor(len(CODECS), get_context("spawn")) as pool:
+        firsts = list(pool.map(write_first, [folder] * len(CODECS), CODECS, [events] * len(CODECS)))
+        expected = Expected(firsts[1])
+        size, theirs, ours = pool.submit(on_one_core, firsts[0], expected).result()
+    table = Table(
+        f"From files of {events:,} events, on {hardware('cpu')}" + (f" and {hardware('gpu')}" if has_gpu else "")
+    )
+
+    def put(line, files, seconds, is_sums=True):
+        table.put(line, "files", files)
+        table.put(line, "s", seconds)
+        table.put(line, "million events a second", files * events / seconds / 1e6)
+        if is_sums:
+            table.put(line, "MB/s", files * size / seconds / 1e6)
+            table.put(line, "times liblzma", files * theirs / seconds)
+
+    put("liblzma on one core, the baskets alone", 1, theirs)
+    put("sums, one core", 1, ours)
+    if has_gpu:
+        paths = {codec: copies_of(first, 128) for codec, first in zip(CODECS, firsts, strict=True)}
+        with client_of(gpus=1) as client, distrag.enable("gpu", "raise"):
+            put("sums, GPU", 32, median_first_pass(sums, paths["lzma"][:32], expected))
+            for codec in CODECS:
+                put(f"Q3, GPU, {codec}", 128, median_first_pass(q3, paths[codec], expected), is_sums=False)
+            results.add("decoding-memory", peaks_of(client, paths["lzma"], expected))
+    results.add("decoding", table)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("results", type=Path, help="a folder")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the events in a file")
+    parser.add_argument("--files", type=Path, help="a folder that keeps the files")
+    options = parser.parse_args()
+    events = round(workload().FILE_EVENTS * options.scale)
+    with tempfile.TemporaryDirectory() as temporary:
+        measure(Results(options.results), options.files or temporary, events, probe.obstacle() is None)
+
+
+if __name__ == "__main__":
+    main()
