@@ -13,7 +13,7 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.ufuncs import truth
 from distrag.compiler.ir.values import Lst, Scope, Value
-from distrag.trace.sinks.boost_adapter import regular_range
+from distrag.trace.sinks.boost_adapter import regular_range, variable_edges
 from distrag.trace.sinks.thresholds import thresholds
 from distrag.trace.table import Operation
 from distrag.trace.traversal import number
@@ -60,7 +60,7 @@ def bin_of(op: Operation, scope: Scope, axis: Any, value: Value) -> Expr:
     return place if traits.overflow or traits.circular else s.select(s.lt(index, size), place, -1)
 
 
-def fraction(axis: Any, x: Expr) -> Expr:
+def _fraction(axis: Any, x: Expr) -> Expr:
     """Where a value lies on a regular axis, from 0 at its start to 1 at its end."""
     transform = axis.transform
     if isinstance(transform, bh.axis.transform.Pow):
@@ -96,7 +96,7 @@ def _by_thresholds(axis: Any, x: Expr) -> Expr | None:
 
 
 def _regular(axis: Any, x: Expr, size: Expr) -> Expr:
-    z = fraction(axis, x)
+    z = _fraction(axis, x)
     if axis.traits.circular:
         z = s.sub(z, s.apply("floor", z))
     inside = s.apply("truncate", s.mul(z, _setting(axis.size, "size")), dtype=s.INDEX)
@@ -106,7 +106,7 @@ def _regular(axis: Any, x: Expr, size: Expr) -> Expr:
 
 
 def _variable(axis: Any, x: Expr, size: Expr) -> Expr:
-    edges = np.asarray(axis.edges, np.float64)
+    edges = variable_edges(axis)
     if axis.traits.circular:
         start, period = _setting(edges[0], "start"), _setting(edges[-1] - edges[0], "width")
         x = s.sub(x, s.mul(s.apply("floor", s.div(s.sub(x, start), period)), period))
@@ -122,8 +122,8 @@ def _label(op: Operation, scope: Scope, labels: list[str], text: Lst, size: Expr
     return s.select(found, index, size)
 
 
-def key_of(scope: Scope, axis: Any, value: Value) -> Expr:
-    """A number that is equal for the values that a growing axis puts in one bin."""
+def key_of(scope: Scope, value: Value) -> Expr:
+    """A number that is equal for equal labels or integers, which a growing axis puts in one bin."""
     if isinstance(value, Lst):
         text = lists.dense(scope, value)
         word = s.cast(s.add(s.mul(s.add(scope.next, 1), 256), s.cast(number(text.item), s.INDEX)), "uint64")
@@ -131,7 +131,4 @@ def key_of(scope: Scope, axis: Any, value: Value) -> Expr:
             word = s.mul(word, factor)
             word = s.apply("bitwise_xor", word, s.apply("right_shift", word, s.const(31, "uint64")))
         return loops.fold("add", text.steps, word)
-    x = number(value)
-    if isinstance(axis, bh.axis.Regular):
-        x = s.apply("floor", s.mul(fraction(axis, s.cast(x, REAL)), _setting(axis.size, "size")))
-    return s.order_key(x)
+    return s.order_key(number(value))

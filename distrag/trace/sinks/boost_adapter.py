@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import boost_histogram as bh
+import numpy as np
 
 from distrag.compiler.ir.expr import Unsupported
 
@@ -14,6 +15,11 @@ def regular_range(axis: Any) -> tuple[float, float]:
     """The start and width from which boost computes a bin, after the transform. The edges only round to them."""
     start, width = axis._ax.__getstate__()[-2:]
     return start, width
+
+
+def variable_edges(axis: Any) -> np.ndarray:
+    """Those from which boost computes a bin. A circular axis reports others (boostorg/histogram#438)."""
+    return np.asarray(axis._ax.__getstate__()[1], np.float64)
 
 
 def mark_weighted(histogram: bh.Histogram[Any]) -> None:

@@ -16,8 +16,8 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.values import Failure, Lst, Num, Scope, Value, is_list, unwrap
 from distrag.patches import TRACING, Patch
-from distrag.trace.sinks import binning, boost_adapter, sums
-from distrag.trace.sinks.arrays import ArrayTemplate, Outputs, write_list
+from distrag.trace.sinks import binning, boost_adapter, ordered, sums
+from distrag.trace.sinks.arrays import ArrayTemplate, Outputs, Template, write_list
 from distrag.trace.sinks.binning import REAL
 from distrag.trace.sinks.bins import Blank, Discovered, HistogramTemplate, Labelled
 from distrag.trace.sinks.sink import Merge, Sink
@@ -56,7 +56,7 @@ class HistogramSink(Sink):
         super().__init__(target)
         self.fills: list[Fill] = []
 
-    def lower(self, trace: Any, outputs: Outputs) -> tuple[HistogramTemplate, History]:
+    def lower(self, trace: Any, outputs: Outputs) -> tuple[Template, History]:
         return _template(trace, self, outputs)
 
     def adopt(self, result: Any) -> None:
@@ -153,10 +153,13 @@ def _rehearse(histogram: Any, fill: Callable[..., Any], items: list[Any]) -> Non
     )
 
 
-def _template(trace: Any, filled: HistogramSink, outputs: Outputs) -> tuple[HistogramTemplate, History]:
+def _template(trace: Any, filled: HistogramSink, outputs: Outputs) -> tuple[Template, History]:
     boost_adapter.show_contents(filled.target)
     op, fills, histogram = Operation(trace), filled.fills, filled.target
     op.history.parents.append(filled.history)
+    if ordered.depends_on_order(histogram):
+        columns = [ordered.columns_of(x.scope.steps, [*x.coordinates, x.weight, x.sample], outputs) for x in fills]
+        return ordered.OrderedFills(Blank.like(histogram), columns), op.history
     cells, inside = [s.ZERO] * len(fills), [s.TRUE] * len(fills)
     total = s.ONE
     grown: dict[int, Labelled | Discovered] = {}
@@ -192,8 +195,6 @@ def _template(trace: Any, filled: HistogramSink, outputs: Outputs) -> tuple[Hist
     if storage.startswith("Weight"):
         totals["square"] = summed(lambda *at: s.mul(weight(*at), weight(*at))) if weighted else totals["weight"]
     if storage.endswith("Mean"):
-        if any(isinstance(axis, bh.axis.Variable) and axis.traits.growth for axis in histogram.axes):
-            raise Unsupported("means along a growing variable axis")
         totals["sample"] = summed(lambda fill, cell: s.mul(weight(fill, cell), fill.sample or s.ZERO))
 
         def spread(fill: Fill, cell: Expr) -> Expr:
@@ -227,11 +228,7 @@ def _discover(
 ) -> tuple[Expr, list[Expr], Discovered]:
     """The data decide the bins: one launch lists the keys, and the fill looks each up among the distinct ones."""
     top, is_text = op.scope, isinstance(axis, bh.axis.StrCategory)
-    item = (
-        ak.from_iter([""]).type.content
-        if is_text
-        else ak.types.NumpyType("int64" if binning.is_integral(axis) else REAL)
-    )
+    item = ak.from_iter([""]).type.content if is_text else ak.types.NumpyType("int64")
     values = [
         conform(fill.scope, x if isinstance(x, Value) else op.value(x), item)
         for fill, x in zip(fills, coordinates, strict=True)
@@ -240,13 +237,11 @@ def _discover(
     every = lists.mapped(
         top, reduce(lambda a, b: lists.concatenated(top, a, b), pieces), lambda scope, x: conform(scope, x, item)
     )
-    keys, firsts = loops.distinct(
-        loops.table(every.steps, binning.key_of(top.inside(every.steps), axis, every.item), s.ZERO)
-    )
+    keys, firsts = loops.distinct(loops.table(every.steps, binning.key_of(top.inside(every.steps), every.item), s.ZERO))
     examples = lists.tabulated(top, s.size(keys), lambda scope, k: lists.at(scope, every, s.lookup(firsts, k)))
     bins = []
     for fill, value in zip(fills, values, strict=True):
-        bins.append(s.sub(s.search(keys, s.ZERO, s.size(keys), binning.key_of(fill.scope, axis, value)), 1))
+        bins.append(s.sub(s.search(keys, s.ZERO, s.size(keys), binning.key_of(fill.scope, value)), 1))
         example = lists.at(fill.scope, examples, bins[-1])
         if isinstance(value, Lst) and isinstance(example, Lst):
             Scope(top.order, top.checks, fill.scope.steps).require(
