@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import awkward as ak
 import dask_histogram.boost
 import dask_histogram.core as histogram_core
+import numpy as np
 from dask.base import tokenize
 from dask.context import globalmethod
 from dask.highlevelgraph import Layer
@@ -19,11 +21,12 @@ from dask_awkward.lib.io.io import FromAwkwardFn, from_map
 from dask_awkward.utils import first, second
 
 from distrag.graphs.dask_adapter import Each
-from distrag.graphs.layers import Applied, Bookkeeping
+from distrag.graphs.layers import Applied, Bookkeeping, Guarded, InputNumber
 from distrag.patches import AFTER_PERSIST, ENABLED, Patch, Replacement
 from distrag.trace.recorder import name_of
 from distrag.trace.sinks.histogram import HistogramSink
 from distrag.trace.sinks.sink import Sink
+from distrag.trace.tree import leaves
 
 prepare_whole_reduction = core._prepare_axis_none_chunk
 # Each kind of collection, with the key of Dask's configuration that overrides its optimiser.
@@ -110,8 +113,8 @@ def array_in_memory(reader: Any) -> ak.Array | None:
 
 
 def unwrapped(function: Any) -> Any:
-    while isinstance(function, (core.ArgsKwargsPackedFunction, functools.partial, Applied)):
-        if isinstance(function, Applied):
+    while isinstance(function, (core.ArgsKwargsPackedFunction, functools.partial, Applied, Guarded)):
+        if isinstance(function, (Applied, Guarded)):
             function = function.function
         else:
             function = function.func if isinstance(function, functools.partial) else function.fn
@@ -184,31 +187,69 @@ _FILLS: dict[Any, Callable[..., Any]] = {
 
 def traceable(function: Any) -> Any:
     """The same function, without the look at back ends that dask-histogram's fills start with."""
+    if isinstance(function, Guarded):
+        return Guarded(traceable(function.function), function.guards)
     inner = function.func if isinstance(function, functools.partial) else function
     if getattr(inner, "__module__", None) != histogram_core.__name__ or inner not in _FILLS:
         return function
     return _FILLS[inner] if inner is function else functools.partial(_FILLS[inner], *function.args, **function.keywords)
 
 
-def _build_graph(self: Any) -> None:
-    """dask-histogram's own drops `sample=`, and forgets the fills so far once the graph has been looked at."""
-    weights, samples = ([fill["kwargs"][key] for fill in self._staged] for key in ("weight", "sample"))
-    fills = histogram_core._partitioned_histogram_multifill(
-        [fill["args"] for fill in self._staged], self._histref, weights, samples
-    )
-    self._staged_result = histogram_core._reduction(fills, self._split_every)
-    self._dask, self._dask_name = self._staged_result.dask, self._staged_result.name
+def columns_of_fills(function: Any, count: int) -> list[list[int]]:
+    """If this is one of dask-histogram's, the places of each fill's arguments among the layer's `count` inputs."""
+    inner = unwrapped(function)
+    if inner is not histogram_core._blocked_multi_dak:
+        return [list(range(count))] if any(inner is fill for fill in _FILLS) else []
+    fills, *extras, _ = function.args[0]([InputNumber(k) for k in range(count)])
+    each = zip(fills, *filter(None, extras), strict=True)
+    return [[x.number for x in leaves(fill) if isinstance(x, InputNumber)] for fill in each]
 
 
-def _in_memory(results: list[Any], kind: type) -> Any:
-    histogram = kind(results[0])
-    vars(histogram).pop("_dask", None)
-    return histogram
+# dask-awkward calls some of Awkward's functions through objects that hold the options.
+_CALLERS: dict[type, Callable[..., Any]] = {
+    structure._ArgCartesianFn: ak.argcartesian,
+    structure._ArgCombinationsFn: ak.argcombinations,
+    structure._ArgsortFn: ak.argsort,
+    structure._BroadcastArraysFn: ak.broadcast_arrays,
+    structure._CartesianFn: ak.cartesian,
+    structure._CombinationsFn: ak.combinations,
+    structure._FlattenFn: ak.flatten,
+    structure._PadNoneFn: ak.pad_none,
+    structure._SortFn: ak.sort,
+    structure._WhereFn: ak.where,
+    structure._WithFieldFn: ak.with_field,
+    structure._ZipDictInputFn: ak.zip,
+    structure._ZipListInputFn: ak.zip,
+    operations.ConcatenateFnAxisGT0: ak.concatenate,
+}
 
 
-def _postcompute(self: Any) -> tuple[Any, ...]:
-    """dask-histogram's own holds the lazy histogram and its graph, so `Client.compute` cannot pickle it."""
-    return _in_memory, (self._in_memory_type,)
+def awkward_call(function: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]] | None:
+    """The function and options, if this is how one of dask-awkward's own functions or operators calls Awkward.
+
+    Where it passes Awkward's function as it is, it always names the behaviour, which a user's own call seldom does.
+    """
+    if type(function) in _CALLERS:
+        return _CALLERS[type(function)], {**vars(function), **getattr(function, "kwargs", {})}
+    is_awkwards = (getattr(function, "__module__", None) or "").startswith(
+        "awkward.operations"
+    ) and "behavior" in kwargs
+    is_ufunc = isinstance(function, np.ufunc) or getattr(type(function), "is_elementwise", False)
+    return (function, kwargs) if is_awkwards or is_ufunc or function is operator.getitem else None
+
+
+def method_of(function: Any) -> tuple[str, dict[str, Any]] | None:
+    """The name and the keyword arguments, if this calls a behaviour's method."""
+    return (function.attr, function.kwargs) if isinstance(function, core._BehaviorMethodFn) else None
+
+
+def with_keywords(method: Any, kwargs: Mapping[str, Any]) -> Any:
+    return core._BehaviorMethodFn(method.attr, **kwargs)
+
+
+def is_lookup(function: Any) -> bool:
+    """Whether this is how correctionlib or coffea evaluates a table, whose arguments broadcast."""
+    return getattr(function, "__module__", None) in ("correctionlib.highlevel", "coffea.lookup_tools.lookup_base")
 
 
 def _from_json_map(function: Any, *inputs: Any, token: Any = None, **options: Any) -> Any:
@@ -223,12 +264,6 @@ def optimised_by(optimise: Callable[..., Any]) -> Iterator[Replacement]:
     """
     for owner, key in OPTIMISER_KEYS.items():
         yield owner, "__dask_optimize__", globalmethod(optimise, key=key)
-
-
-@ENABLED.replaces("Lazy histograms keep their samples and earlier fills, and `Client.compute` takes them.")
-def _histograms() -> Iterator[Replacement]:
-    yield dask_histogram.boost.Histogram, "_build_taskgraph", _build_graph
-    yield dask_histogram.boost.Histogram, "__dask_postcompute__", _postcompute
 
 
 @ENABLED.replaces("Reads of different JSON files get different names.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -126,6 +128,25 @@ def layer_of(name: str, call: LayerCall, first: Each | None = None) -> Blockwise
     return layer
 
 
+def inputs_of(layer: Blockwise) -> dict[int, tuple[str, int]]:
+    """The layers that it reads and their numbers of partitions, by their places among its function's arguments."""
+    pairs = enumerate(layer.indices)
+    return {k: (str(name), layer.numblocks[str(name)][0]) for k, (name, index) in pairs if index is not None}
+
+
+def altered(layer: Blockwise, function: Callable[..., Any], inputs: Mapping[int, tuple[str, int]] | None = None) -> Any:
+    """A copy with another function, and maybe other `inputs`, which are as `inputs_of` gives them."""
+    result = copy.copy(layer)
+    vars(result).pop("_cached_dict", None)
+    result.task = Task(layer.task.key, function, *layer.task.args, **layer.task.kwargs)
+    if inputs is not None:
+        result.indices = tuple(
+            (inputs[k][0] if k in inputs else x, index) for k, (x, index) in enumerate(layer.indices)
+        )
+        result.numblocks = {name: (count,) for name, count in inputs.values()}
+    return result
+
+
 class _Direct(Blockwise):
     """Makes each task in one step. Dask makes it anew for each argument, which takes four times as long."""
 
@@ -215,12 +236,16 @@ def run_first_task(layer: Mapping[Any, Any], name: str, inputs: Mapping[str, Any
     return get_sync({**tasks, **{key: DataNode(key, inputs[key[0]]) for key in outside}}, (name, 0))
 
 
+def with_suffix(key: Any, suffix: str) -> Any:
+    """A key, or nested lists of them, as `with_own_keys` names it."""
+    if isinstance(key, list):
+        return [with_suffix(each, suffix) for each in key]
+    return (f"{key[0]}{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}{suffix}"
+
+
 def with_own_keys(graph: HighLevelGraph, suffix: str) -> HighLevelGraph:
     """The same work, with `suffix` after the name of each layer and each task. Futures keep their keys."""
-
-    def renamed(key: Any) -> Any:
-        return (f"{key[0]}{suffix}", *key[1:]) if isinstance(key, tuple) else f"{key}{suffix}"
-
+    renamed = functools.partial(with_suffix, suffix=suffix)
     tasks = convert_legacy_graph(dict(graph))
     layers = {}
     for name, layer in graph.layers.items():

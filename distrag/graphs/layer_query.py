@@ -69,5 +69,6 @@ class LayerQuery(Query):
         arrays = [known[name] for name, _ in self.function.outputs[len(self.merges) :]]
         symbols = [symbol_of(x) for x in leaves([given, arrays]) if isinstance(x, Symbolic)]
         is_plain = all(isinstance(x, Tracer) for x in arrays) and not routine.steps and bool(symbols)
-        routine.is_rowwise = is_plain and is_rowwise(trace, symbols)
+        may_recut = is_plain and not any(merge.by_partition for merge in self.merges)
+        routine.is_rowwise = may_recut and is_rowwise(trace, symbols)
         return routine

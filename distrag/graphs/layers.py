@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar
 
 import awkward as ak
 import numpy as np
@@ -16,6 +17,7 @@ from tlz import identity
 
 from distrag.columns import awkward_adapter
 from distrag.errors import Fallback
+from distrag.graphs.checking.meetings import Meeting
 from distrag.trace.sinks.sink import Merge
 from distrag.trace.tracer import Symbolic
 from distrag.trace.tree import leaves, map_leaves
@@ -87,6 +89,27 @@ class InputNumber:
     number: int
 
 
+# Takes a layer's inputs, and gives them back or raises.
+Guard = Callable[[Sequence[Any]], Sequence[Any]]
+
+
+def _passing(guards: Sequence[Guard], inputs: Sequence[Any]) -> Sequence[Any]:
+    for guard in guards:
+        inputs = guard(inputs)
+    return inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Guarded:
+    """A layer's own function, after checks of its inputs."""
+
+    function: Callable[..., Any]
+    guards: tuple[Guard, ...]
+
+    def __call__(self, /, *inputs: Any, **kwargs: Any) -> Any:
+        return self.function(*_passing(self.guards, inputs), **kwargs)
+
+
 @dataclass(frozen=True, eq=False)
 class Applied:
     """A function with all its arguments but the lazy ones. `pick` chooses one of several results."""
@@ -96,8 +119,10 @@ class Applied:
     kwargs: dict[str, Any]
     declared: Declared
     pick: Any = None
+    guards: tuple[Meeting, ...] = ()
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *given: Any) -> Any:
+        inputs = _passing(self.guards, given)
         args, kwargs = map_arguments(
             lambda x: inputs[x.number] if isinstance(x, InputNumber) else x, (self.args, self.kwargs)
         )
@@ -139,8 +164,11 @@ class Broadcasting(Blockwise):
 class Across(AwkwardMaterializedLayer):
     """Tasks that are not one function mapped over partitions. `sketch` takes an example of each input.
 
-    If it `moves_rows`, its partitions no longer match those of its inputs.
+    If it `moves_rows`, its partitions no longer match those of its inputs. Such layers are few, and are listed in
+    `moving`, so that no call has to search a large graph for them.
     """
+
+    moving: ClassVar[weakref.WeakValueDictionary[int, Across]] = weakref.WeakValueDictionary()
 
     def __init__(
         self,
@@ -152,7 +180,9 @@ class Across(AwkwardMaterializedLayer):
         fallback: Fallback | None,
     ) -> None:
         super().__init__(dict(tasks), previous_layer_names=list(inputs))
-        self.name, self.sketch, self.moves_rows, self.fallback = name, sketch, moves_rows, fallback
+        self.name, self.sketch, self.fallback = name, sketch, fallback
+        if moves_rows:
+            self.moving[id(self)] = self
 
     def mock(self) -> MaterializedLayer:
         return MaterializedLayer({(self.name, 0): (self.sketch, *[(name, 0) for name in self.previous_layer_names])})

@@ -13,7 +13,7 @@ _MOST_NAMED = 2
 def operation_of(layer: str) -> str:
     """The call that made a layer."""
     name = key_split(layer)
-    return "histogram" if name.startswith(("histreduce", "hist-on-block")) else name
+    return "histogram" if name.startswith(("histreduce", "hist-on-block", "histogram-fill")) else name
 
 
 def label_of(results: Iterable[str]) -> str:

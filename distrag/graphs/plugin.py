@@ -15,7 +15,9 @@ from distrag import settings as configuration
 from distrag.engine.reports import Computation
 from distrag.errors import report_fallbacks
 from distrag.graphs import dak_adapter, dask_adapter, futures, progress_adapter, uproot_adapter  # noqa: F401 (they add their patches)
-from distrag.graphs.building import protocols  # noqa: F401 (likewise)
+from distrag.graphs.building import mapping, protocols  # noqa: F401 (likewise)
+from distrag.graphs.checking import retrying  # noqa: F401 (likewise)
+from distrag.graphs.histograms import flattening, staging_adapter  # noqa: F401 (likewise)
 from distrag.graphs.outline import outline
 from distrag.graphs.plan import Plan
 from distrag.graphs.rewrite import Rewritten, rewrite

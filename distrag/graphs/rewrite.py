@@ -22,6 +22,7 @@ from distrag.engine.reports import Expected
 from distrag.errors import Fallback
 from distrag.gpu.codegen.kernel import kernels_of
 from distrag.graphs import dak_adapter, dask_adapter, reductions
+from distrag.graphs.checking.realigning import with_checks
 from distrag.graphs.dask_adapter import LayerCall
 from distrag.graphs.files.inputs_adapter import FileInput, source_of
 from distrag.graphs.files.residences import held_by, residence_of
@@ -101,7 +102,7 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
     if not isinstance(graph, HighLevelGraph):
         graph = HighLevelGraph.from_collections(str(id(graph)), graph, dependencies=())
     wanted = _layers_of(graph, keys)
-    graph, declined = _with_own_readers(graph, client)
+    graph, declined = _with_own_readers(with_checks(graph), client)
     own = dask_adapter.culled(reductions.with_own_reductions(graph, settings.fan_in), wanted)
     with for_a_chunk(), tracing() as trace:
         rewriter = _Rewriter(Survey(own, trace), settings)

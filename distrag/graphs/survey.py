@@ -21,6 +21,7 @@ from dask_awkward.layers import (
 from distrag.compiler.ir.expr import Unsupported
 from distrag.errors import Fallback
 from distrag.graphs import dak_adapter, dask_adapter
+from distrag.graphs.checking.unguarded import BuiltWithoutDistrag
 from distrag.graphs.dak_adapter import describe
 from distrag.graphs.dask_adapter import LayerCall
 from distrag.graphs.layers import Across, Applied, Broadcasting, Declared, Tree, is_typetracer, touch_all
@@ -95,6 +96,8 @@ class Survey:
         if call is not None and not layer.annotations and is_pure(call.function):
             try:
                 return SurveyedLayer(stage, call, fused=True, value=self._traced(call))
+            except BuiltWithoutDistrag:
+                raise
             except Unsupported as reason:
                 self.fallbacks.append(Fallback(describe(call.function), str(reason)))
             except Exception as error:  # if the fault is not the tracer's, running the layer raises it again

@@ -121,6 +121,8 @@ def test_a_regular_axis_that_grows_differently_in_each_partition(either_way_of_t
     events = EVENTS[ak.argsort(EVENTS.x)]
     (got,) = distrag.compute(function(dak.from_awkward(events, 5), hist.dask.Hist), fallback="raise", fan_in=2)
     assert got == function(events, hist.Hist)
+    parts = [histograms.packed(function(events[start : start + 200], hist.Hist)) for start in (200, 0, 400)]
+    assert histograms.unpacked(histograms.add(parts)) == got
 
 
 @pytest.mark.parametrize("bins", [1500, 20_000, 3_000_000])

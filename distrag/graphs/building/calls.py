@@ -12,6 +12,7 @@ import dask_awkward as dak
 import numpy as np
 
 from distrag.graphs.building import graphs, placement
+from distrag.graphs.checking.meetings import Pairing
 from distrag.graphs.layers import Declared, map_arguments
 from distrag.trace.recorder import name_of
 
@@ -51,14 +52,16 @@ class LazyCall:
     def on_whole(self, keeps_rows: bool = False) -> Any:
         return placement.on_whole(*self.parts, keeps_rows)
 
-    def by_rows(self, *names: str, right: bool = False, keeps_rows: bool = True) -> Any:
+    def by_rows(
+        self, *names: str, right: bool = False, keeps_rows: bool = True, rule: Pairing = Pairing.BROADCAST
+    ) -> Any:
         """The arguments of these `names`, or else the first, go row by row."""
         operands: list[Any] = []
         for name in names or (self.first,):
             given = self[name]
             several = name in ("arrays", "args") and isinstance(given, (dict, list, tuple))
             operands += (list(given.values()) if isinstance(given, dict) else list(given)) if several else [given]
-        return by_rows(*self.parts, operands, right=right, keeps_rows=keeps_rows)
+        return by_rows(*self.parts, operands, right=right, keeps_rows=keeps_rows, rule=rule)
 
 
 def is_array(x: Any) -> bool:
@@ -90,10 +93,14 @@ def along_rows(operands: Sequence[Any], right: bool) -> list[Any]:
     return [x for x, layout in zip(arrays, layouts, strict=True) if layout.purelist_depth == deepest]
 
 
-def placed(name: str, arguments: Any, rows: Sequence[Any]) -> tuple[Any, graphs.Divisions]:
+def placed(
+    name: str, arguments: Any, rows: Sequence[Any], rule: Pairing = Pairing.BROADCAST
+) -> tuple[Any, placement.Aligned]:
     """The arguments with the same partitions in all `rows`, and with every other lazy array whole."""
-    arrays, divisions = placement.aligned(name, [as_awkward(x) for x in rows])
-    replaced = {id(old): new if isinstance(new, dak.Array) else old for old, new in zip(rows, arrays, strict=True)}
+    aligned = placement.aligned(name, [as_awkward(x) for x in rows], rule)
+    replaced = {
+        id(old): new if isinstance(new, dak.Array) else old for old, new in zip(rows, aligned.arrays, strict=True)
+    }
 
     def place(x: Any) -> Any:
         if id(x) in replaced:
@@ -104,7 +111,7 @@ def placed(name: str, arguments: Any, rows: Sequence[Any]) -> tuple[Any, graphs.
             return {key: place(item) for key, item in x.items()}
         return map_arguments(functools.partial(placement.gathered, name), x)
 
-    return place(arguments), divisions
+    return place(arguments), aligned
 
 
 def by_rows(
@@ -115,14 +122,15 @@ def by_rows(
     *,
     right: bool = False,
     keeps_rows: bool = True,
+    rule: Pairing = Pairing.BROADCAST,
 ) -> Any:
     """`operands` are the arguments that broadcast with each other, by NumPy's rule too if `right`."""
     rows = along_rows(operands, right)
     if not any(isinstance(x, dak.Array) for x in rows):
         return placement.on_whole(function, args, kwargs)
-    (args, kwargs), divisions = placed(name_of(function), (args, dict(kwargs)), rows)
+    (args, kwargs), (_, divisions, together) = placed(name_of(function), (args, dict(kwargs)), rows, rule)
     divisions = divisions if keeps_rows else graphs.unknown(len(divisions) - 1)
     return placement.each_result(
-        lambda example, pick: graphs.mapped(function, args, kwargs, Declared.of(example), divisions, pick),
+        lambda example, pick: graphs.mapped(function, args, kwargs, Declared.of(example), divisions, pick, [together]),
         graphs.infer(function, args, kwargs),
     )

@@ -17,6 +17,7 @@ from dask.blockwise import blockwise
 from dask.highlevelgraph import HighLevelGraph
 
 from distrag.graphs import dak_adapter, dask_adapter
+from distrag.graphs.building import graphs, placement
 
 
 def _block(dtype: np.dtype[Any], partition: ak.Array) -> np.ndarray:
@@ -37,6 +38,8 @@ def to_dask_array(array: dak.Array, *, dtype: Any = None, optimize_graph: bool =
     if not isinstance(item, NumpyType) and dtype is None:
         raise TypeError(f"a Dask array holds numbers, not {item}; select a field, or give a dtype")
     dtype = np.dtype(primitive_to_dtype(item.primitive) if dtype is None else dtype)
+    if isinstance(array.divisions, graphs.Presumed):
+        placement.measure(array)
     rows = tuple(np.diff(array.divisions).tolist()) if array.known_divisions else (np.nan,) * array.npartitions
 
     graph, source, token = array.__dask_graph__(), array.name, tokenize(array, dtype, optimize_graph)

@@ -9,8 +9,10 @@ import awkward as ak
 import dask_awkward as dak
 import numpy as np
 
-from distrag.graphs.building import calls, rows, statistics
+from distrag.graphs.building import calls, rows
 from distrag.graphs.building.calls import LazyCall
+from distrag.graphs.building.reducing import statistics
+from distrag.graphs.checking.meetings import Pairing
 
 Builder = Callable[[LazyCall], Any]
 
@@ -108,7 +110,7 @@ BUILDERS: dict[Any, Builder] = {
     ak.where: _where,
     ak.with_field: _rowwise("array", "what"),
     ak.zip: _zip,
-    ak.zip_no_broadcast: _rowwise(),
+    ak.zip_no_broadcast: lambda call: call.by_rows(rule=Pairing.EQUAL),
 }
 # Answered by the type alone.
 QUERIES = {ak.parameters, ak.is_tuple, ak.is_categorical}

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import operator
+import re
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import awkward as ak
 import dask_awkward as dak
@@ -18,6 +20,8 @@ from dask_awkward.lib.core import new_array_object, partitionwise_layer
 from distrag import settings
 from distrag.errors import Fallback
 from distrag.graphs import dak_adapter, dask_adapter
+from distrag.graphs.building.operands import by_value, in_order
+from distrag.graphs.checking.meetings import Meeting, Pairing
 from distrag.graphs.layers import (
     Across,
     Applied,
@@ -35,6 +39,21 @@ Divisions = tuple[Any, ...]
 LAZY = (dak.Array, dak.Scalar)
 
 
+class Presumed(tuple[int, ...]):
+    """Known divisions that hold only if the operands on the way to them turn out to have matching partitions."""
+
+
+def is_counted(array: dak.Array) -> bool:
+    return array.known_divisions and not isinstance(array.divisions, Presumed)
+
+
+class Together(NamedTuple):
+    """Arguments of one call whose partitions are taken to match. Its tasks check that they do."""
+
+    rule: Pairing
+    arrays: Sequence[Any] = ()
+
+
 def lazy_among(tree: Any) -> list[Any]:
     found: list[Any] = []
     map_arguments(lambda x: found.append(x) if isinstance(x, LAZY) else None, tree)
@@ -49,6 +68,8 @@ def example_of(x: Any) -> Any:
     """A typetracer for a lazy array or record, and a number for a lazy number."""
     if isinstance(x, (dak.Array, dak.Record)):
         return dak_adapter.meta_of(x)
+    if isinstance(x, np.ndarray) and not x.ndim:
+        return x[()]  # typetracers take no array without dimensions
     return np.ones((), x.dtype)[()] if isinstance(x, dak.Scalar) else x
 
 
@@ -80,6 +101,16 @@ def collection(name: str, layer: Any, inputs: Sequence[Any], declared: Declared,
     return dak.Scalar(graph, name, dtype=np.dtype(np.uint8) if declared.number is None else declared.number.dtype)
 
 
+def meeting_of(name: str, together: Together, place_of: Callable[[dak.Array], int]) -> tuple[Meeting, ...]:
+    """Nothing if there is nothing to check: an array of one partition is whole, and goes to every task."""
+    lazy = [x for x in together.arrays if isinstance(x, dak.Array)]
+    lazy = [x for x in lazy if x.npartitions > 1 or together.rule is Pairing.EQUAL]
+    if len({x.name for x in lazy}) < 2:
+        return ()
+    is_settled = together.rule is not Pairing.COUNTS and all(map(is_counted, lazy))
+    return (Meeting(name, together.rule, tuple(dict.fromkeys(map(place_of, lazy))), is_settled),)
+
+
 def _applied(
     kind: str,
     function: Callable[..., Any],
@@ -87,13 +118,18 @@ def _applied(
     kwargs: Mapping[str, Any],
     declared: Declared,
     pick: Any,
+    together: Sequence[Together] = (),
 ) -> tuple[str, Applied, list[Any]]:
-    inputs = {x.name: x for x in lazy_among((args, kwargs))}
-    slots = {name: InputNumber(k) for k, name in enumerate(inputs)}
-    args, kwargs = map_arguments(lambda x: slots[x.name] if isinstance(x, LAZY) else x, (args, dict(kwargs)))
-    label = funcname(function).strip("_").replace("_", "-")
-    name = f"{label}-{tokenize(kind, function, args, kwargs, pick, list(inputs))}"
-    return name, Applied(function, args, dict(kwargs), declared, pick), list(inputs.values())
+    # Each of several meetings may have to cut an array its own way, so each is given an object of its own.
+    key = id if len(together) > 1 else operator.attrgetter("name")
+    inputs = {key(x): x for x in lazy_among((args, kwargs))}
+    places = {each: k for k, each in enumerate(inputs)}
+    arguments = map_arguments(lambda x: InputNumber(places[key(x)]) if isinstance(x, LAZY) else x, (args, dict(kwargs)))
+    args, kwargs = by_value(arguments)
+    label = re.sub("[ _]", "-", funcname(function).strip("_."))
+    name = f"{label}-{tokenize(kind, function, in_order((args, kwargs)), pick, [x.name for x in inputs.values()])}"
+    meetings = [meeting_of(f"{name}/{k}", each, lambda x: places[key(x)]) for k, each in enumerate(together)]
+    return name, Applied(function, args, dict(kwargs), declared, pick, sum(meetings, ())), list(inputs.values())
 
 
 def _partitionwise(applied: Applied, name: str, inputs: Sequence[Any]) -> Any:
@@ -108,9 +144,10 @@ def mapped(
     declared: Declared,
     divisions: Divisions,
     pick: Any = None,
+    together: Sequence[Together] = (),
 ) -> Any:
     """The call for each partition. A lazy argument of one partition goes to all."""
-    name, applied, inputs = _applied("each", function, args, kwargs, declared, pick)
+    name, applied, inputs = _applied("each", function, args, kwargs, declared, pick, together)
     return collection(name, _partitionwise(applied, name, inputs), inputs, declared, divisions)
 
 
@@ -161,10 +198,11 @@ def summarised(
     merge: Merge,
     declared: Declared,
     divisions: Divisions = (None, None),
+    together: Sequence[Together] = (),
 ) -> Any:
     """`function` gives each partition's contribution: numbers and arrays, alone or in dicts, lists and tuples."""
     partitions = max(x.npartitions for x in lazy_among(args))
-    name, applied, inputs = _applied("summary", function, args, {}, Declared(), None)
+    name, applied, inputs = _applied("summary", function, args, {}, Declared(), None, together)
     layer = _partitionwise(applied, name, inputs)
     source = collection(name, layer, inputs, Declared(ak.forms.EmptyForm()), unknown(partitions))
     return merged(label, source, merge, declared, divisions)

@@ -10,17 +10,13 @@ from typing import Any
 import awkward as ak
 import dask_awkward as dak
 import numpy as np
-from dask_awkward.utils import IncompatiblePartitions
 
 from distrag.graphs.building import calls, graphs, placement
+from distrag.graphs.checking.meetings import Pairing
 from distrag.graphs.layers import Declared
 from distrag.trace.types import is_text, leaf_type, parts
 
 _ALL = slice(None)
-
-
-class _Misfit(IndexError, IncompatiblePartitions):
-    """Eager Awkward's error and dask-awkward's, for an index that has other rows than the array."""
 
 
 def _is_fields(item: Any) -> bool:
@@ -76,12 +72,11 @@ def getitem(array: dak.Array, where: Any) -> Any:
 def _by_array(array: dak.Array, head: Any, rest: list[Any]) -> Any:
     index = calls.as_awkward(list(head) if isinstance(head, (tuple, range)) else head)
     layout = graphs.example_of(index).layout
-    is_mask = getattr(leaf_type(layout.form.type), "primitive", None) == "bool"
-    advanced = any(map(_is_index, rest))
-    if index.ndim > 1 and not _is_rectilinear(layout.form.type):
-        return _with_rows(array, index, rest, keeps_rows=True)
-    if is_mask and not advanced and (index.ndim > 1 or not _lengths_differ(array, index)):
-        return _with_rows(array, index, rest, keeps_rows=False)
+    is_mask, advanced = _is_mask(layout), any(map(_is_index, rest))
+    if _is_ragged(layout):
+        return _with_rows(array, index, rest, Pairing.INDEX)
+    if is_mask and not advanced:
+        return _with_rows(array, index, rest, Pairing.MASK)
     if isinstance(index, dak.Array):
         if is_mask or advanced:
             return _on_whole(array, [index, *rest])
@@ -95,27 +90,28 @@ def _by_array(array: dak.Array, head: Any, rest: list[Any]) -> Any:
     return _on_whole(array, [head, *rest]) if is_mask else _by_positions(array, index, rest)
 
 
-def _is_rectilinear(item: ak.types.Type) -> bool:
-    """Such an index follows NumPy's rules. One with lists or missing values follows the array's own lists."""
-    return not any(isinstance(part, (ak.types.ListType, ak.types.OptionType)) for part in parts(item))
+def _is_mask(index: ak.contents.Content) -> bool:
+    return getattr(leaf_type(index.form.type), "primitive", None) == "bool"
 
 
-def _lengths_differ(array: dak.Array, mask: Any) -> bool:
-    """A flat mask stands for the positions of its true items, so eager Awkward takes one of any length."""
-    if isinstance(mask, ak.Array):
-        return len(mask) != placement.measure(array)[0][-1]
-    return array.known_divisions and mask.known_divisions and len(array) != len(mask)
+def _is_ragged(index: ak.contents.Content) -> bool:
+    """A nested index with lists or missing values follows the array's own lists. Others follow NumPy's rules."""
+    kinds = (ak.types.ListType, ak.types.OptionType)
+    return index.purelist_depth > 1 and any(isinstance(part, kinds) for part in parts(index.form.type))
 
 
-def _with_rows(array: dak.Array, index: Any, rest: list[Any], keeps_rows: bool) -> Any:
+def lists_positions(index: ak.Array) -> bool:
+    """Whether its numbers count along the first axis."""
+    return not _is_mask(index.layout) and not _is_ragged(index.layout)
+
+
+def _with_rows(array: dak.Array, index: Any, rest: list[Any], rule: Pairing) -> Any:
     """An index that has a list or a flag for each row."""
-    (array, index), divisions = placement.aligned("getitem", [array, index], _Misfit)
-    if not isinstance(index, dak.Array) or index.npartitions != array.npartitions:
-        return _on_whole(array, [index, *rest])  # an index of one row does not broadcast
+    (array, index), divisions, together = placement.aligned("getitem", [array, index], rule)
     where = (index, *[placement.gathered("slicing", x) for x in rest]) if rest else index
     declared = Declared.of(graphs.infer(operator.getitem, (array, where), {}))
-    divisions = divisions if keeps_rows else graphs.unknown(array.npartitions)
-    return graphs.mapped(operator.getitem, (array, where), {}, declared, divisions)
+    divisions = divisions if rule is Pairing.INDEX else graphs.unknown(array.npartitions)
+    return graphs.mapped(operator.getitem, (array, where), {}, declared, divisions, together=[together])
 
 
 def sliced(array: dak.Array, bounds: slice) -> dak.Array:
@@ -157,7 +153,7 @@ def row(array: dak.Array, position: int, rest: list[Any]) -> Any:
     one_text = is_text(leaf_type(example.layout.form.type)) and all(isinstance(x, int) for x in rest)
     scalar = one_text and len(items) >= example.ndim
     declared = Declared() if scalar else Declared.of(graphs.infer(operator.getitem, (example, items), {}))
-    if not array.known_divisions and position >= 0:
+    if not graphs.is_counted(array) and position >= 0:
         first = _partition(array, 0)  # a look at the first rows should not count the rows of every file
         array = first if position < placement.measure(first)[0][-1] else array
     (divisions,) = placement.measure(array)

@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import awkward as ak
 import dask
@@ -18,12 +18,18 @@ from tlz import groupby, identity
 from distrag.errors import Fallback
 from distrag.graphs import dak_adapter
 from distrag.graphs.building import graphs
-from distrag.graphs.building.graphs import Divisions
+from distrag.graphs.building.graphs import Divisions, Presumed, Together, is_counted
+from distrag.graphs.building.operands import by_value
+from distrag.graphs.checking.meetings import Pairing
 from distrag.graphs.layers import Across, Declared, map_arguments
 from distrag.trace.recorder import name_of
 from distrag.trace.sinks.sink import Merge
 
 GATHER_LIMIT = 2 * 2**30
+
+
+class _Misfit(IndexError, IncompatiblePartitions):
+    """Eager Awkward's error and dask-awkward's, for an index that has other rows than the array."""
 
 
 def declared_of(array: dak.Array) -> Declared:
@@ -32,7 +38,9 @@ def declared_of(array: dak.Array) -> Declared:
 
 def totals(function: Callable[..., Any], array: dak.Array, **options: Any) -> Any:
     """A lazy list of the number that the function gives for each partition."""
-    return graphs.summarised("totals", _listed, (function, array, options), Merge(chained), Declared())
+    return graphs.summarised(
+        "totals", _listed, (function, array, options), Merge(chained, by_partition=True), Declared()
+    )
 
 
 def _listed(function: Callable[..., Any], array: Any, options: dict[str, Any]) -> list[Any]:
@@ -49,7 +57,7 @@ def borders(counts: Sequence[Any]) -> tuple[int, ...]:
 
 def measure(*arrays: dak.Array) -> list[tuple[int, ...]]:
     """The divisions. As in dask-awkward's own slicing, unknown ones are computed now, and the array keeps them."""
-    missing = [array for array in arrays if not array.known_divisions]
+    missing = [array for array in arrays if not is_counted(array)]
     for group in groupby(operator.attrgetter("npartitions"), missing).values():  # only these can share a pass
         for array, counts in zip(group, dask.compute(*[totals(ak.num, x, axis=0) for x in group]), strict=True):
             dak_adapter.set_divisions(array, borders(counts))
@@ -64,11 +72,12 @@ def _cut(ranges: Sequence[tuple[int, int]], *parts: ak.Array) -> ak.Array:
     return joined(*[part[start:stop] for part, (start, stop) in zip(parts, ranges, strict=True)])
 
 
-def redivided(array: Any, divisions: Sequence[int]) -> dak.Array:
-    """A lazy array or one in memory, cut at these rows."""
+def redivided(array: Any, divisions: Sequence[int], sketch: Callable[..., Any] | None = None) -> dak.Array:
+    """A lazy array or one in memory, cut at these rows. A `sketch` tells the type of an array that declares none."""
     spans = list(itertools.pairwise(divisions))
     if not isinstance(array, dak.Array):
-        parts: list[Any] = [(functools.partial(identity, ak.to_packed(array[start:stop])), []) for start, stop in spans]
+        pieces = by_value([ak.to_packed(array[start:stop]) for start, stop in spans])
+        parts: list[Any] = [(functools.partial(identity, piece), []) for piece in pieces]
         return graphs.across("constant", parts, [], Declared.of(array), tuple(divisions), moves_rows=False)
     (old,) = measure(array)
     if old == tuple(divisions):
@@ -80,17 +89,17 @@ def redivided(array: Any, divisions: Sequence[int]) -> dak.Array:
         ranges = [(max(start - old[k], 0), stop - old[k]) for k in used]
         tasks.append((functools.partial(_cut, ranges), [(array.name, k) for k in used]))
     whole = all(len(keys) == 1 for _, keys in tasks)
-    sketch = operator.itemgetter(slice(0, 1)) if whole else None
+    sketch = operator.itemgetter(slice(0, 1)) if whole else sketch
     return graphs.across("redivide", tasks, [array], declared_of(array), tuple(divisions), sketch)
 
 
 def moves_of(array: dak.Array) -> set[str]:
     """The steps on the way to this array that took rows out of their partitions."""
-    return {name for name, layer in array.dask.layers.items() if type(layer) is Across and layer.moves_rows}
+    return {layer.name for layer in list(Across.moving.values()) if layer.name in array.dask.layers}
 
 
-def _in_step(arrays: Sequence[Any]) -> bool:
-    """Whether partitions match. Like dask-awkward, this trusts unknown divisions, unless rows were moved."""
+def _may_match(arrays: Sequence[Any]) -> bool:
+    """Whether partitions are likely to match. Unknown divisions are, unless the rows of only some were moved."""
     if not all(isinstance(x, dak.Array) and x.npartitions == arrays[0].npartitions for x in arrays):
         return False
     if len({x.divisions for x in arrays if x.known_divisions}) > 1:
@@ -101,32 +110,61 @@ def _in_step(arrays: Sequence[Any]) -> bool:
 
 
 def _is_one_row(array: Any) -> bool:
-    return array.divisions == (0, 1) if isinstance(array, dak.Array) else len(array) == 1
+    return array.divisions == (0, 1) and is_counted(array) if isinstance(array, dak.Array) else len(array) == 1
+
+
+class Aligned(NamedTuple):
+    """Arrays with the same rows in each partition, and the divisions of these rows."""
+
+    arrays: list[Any]
+    divisions: Divisions
+    together: Together
 
 
 def aligned(
-    operation: str, arrays: Sequence[Any], misfit: type[IncompatiblePartitions] = IncompatiblePartitions
-) -> tuple[list[Any], Divisions]:
-    """Arrays that broadcast row by row, lazy or in memory, with the same rows in each partition."""
-    long = [x for x in arrays if not _is_one_row(x)]
-    if _in_step(long or [x for x in arrays if isinstance(x, dak.Array)]):
-        lazy = [x for x in long or arrays if isinstance(x, dak.Array)]
-        return list(arrays), next((x for x in lazy if x.known_divisions), lazy[0]).divisions
+    operation: str, arrays: Sequence[Any], rule: Pairing = Pairing.BROADCAST, keeps_first: bool = False
+) -> Aligned:
+    """For arrays that go row by row, lazy or in memory. If partitions are likely to match, nothing is counted."""
     lazy = [x for x in arrays if isinstance(x, dak.Array)]
-    measure(*lazy)
-    lengths = {len(x) for x in arrays} - {1}
-    if len(lengths) > 1:
-        error = misfit(operation.removeprefix("ak."), *lazy)
-        error.add_note(f"cannot broadcast arrays of the lengths {sorted(lengths)}")
+    long = [x for x in arrays if not (rule is Pairing.BROADCAST and _is_one_row(x))] or lazy
+    if not _may_match(long):
+        measure(*lazy)
+        return Aligned(*recut(operation, arrays, rule, keeps_first), Together(rule))
+    leader = next((x for x in long if x.known_divisions), long[0])
+    is_presumed = leader.known_divisions and not all(map(is_counted, long))
+    return Aligned(list(arrays), Presumed(leader.divisions) if is_presumed else leader.divisions, Together(rule, long))
+
+
+def recut(
+    operation: str,
+    arrays: Sequence[Any],
+    rule: Pairing,
+    keeps_first: bool = False,
+    sketch: Callable[..., Any] | None = None,
+) -> tuple[list[Any], Divisions]:
+    """Arrays whose lengths are known, cut to match the one with the most partitions, or else the first."""
+    lazy, lengths = [x for x in arrays if isinstance(x, dak.Array)], {len(x) for x in arrays}
+    if rule is Pairing.MASK and len(lengths) > 1:
+        array, mask = arrays  # each partition then meets a mask that ends early or late, just as the whole does
+        ends = [*(min(row, len(mask)) for row in array.divisions[:-1]), len(mask)]
+        return [array, redivided(mask, ends, sketch)], array.divisions
+    if rule is Pairing.BROADCAST and 0 in lengths:
+        divisions = (0,) * max(len(x.divisions) for x in lazy)
+        return [redivided(x, divisions, sketch) for x in arrays], divisions
+    if len(lengths - {1} if rule is Pairing.BROADCAST else lengths) > 1:
+        error = (_Misfit if rule is Pairing.INDEX else IncompatiblePartitions)(operation.removeprefix("ak."), *lazy)
+        error.add_note(f"cannot broadcast arrays of the lengths {sorted(lengths)}: they must have compatible lengths")
         raise error
-    length = lengths.pop() if lengths else 1
+    length = max(lengths)
     choices = [x.divisions for x in lazy if len(x) == length] or [(0, length)]
-    divisions = (0, 1) if length == 1 else max(choices, key=len)
-    placed = [
-        redivided(x, divisions if len(x) == length else (0, 1)) if isinstance(x, dak.Array) or len(x) != 1 else x
-        for x in arrays
-    ]
-    return placed, divisions
+    divisions = choices[0] if keeps_first else max(choices, key=len)
+
+    def cut(x: Any) -> Any:
+        if len(x) == length:
+            return redivided(x, divisions, sketch)
+        return redivided(x, (0, 1), sketch) if isinstance(x, dak.Array) else x
+
+    return [cut(x) for x in arrays], divisions
 
 
 def _limit() -> str:

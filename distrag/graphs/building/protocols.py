@@ -17,8 +17,9 @@ from dask_awkward.lib.core import AwkwardMask
 from distrag.columns import awkward_adapter
 from distrag.graphs import dak_adapter
 from distrag.graphs.building import calls, dense, graphs, indexing, placement, results
+from distrag.graphs.building.bodies import bodies_of
 from distrag.graphs.building.functions import BUILDERS, ITEMWISE, QUERIES
-from distrag.patches import ENABLED, Replacement
+from distrag.patches import ENABLED, Patch, Replacement
 from distrag.trace.tree import leaves
 
 _own_function, _own_ufunc = dak.Array.__awkward_function__, dak.Array.__array_ufunc__
@@ -51,7 +52,9 @@ def _awkward_function(self: Any, function: Any, array_likes: Any, args: Any, kwa
 
 
 def _array_ufunc(self: Any, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-    if method != "__call__" or "out" in kwargs or _has_foreign(inputs):
+    if "out" in kwargs:
+        return NotImplemented  # as in eager Awkward, nothing is changed in place
+    if method != "__call__" or _has_foreign(inputs):
         return _own_ufunc(self, ufunc, method, *inputs, **kwargs) if isinstance(self, dak.Array) else NotImplemented
     return calls.by_rows(ufunc, inputs, kwargs, inputs, right=True)
 
@@ -114,18 +117,17 @@ def _astype(self: dak.Scalar, dtype: Any) -> Any:
     return placement.on_whole(operator.methodcaller("astype", dtype), (self,), {})
 
 
-def _forwarded(name: str) -> Callable[..., Any]:
+def _forwarded(name: str, own: Callable[..., Any]) -> Callable[..., Any]:
     """`dak.name` as `ak.name`. dask-awkward takes by position some arguments that Awkward takes only by name."""
-    own, function = getattr(dak, name), getattr(ak, name)
+    function = getattr(ak, name)
     parameters = inspect.signature(own, follow_wrapped=False).parameters.values()
     names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
     by_position = len(names) if name == "where" else 1
 
-    @functools.wraps(own)
     def forward(*args: Any, **kwargs: Any) -> Any:
         if not names or len(args) > len(names):
             return function(*args, **kwargs)
-        if not graphs.lazy_among((args, kwargs)):
+        if not graphs.lazy_among((args, kwargs)) or _has_foreign((args, kwargs)):
             return own(*args, **kwargs)
         given = dict(**dict(zip(names, args, strict=False)), **kwargs)
         leading = [given.pop(key) for key in names[: min(by_position, 3)] if key in given]
@@ -146,12 +148,15 @@ def _replacements() -> Iterator[Replacement]:
     yield dak.Array, "__getitem__", indexing.getitem
     yield dak.Array, "__setitem__", _setitem
     yield AwkwardMask, "__getitem__", _masked
-    for owner in (dak, dak.Array):
-        yield owner, "to_dask_array", dense.to_dask_array
+    yield bodies_of(dak), "to_dask_array", dense.to_dask_array
     yield dak.Scalar, "astype", _astype
     for name in (*_UNARY, *_COMPARISONS, *_BINARY):
         for method in [f"__{name}__", f"__r{name}__"][: 1 + (name in _BINARY)]:
             yield dak.Scalar, method, _operator(name, method, method != f"__{name}__")
+
+
+@ENABLED.wraps("dask-awkward's functions have that meaning too, under whatever name they were imported.")
+def _functions() -> Iterator[Patch]:
     for name in dir(dak):
         if inspect.isfunction(getattr(ak, name, None)) and getattr(ak, name) in BUILDERS:
-            yield dak, name, _forwarded(name)
+            yield bodies_of(dak), name, functools.partial(_forwarded, name)

@@ -17,6 +17,7 @@ from dask_awkward.lib.core import new_known_scalar
 from distrag.graphs.building import calls, graphs, indexing, placement
 from distrag.graphs.building.calls import LazyCall
 from distrag.graphs.building.tracking import standing_for
+from distrag.graphs.checking.meetings import Pairing
 from distrag.graphs.layers import Declared
 from distrag.trace.sinks.sink import Merge
 from distrag.trace.types import children, is_text, leaf_type, parts
@@ -35,7 +36,7 @@ def _length(array: Any) -> Any:
 
 
 def num(call: LazyCall) -> Any:
-    if call.array.known_divisions:
+    if graphs.is_counted(call.array):
         return new_known_scalar(np.int64(len(call.array)), label="num")
     return graphs.summarised("num", _length, (call.array,), Merge(_total), Declared.of(np.int64(0)))
 
@@ -51,7 +52,7 @@ def _numbers_after(declared: Declared, k: int, divisions: Sequence[int]) -> ak.A
 def local_index(call: LazyCall) -> Any:
     array, declared = call.array, call.declared
     tasks: list[Any]
-    if array.known_divisions:
+    if graphs.is_counted(array):
         inputs = []
         tasks = [(functools.partial(_numbers, declared, *span), []) for span in itertools.pairwise(array.divisions)]
     else:
@@ -118,7 +119,8 @@ def run_lengths(call: LazyCall) -> Any:
     if array.npartitions == 1 or _has(array, ak.types.OptionType) or _has(array, ak.types.UnionType):
         return call.on_whole()
     runs = call.by_rows(keeps_rows=False)
-    seams = graphs.summarised("seams", _edges, (array,), Merge(placement.chained, _seams), Declared())
+    merge = Merge(placement.chained, _seams, by_partition=True)
+    seams = graphs.summarised("seams", _edges, (array,), merge, Declared())
     tasks = [(functools.partial(_mended, k), [key, seams.key]) for k, key in enumerate(runs.keys)]
     return graphs.across("run-lengths", tasks, [runs, seams], call.declared, runs.divisions)
 
@@ -140,6 +142,7 @@ def concatenate(call: LazyCall) -> Any:
     known = all(array.known_divisions for array in arrays)
     lengths = [n for array in arrays for n in np.diff(array.divisions)] if known else []
     divisions = placement.borders(lengths) if known else graphs.unknown(len(tasks))
+    divisions = graphs.Presumed(divisions) if known and not all(map(graphs.is_counted, arrays)) else divisions
     return graphs.across("concatenate", tasks, arrays, declared, divisions, functools.partial(standing_for, declared))
 
 
@@ -178,16 +181,19 @@ def unflatten(call: LazyCall) -> Any:
     if inner and regular:
         return call.by_rows()
     declared, options = call.declared, {name: call[name] for name in ("axis", "behavior", "attrs")}
-    # Counts that came down the same partitions as the array, as after `flatten`, are trusted without a pass.
-    trusted = (
+    # Counts that came down the same partitions as the array, as after `flatten`, are likely to fit.
+    may_fit = (
         isinstance(counts, dak.Array)
         and counts.npartitions == array.npartitions
         and (inner or array.npartitions == 1 or not array.known_divisions)
         and placement.moves_of(counts) == placement.moves_of(array)
         and (inner or array.npartitions == 1 or _sources(counts) <= _sources(array))
     )
-    if trusted:
-        return graphs.mapped(ak.unflatten, (array, counts), options, declared, (array if inner else counts).divisions)
+    if may_fit:
+        divisions = (array if inner else counts).divisions
+        divisions = graphs.Presumed(divisions) if divisions[0] is not None else divisions
+        together = [] if inner else [graphs.Together(Pairing.COUNTS, [array, counts])]
+        return graphs.mapped(ak.unflatten, (array, counts), options, declared, divisions, together=together)
     if inner:
         return call.on_whole(keeps_rows=True)
     (divisions,) = placement.measure(array)

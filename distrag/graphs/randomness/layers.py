@@ -14,8 +14,10 @@ from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardInputLayer
 
 from distrag.columns import awkward_adapter
 from distrag.graphs import dask_adapter
+from distrag.graphs.building import graphs, placement
 from distrag.graphs.dask_adapter import LayerCall, LayerInput
 from distrag.graphs.layer_query import Subgraph
+from distrag.graphs.layers import Broadcasting, Guarded
 from distrag.graphs.randomness.numbering import spans_of
 from distrag.graphs.survey import is_pure
 from distrag.randomness.drawing import draw
@@ -79,18 +81,26 @@ def _origin(like: dak.Array) -> tuple[Subgraph, dict[str, int]]:
 
 
 def draw_lazily(sampling: Sampling, like: dak.Array, parameters: Sequence[Any]) -> dak.Array:
-    arrays = [x for x in parameters if isinstance(x, dak.Array)]
-    if dak.partition_compatibility(like, *arrays) == dak.lib.core.PartitionCompatibility.NO:
-        raise ValueError("distrag.random: a parameter is partitioned differently from `like`")
+    rows = [like, *[x for x in parameters if isinstance(x, dak.Array)]]
+    (like, *arrays), divisions, together = placement.aligned("distrag.random", rows, keeps_first=True)
+    placed = iter(arrays)
+    parameters = [next(placed) if isinstance(x, dak.Array) else x for x in parameters]
     example = result_type(sampling.distribution, *[ak.Array(x.layout) for x in (like, *arrays)])
     origin, inputs = _origin(like)
     spans = spans_of(like)
     lazy = [like, spans, *[x for x in parameters if isinstance(x, (dak.Array, dak.Scalar))]]
     given = [LayerInput(x.name) if isinstance(x, (dak.Array, dak.Scalar)) else x for x in parameters]
     counts = {**inputs, **{x.name: x.npartitions for x in lazy}}
-    call = LayerCall(Draw(sampling, origin), (*map(LayerInput, (like.name, spans.name, *inputs)), *given), {}, counts)
     name = f"random-{tokenize(sampling, like, spans, parameters)}"
-    layer = AwkwardBlockwiseLayer.from_blockwise(dask_adapter.layer_of(name, call))
+    places = {id(x): 2 + len(inputs) + k for k, x in enumerate(parameters)} | {id(like): 0}
+    function = Guarded(Draw(sampling, origin), graphs.meeting_of(name, together, lambda x: places[id(x)]))
+    call = LayerCall(function, (*map(LayerInput, (like.name, spans.name, *inputs)), *given), {}, counts)
+    kind = (
+        Broadcasting.of
+        if any(x.npartitions < like.npartitions for x in arrays)
+        else AwkwardBlockwiseLayer.from_blockwise
+    )
+    layer = kind(dask_adapter.layer_of(name, call))
     above = HighLevelGraph.merge(*[x.dask for x in lazy])
     graph = HighLevelGraph({**above.layers, name: layer}, {**above.dependencies, name: set(counts)})
-    return dak.Array(graph, name, example, like.divisions)
+    return dak.Array(graph, name, example, divisions)

@@ -21,12 +21,14 @@ class Merge(NamedTuple):
     """How the contributions of several chunks become one result.
 
     `combine` takes a list of contributions and gives one; `finish` makes the result of the last. `pack` may give a
-    contribution a form that travels better, and that the other two also take.
+    contribution a form that travels better, and that the other two also take. A merge that is `by_partition` needs
+    exactly one contribution from each partition.
     """
 
     combine: Callable[[Sequence[Any]], Any]
     finish: Callable[[Any], Any] = _same
     pack: Callable[[Any], Any] = _same
+    by_partition: bool = False
 
 
 class Sink(ABC):

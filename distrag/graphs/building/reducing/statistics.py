@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import awkward as ak
 import dask_awkward as dak
 import numpy as np
-from dask_awkward.lib import reducers
 
 from distrag.graphs import dak_adapter
-from distrag.graphs.building import calls, graphs, summaries
+from distrag.graphs.building import calls, graphs
+from distrag.graphs.building.bodies import bodies_of
 from distrag.graphs.building.calls import LazyCall
-from distrag.graphs.building.cells import Overlay
-from distrag.graphs.building.summaries import Table
+from distrag.graphs.building.operands import by_value
+from distrag.graphs.building.reducing import summaries
+from distrag.graphs.building.reducing.cells import Overlay
+from distrag.graphs.building.reducing.summaries import Table
 from distrag.graphs.layers import Declared
 from distrag.trace.sinks.sink import Merge
 from distrag.trace.types import leaf_type
@@ -74,12 +76,12 @@ def _position(total: Table) -> Any:
 def _statistic(name: str, call: LazyCall) -> Statistic:
     part = functools.partial
     if name in ("mean", "moment"):
-        power = (call["n"] if name == "moment" else 1, 0)
+        power = (by_value(call["n"]) if name == "moment" else 1, 0)
         return Statistic(summaries.sums, "xyw", ((power,),), summaries.add, part(_ratio, power))
     if name == "linear_fit":
         return Statistic(summaries.sums, "xyw", (((1, 0), (0, 1), (2, 0), (1, 1)),), summaries.add, _fit)
     if name in ("var", "std"):
-        formula = part(_variance, call["ddof"], name == "std")
+        formula = part(_variance, by_value(call["ddof"]), name == "std")
         return Statistic(summaries.scatters, "xyw", (("xx",),), summaries.merge_scatters, formula)
     if name in ("covar", "corr"):
         formula = part(_covariance, name == "corr")
@@ -164,8 +166,8 @@ def reduce(call: LazyCall) -> Any:
         name, x, weight = name[3:], ak.nan_to_none(x), ak.nan_to_none(weight) if calls.is_array(weight) else weight
     divisions = (0, 1) if call["keepdims"] else graphs.unknown(1)
     if name in FOLDS:
-        options = {key: call[key] for key in ("keepdims", "mask_identity", "initial") if key in call}
-        result = getattr(reducers, name)(x, axis=axis, **options)
+        options = {key: by_value(call[key]) for key in ("keepdims", "mask_identity", "initial") if key in call}
+        result = bodies_of(dak).originals[name](x, axis=axis, **options)
         if isinstance(result, dak.Array):
             dak_adapter.set_divisions(result, divisions)
         return result
@@ -174,13 +176,19 @@ def reduce(call: LazyCall) -> Any:
         v is not None and calls.as_awkward(v).ndim != deepest.ndim for v in (x, y)
     ):
         return call.on_whole()
-    (x, y, weight), _ = calls.placed(call.name, (x, y, weight), calls.along_rows([x, y, weight], right=True))
+    (x, y, weight), aligned = calls.placed(call.name, (x, y, weight), calls.along_rows([x, y, weight], right=True))
     statistic = _statistic(name, call)
     kept = call["keepdims"] * (x.ndim if axis is None else 1)
     merger = _Merger(statistic.merge, statistic.formula, call["mask_identity"], kept, declared)
     arguments = (axis, *(x, y, weight)[: len(statistic.operands)], *statistic.options)
     return graphs.summarised(
-        name, statistic.summarise, arguments, Merge(merger.combine, merger.finish), declared, divisions
+        name,
+        statistic.summarise,
+        arguments,
+        Merge(merger.combine, merger.finish),
+        declared,
+        divisions,
+        [aligned.together],
     )
 
 

@@ -1,0 +1,1 @@
+"""Reducers and statistics over all partitions."""

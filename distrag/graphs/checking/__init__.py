@@ -1,0 +1,1 @@
+"""Checks, as a graph runs, what could not be known when it was built."""

@@ -1,0 +1,103 @@
+"""Checks for the layers that distrag did not build: those from before `enable`, and those of other libraries."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import awkward as ak
+import numpy as np
+from dask.highlevelgraph import Layer
+from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardInputLayer
+
+from distrag.graphs import dak_adapter, dask_adapter
+from distrag.graphs.building import calls, indexing
+from distrag.graphs.checking.meetings import Meeting, Pairing
+from distrag.graphs.layers import Applied, Guard, Guarded
+from distrag.trace.recorder import name_of
+from distrag.trace.tracer import Tracer, symbol_of
+from distrag.trace.types import parts
+
+_BY_AXIS = (ak.sort, ak.argsort, ak.combinations, ak.argcombinations, ak.local_index, ak.pad_none)
+_BY_TYPE = (ak.run_lengths, ak.ravel, ak.flatten, ak.unflatten, operator.getitem)
+
+
+class BuiltWithoutDistrag(NotImplementedError):
+    """A layer would give an answer for each partition, where eager Awkward gives one for the whole array."""
+
+
+def _has_several_leaves(array: ak.Array) -> bool:
+    return any(len(getattr(part, "contents", ())) > 1 for part in parts(array.layout.form.type))
+
+
+def _spans_partitions(function: Any, axis: Any, args: Sequence[Any], is_lazy: Sequence[bool]) -> bool:
+    array = args[0]
+    if function in _BY_AXIS:
+        return (calls.depth_of_axis(array, axis) or 0) <= 0
+    if function is ak.run_lengths:
+        return bool(array.layout.minmax_depth[0] == 1)
+    if function in (ak.ravel, ak.flatten):
+        return axis is None and _has_several_leaves(array)
+    if function is ak.unflatten:
+        return not is_lazy[1] and calls.depth_of_axis(array, axis) == 0
+    if function is operator.getitem:
+        return isinstance(args[1], ak.Array) and is_lazy[1] and indexing.lists_positions(args[1])
+    rows = calls.along_rows(args, right=True)
+    return any(not lazy and any(x is row for row in rows) and len(x) > 1 for x, lazy in zip(args, is_lazy, strict=True))
+
+
+@dataclass(frozen=True)
+class _FirstAxis:
+    """Refuses a call along the first axis. Whether it is one depends on the types of its arguments."""
+
+    function: Any
+    axis: Any
+    lazy: frozenset[int]
+
+    def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
+        examples = [symbol_of(x).meta.example if isinstance(x, Tracer) else x for x in inputs]
+        if _spans_partitions(self.function, self.axis, examples, [k in self.lazy for k in range(len(inputs))]):
+            raise BuiltWithoutDistrag(
+                f"{name_of(self.function)} was called while distrag was not enabled, so it would treat each partition "
+                "as if it were the whole array. Call distrag.enable() before you build the graph; or, if that is what "
+                "you want, give your own function to map_partitions"
+            )
+        return inputs
+
+
+def _rule_of(function: Any, options: Mapping[str, Any]) -> Pairing | None:
+    if function is ak.unflatten:
+        return Pairing.COUNTS if options["axis"] == 0 else None
+    return Pairing.MASK if function is operator.getitem else Pairing.BROADCAST
+
+
+def guards_for(name: str, layer: Layer) -> tuple[Guard, ...]:
+    """None for a function of the user's own, which sees one partition on purpose."""
+    if not isinstance(layer, AwkwardBlockwiseLayer) or isinstance(layer, AwkwardInputLayer):
+        return ()
+    function = layer.task.func
+    if isinstance(function, (Applied, Guarded)):
+        return ()
+    places = tuple(k for k, (_, count) in dask_adapter.inputs_of(layer).items() if count > 1)
+    if not places:
+        return ()
+    guards: list[Guard] = []
+    rule = None
+    if found := dak_adapter.awkward_call(function, layer.task.kwargs):
+        called, options = found
+        rule = _rule_of(called, options)
+        if called is operator.getitem:
+            is_in_doubt = len(places) > 1
+        else:
+            has_rows = any(isinstance(x, (np.ndarray, ak.Array, list)) for x, _ in layer.indices)
+            is_in_doubt = has_rows or called in (*_BY_AXIS, *_BY_TYPE)
+        guards += [_FirstAxis(called, options.get("axis"), frozenset(places))] * is_in_doubt
+    elif dak_adapter.method_of(function) or dak_adapter.is_lookup(dak_adapter.unwrapped(function)):
+        rule = Pairing.BROADCAST
+    if rule and len(places) > 1:
+        guards.append(Meeting(name, rule, places))
+    for k, columns in enumerate(dak_adapter.columns_of_fills(function, len(layer.indices))):
+        guards.append(Meeting(f"{name}/{k}", Pairing.EQUAL, tuple(place for place in places if place in columns)))
+    return tuple(guards)

@@ -1,0 +1,1 @@
+"""Lazy histograms that are filled from dask-awkward collections."""
