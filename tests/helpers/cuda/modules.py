@@ -21,7 +21,7 @@ _STATIC_SHARED, _DEFAULT_SHARED = 17_408, 48 * 1024
 _THREADS = Path(__file__).with_name("threads.h").read_text()
 _PROBLEMS = {1: "threads wait for each other for ever", 2: "a block wrote beyond its shared memory"}
 _TRANSFORM = """
-extern "C" void transform(void* state, i64 count) { for (i64 k = 0; k < count; ++k) run(state, &k, nullptr); }
+EXPORTED void transform(void* state, i64 count) { for (i64 k = 0; k < count; ++k) run(state, &k, nullptr); }
 """
 
 

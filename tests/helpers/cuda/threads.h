@@ -5,6 +5,9 @@
 #include <setjmp.h>
 #include <ucontext.h>
 #undef signbit
+// Or all kernels in the process would share the static arrays of their inline functions.
+#pragma GCC visibility push(hidden)
+#define EXPORTED extern "C" __attribute__((visibility("default")))
 
 #define __CUDACC__
 #define __device__
@@ -111,7 +114,7 @@ template <class Next, class... Rest, class Kernel, class... Done> void call(void
 }
 }  // namespace host
 
-#define LAUNCHER(kernel) extern "C" int launch_##kernel(void** given, int columns, int rows, int size, int shared_bytes, int first, int count) \
+#define LAUNCHER(kernel) EXPORTED int launch_##kernel(void** given, int columns, int rows, int size, int shared_bytes, int first, int count) \
   { return host::run_blocks([](void** p) { host::call(kernel, kernel, p); }, given, columns, rows, size, shared_bytes, first, count); }
 
 void __syncthreads() { host::wait(host::IN_BLOCK); }
