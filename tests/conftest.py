@@ -5,6 +5,7 @@ from pathlib import Path
 import dask
 import pytest
 
+from distrag.compiler.inspection import verifying
 from tests.helpers.cuda import stand_in
 
 
@@ -31,6 +32,13 @@ def device(request, tmp_path_factory):
         patch.setenv("DASK_DISTRAG__DEVICE", chosen)
         patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
         yield chosen
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _verified():
+    """Whatever a test compiles in this process is checked after each pass."""
+    with verifying():
+        yield
 
 
 @pytest.fixture(autouse=True)

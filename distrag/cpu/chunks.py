@@ -29,7 +29,7 @@ def _as_append(statement: Expr) -> Expr:
     if statement.op == "cursor" and statement.args[1] is s.ONE and (update := statement.args[2]).op == "update":
         index, value = update.args
         if index is s.var(statement.attr) and not value.free >> statement.attr & 1:
-            return node("update", "void", (statement.args[0], value), ("append", update.attr[1]))
+            return node("append", "void", (statement.args[0], value), update.attr)
     return statement
 
 
@@ -83,8 +83,8 @@ class VectorUpdates:
         steps, update = loops.unnest(statement, FIRST_LEVEL + 1)
         guard = s.both(*[step.condition for step in steps if isinstance(step, Guard)])
         (kind, target), (index, value) = update.attr, update.args
-        cells = self.interface.cells("set" if kind == "append" else kind, target)
-        if kind == "append":
+        cells = self.interface.cells(kind, target)
+        if update.op == "append":
             cursor = f"cursor{len(self.cursors)}"
             self.cursors.append(f"i64 {cursor} = {self._name(index)}[begin];")
             return (

@@ -11,13 +11,15 @@ from dataclasses import replace
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import COSTLY, Expr, node, walk, with_args
+from distrag.compiler.ir.expr import Expr, node, walk, with_args
 from distrag.compiler.ir.loops import ROW, Guard, Loop
+from distrag.compiler.ir.ops import COSTLY, Trait, having
 from distrag.compiler.passes.body import Body, ItemBuffer
 from distrag.compiler.passes.flatten import of_item
 
-# In float32; see `host_math.h`.
-_SERIES = frozenset("sin cos exp sinh cosh tanh log arcsinh hypot arctan2".split())
+_NO_VECTOR_CODE = having(Trait.NEEDS_ROW | Trait.SERIAL)
+# `host_math.h` has these in float32.
+SERIES = frozenset("sin cos exp sinh cosh tanh log arcsinh hypot arctan2".split())
 # With more they leave the cache, and the rest is left to the rows.
 _MOST_BUFFERS = 32
 _MOST_LIGHT_PARTS = 48
@@ -25,7 +27,7 @@ _MOST_LIGHT_PARTS = 48
 
 def has_quick_form(expr: Expr) -> bool:
     """Whether `blocks.h` has a version of this function without branches."""
-    if expr.op in _SERIES:
+    if expr.op in SERIES:
         return expr.dtype == "float32"
     return expr.op == "shortcut" or (expr.op == "remainder" and s.is_float(expr.dtype))
 
@@ -33,7 +35,7 @@ def has_quick_form(expr: Expr) -> bool:
 def _is_quick(expr: Expr) -> bool:
     if expr.op in COSTLY:
         return expr.op == "sqrt" or has_quick_form(expr)
-    return expr.op not in ("for", "cursor", "fail", "floor_divide", "gcd", "lcm")
+    return expr.op not in _NO_VECTOR_CODE
 
 
 def vectorises(expr: Expr) -> bool:
@@ -43,7 +45,7 @@ def vectorises(expr: Expr) -> bool:
 
 def is_light(parts: Collection[Expr]) -> bool:
     """Whether evaluating these one by one costs about as much as a mispredicted branch."""
-    return len(parts) <= _MOST_LIGHT_PARTS and all(_is_quick(part) and part.op not in _SERIES for part in parts)
+    return len(parts) <= _MOST_LIGHT_PARTS and all(_is_quick(part) and part.op not in SERIES for part in parts)
 
 
 def stage_items(body: Body) -> Body:
@@ -95,7 +97,7 @@ class _Stager:
         if place is None or not (length := self._list_at(place)):
             return None
         value = loops.replacer({place: s.var(loops.FIRST_LEVEL)}, place.free)(expr)
-        if not any(part.op in _SERIES for part in loops.dependents([value], ROW)):
+        if not any(part.op in SERIES for part in loops.dependents([value], ROW)):
             return None
         buffer, place = ItemBuffer(length, value, is_summed=False), self(place)
         # One item of each list does not repay a buffer of its own.

@@ -10,13 +10,14 @@ import numpy as np
 from distrag.compiler.emit.interface import CTYPES, Interface, literal
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import STATEMENTS, Expr, node, with_args
+from distrag.compiler.ir.expr import Expr, node, with_args
+from distrag.compiler.ir.ops import ARRAYS, INLINE, LOOPS, STATEMENTS, Trait, having
 from distrag.compiler.passes.ranges import ARITHMETIC, Range, range_of
-from distrag.compiler.passes.schedule import INLINE, LOOPS, invariants, is_short_circuit, leaves_early, schedule, sieve
+from distrag.compiler.passes.schedule import invariants, is_short_circuit, leaves_early, schedule, sieve
 from distrag.compiler.passes.tidy import MOST_ITEMS
 
 _INFIX = {"logical_and": "&", "logical_or": "|"}
-_COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
+_COMPARISONS = having(Trait.COMPARISON)
 
 
 def _tidy_loops(closed: Expr) -> tuple[list[Expr], Expr]:
@@ -79,7 +80,7 @@ class Renderer:
         if expr.op == "const":
             return literal(expr.attr, expr.dtype)
         if expr.op in INLINE:
-            return self.interface.field("number" if expr.op in ("param", "extent", "size") else "array", expr)
+            return self.interface.field("array" if expr.op in ARRAYS else "number", expr)
         name = self.names[expr]
         return f"i64({name})" if name in self.ranges else name
 

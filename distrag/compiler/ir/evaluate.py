@@ -7,26 +7,28 @@ from typing import Any, Protocol
 import numpy as np
 
 from distrag.compiler.ir.expr import Expr, walk
+from distrag.compiler.ir.ops import ARRAYS, Trait, having
 
-_ARRAYS = frozenset({"data", "column", "result"})
-_OWN = _ARRAYS | {"const", "param", "extent", "size", "load", "span", "select", "cast"}
+_ON_HOST = having(Trait.ON_HOST | Trait.UFUNC)
 
 
 class Memory(Protocol):
+    """The values of a program's leaves. An array may be on any device."""
+
     def array(self, leaf: Expr) -> Any: ...
 
-    def item(self, leaf: Expr, index: int) -> Any: ...
+    def item(self, leaf: Expr, index: int) -> np.generic: ...
 
     def extent(self, leaf: Expr) -> int: ...
 
 
 def runs_on_host(expr: Expr) -> bool:
-    return all(part.op in _OWN or isinstance(getattr(np, part.op, None), np.ufunc) for part in walk([expr]))
+    return all(part.op in _ON_HOST for part in walk([expr]))
 
 
 def evaluate(expr: Expr, memory: Memory, known: dict[Expr, Any]) -> Any:
     """A NumPy scalar, or for an array its buffer. `known` keeps the values found so far."""
-    if expr.op in _ARRAYS:
+    if expr.op in ARRAYS:
         return memory.array(expr)
     value = known.get(expr)
     if value is None:

@@ -3,38 +3,28 @@
 Nodes are interned, so equal subexpressions are one object and `is` compares whole programs. Every
 expression is total: a load outside its array gives zero and nothing traps. So where a node is evaluated
 is purely a matter of speed. Errors are separate statements.
-
-| kind       | op                                                                                     |
-| ---------- | -------------------------------------------------------------------------------------- |
-| leaves     | const (in the source), param and data (run-time), var, column, extent, result          |
-| scalars    | NumPy's ufunc names, select, cast, load, span, size, search, rank, extern, ...         |
-| tidy lists | offset, length: a list's start and span, where `tidy.py` has assumed them valid        |
-| statements | for, cursor, if, seq, yield; after lifting also update, fail                           |
-| loops      | fold, pick, table, scatter: each closes a nest of statements that ends in yields       |
-| arrays     | scan, argsort, unique, firsts                                                          |
+`ops.py` lists the kinds of node.
 """
 
 from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-BINDERS = frozenset({"for", "cursor"})
-STATEMENTS = BINDERS | {"if", "seq", "yield", "update", "gather", "fail"}
-# Worth a branch to skip, or a table to remember.
-COSTLY = frozenset(
-    """fold pick table argsort search extern random sqrt cbrt hypot power exp exp2 expm1 log log2 log10 log1p
-    sin cos tan arcsin arccos arctan arctan2 sinh cosh tanh arcsinh arccosh arctanh erf fmod remainder""".split()
-)
+from distrag.compiler.ir.ops import BINDERS, COSTLY
+
 # Passes recurse over the program, whose depth grows with the user's longest chain of operations.
 _RECURSION_LIMIT = 200_000
 
 
 class Expr:
-    """`free` has bit k set if the node depends on loop variable k; `costly`, if costly work in it does."""
+    """A node: an operation from `ops.py`, its dtype, its operands, and an attribute whose type the operation sets.
+
+    `free` has bit k set if the node depends on loop variable k; `costly`, if costly work in it does.
+    """
 
     __slots__ = ("args", "attr", "costly", "dtype", "free", "op")
 
@@ -55,13 +45,16 @@ class Expr:
         return f"<{self.op} {self.dtype}{'' if self.attr is None else f' {self.attr!r}'}>"
 
 
+_Parts = tuple[str, str, tuple[Expr, ...], Hashable]
+
+
 class _Workspace(threading.local):
-    nodes: dict[Any, Expr] | None = None
+    nodes: dict[_Parts, Expr] | None = None
     memos: dict[str, dict[Any, Any]]
 
 
 _workspace = _Workspace()
-_permanent: dict[Any, Expr] = {}
+_permanent: dict[_Parts, Expr] = {}
 _limits: list[int] = []
 _limits_lock = threading.Lock()
 
@@ -95,7 +88,7 @@ def memo(name: str) -> dict[Any, Any]:
     return _workspace.memos.setdefault(name, {})
 
 
-def node(op: str, dtype: str, args: tuple[Expr, ...] = (), attr: Any = None) -> Expr:
+def node(op: str, dtype: str, args: tuple[Expr, ...] = (), attr: Hashable = None) -> Expr:
     """The node with exactly these parts."""
     table = _permanent if not args and op in ("const", "var", "seq") else _workspace.nodes
     assert table is not None, "expressions are built inside a workspace"
@@ -126,7 +119,7 @@ class Detached:
 
     def __init__(self, *groups: Iterable[Expr]) -> None:
         places: dict[Expr, int] = {}
-        self._parts: list[tuple[str, str, list[int], Any]] = []
+        self._parts: list[tuple[str, str, list[int], Hashable]] = []
 
         def place(expr: Expr) -> int:
             if expr not in places:

@@ -11,7 +11,8 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Se
 from typing import NamedTuple
 
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import BINDERS, STATEMENTS, Expr, memo, node, with_args
+from distrag.compiler.ir.expr import Expr, memo, node, with_args
+from distrag.compiler.ir.ops import BINDERS, NESTS, STATEMENTS
 
 VARIATION, FIRST_LEVEL = 0, 1
 ROW = 1 << FIRST_LEVEL
@@ -95,7 +96,7 @@ def yields(steps: Steps, *values: Expr) -> Expr:
 def unnest(statement: Expr, level: int) -> tuple[Steps, Expr]:
     """The inverse of `nest`, with variables numbered from `level`."""
     steps: list[Step] = []
-    while statement.op in ("for", "cursor", "if"):
+    while statement.op in NESTS:
         *head, body = statement.args
         if statement.op == "if":
             steps.append(Guard(*head))
@@ -109,7 +110,7 @@ def unnest(statement: Expr, level: int) -> tuple[Steps, Expr]:
 
 def retarget(statement: Expr, replace: Callable[[Expr], Expr]) -> Expr:
     """The nest with another innermost statement, which has the same free variables."""
-    if statement.op in ("for", "cursor", "if"):
+    if statement.op in NESTS:
         return with_args(statement, (*statement.args[:-1], retarget(statement.args[-1], replace)))
     return statement if statement is NOTHING_TO_DO else replace(statement)
 
@@ -119,7 +120,7 @@ def merge(statements: Iterable[Expr]) -> Expr:
     groups: dict[object, list[Expr]] = {}
     for outer in statements:
         for statement in outer.args if outer.op == "seq" else (outer,):
-            nested = statement.op in ("for", "cursor", "if")
+            nested = statement.op in NESTS
             key = (statement.op, statement.attr, statement.args[:-1]) if nested else len(groups)
             groups.setdefault(key, []).append(statement)
     merged = [

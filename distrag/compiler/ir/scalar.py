@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import operator
-from typing import Any
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from distrag.compiler.ir.expr import Expr, node
+from distrag.compiler.ir.ops import Trait, having
 
 INDEX = "int64"
 DTYPES = frozenset("bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float32 float64".split())
 Operand = Expr | int
+Numeric = float | np.number | np.bool_ | np.ndarray  # an array has no dimensions
 
 
 def is_float(dtype: str) -> bool:
     return dtype[0] == "f"
 
 
-def const(value: Any, dtype: str = INDEX) -> Expr:
+def const(value: Numeric, dtype: str = INDEX) -> Expr:
     """A number that is part of the program."""
     # Floats are keyed by text, because NaN differs from itself and -0.0 equals 0.0.
     return node("const", dtype, (), repr(float(value)) if is_float(dtype) else int(value))
 
 
-def param(value: Any, dtype: str = INDEX, role: str = "") -> Expr:
+def param(value: Numeric, dtype: str = INDEX, role: str = "") -> Expr:
     """A number that is passed at run time, so that changing it compiles nothing.
 
     Equal numbers share a slot only if their roles are equal too.
@@ -45,7 +47,7 @@ TRUE, FALSE, ZERO, ONE = const(1, "bool"), const(0, "bool"), const(0), const(1)
 # The limit of a load whose index cannot be out of range.
 UNLIMITED = const(2**62)
 
-_FOLDED: dict[str, Any] = {
+_FOLDED: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -56,11 +58,11 @@ _FOLDED: dict[str, Any] = {
     "equal": operator.eq,
     "not_equal": operator.ne,
 }
-_NATURAL = frozenset({"var", "span", "length", "extent", "size", "rank"})
+_NATURAL = having(Trait.NATURAL)
 _ON_ITSELF = {"less": FALSE, "not_equal": FALSE, "less_equal": TRUE, "equal": TRUE}
 
 
-def build(op: str, dtype: str, args: tuple[Expr, ...], attr: Any = None) -> Expr:
+def build(op: str, dtype: str, args: tuple[Expr, ...], attr: Hashable = None) -> Expr:
     """The simplest node that means `op(args)`."""
     if op == "select":
         return _select(*args)
@@ -260,7 +262,7 @@ def order_key(x: Expr) -> Expr:
     return node("order_key", "uint64", (x,))
 
 
-def identity(kind: str, dtype: str) -> Any:
+def identity(kind: str, dtype: str) -> float:
     """The result of folding nothing."""
     if kind in ("add", "logical_or"):
         return 0

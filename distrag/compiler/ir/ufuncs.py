@@ -9,14 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from distrag.compiler.ir import ops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.values import Failure, Scope
 
-# Implemented under these names in operations.h.
-_NATIVE = """sqrt cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan arcsin arccos arctan sinh cosh tanh arcsinh
-arccosh arctanh erf rint absolute arctan2 hypot fmod copysign nextafter subtract divide negative minimum maximum
-left_shift right_shift remainder floor_divide gcd lcm""".split()
 _NEGATIVE_POWER = Failure(ValueError, "Integers to negative integer powers are not allowed.")
 _LARGEST_WRITTEN_POWER = 8
 
@@ -83,7 +80,8 @@ def _reciprocal(x: Expr) -> Expr:
 
 
 UFUNCS: dict[str, Callable[..., Any]] = {
-    **{name: partial(s.apply, name) for name in _NATIVE},
+    # Most are operations of the same name. The entries below replace those that need more.
+    **{name: partial(s.apply, name) for name in sorted({*ops.UFUNCS, "erf"})},
     **{name: _on_reals(name) for name in ("floor", "ceil", "trunc")},
     **dict.fromkeys(("positive", "conjugate"), lambda x: x),
     **dict.fromkeys(("degrees", "rad2deg"), _scaled(180 / math.pi)),
@@ -128,13 +126,13 @@ UFUNCS: dict[str, Callable[..., Any]] = {
 }
 
 
-def is_known(ufunc: Any) -> bool:
+def is_known(ufunc: object) -> bool:
     """The name alone does not tell: SciPy and users have ufuncs of the same names."""
     name = getattr(ufunc, "__name__", "")
     return name in UFUNCS and (ufunc is getattr(np, name, None) or (name == "clip" and isinstance(ufunc, np.ufunc)))
 
 
-def _kind(operand: Any) -> Any:
+def _kind(operand: Expr | s.Numeric) -> np.dtype | type:
     """A dtype, or for a Python number its class: such a number adapts to the other operands."""
     if isinstance(operand, Expr):
         return np.dtype(operand.dtype)
@@ -142,11 +140,11 @@ def _kind(operand: Any) -> Any:
 
 
 @cache
-def _loop_types(ufunc: np.ufunc, kinds: tuple[tuple[bool, Any], ...]) -> tuple[str, ...]:
+def _loop_types(ufunc: np.ufunc, kinds: tuple[tuple[bool, np.dtype | type], ...]) -> tuple[str, ...]:
     return tuple(dtype.name for dtype in ufunc.resolve_dtypes((*[kind for _, kind in kinds], *[None] * ufunc.nout)))
 
 
-def typed_operands(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[list[Expr], tuple[str, ...]]:
+def typed_operands(ufunc: np.ufunc, operands: Sequence[Expr | s.Numeric]) -> tuple[list[Expr], tuple[str, ...]]:
     """The operands as the ufunc's loop takes them, and the types that it gives."""
     # The flag keeps `float` and `dtype("float64")`, which compare equal, apart in the cache.
     types = _loop_types(ufunc, tuple((isinstance(kind, type), kind) for kind in map(_kind, operands)))
@@ -158,7 +156,7 @@ def typed_operands(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[list[Expr]
     return args, types[ufunc.nin :]
 
 
-def apply_ufunc(scope: Scope, ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Expr, ...]:
+def apply_ufunc(scope: Scope, ufunc: np.ufunc, operands: Sequence[Expr | s.Numeric]) -> tuple[Expr, ...]:
     """Operands are expressions or numbers. Gives one expression for each output."""
     args, _ = typed_operands(ufunc, operands)
     if ufunc in (np.power, np.float_power):
@@ -167,7 +165,7 @@ def apply_ufunc(scope: Scope, ufunc: np.ufunc, operands: Sequence[Any]) -> tuple
     return result if isinstance(result, tuple) else (result,)
 
 
-def _power(scope: Scope, base: Expr, exponent: Expr, given: Any) -> Expr:
+def _power(scope: Scope, base: Expr, exponent: Expr, given: Expr | s.Numeric) -> Expr:
     real = s.is_float(base.dtype)
     if not isinstance(given, Expr):
         if real and given == 0.5:

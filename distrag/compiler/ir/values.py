@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
@@ -176,7 +176,7 @@ class Scope:
     def when(self, condition: Expr) -> Scope:
         return replace(self, steps=loops.guarded(self.steps, condition))
 
-    def require(self, condition: Expr, failure: Failure, a: Any = s.ZERO, b: Any = s.ZERO) -> None:
+    def require(self, condition: Expr, failure: Failure, a: Expr = s.ZERO, b: Expr = s.ZERO) -> None:
         if condition is not s.TRUE:
             steps = loops.guarded(self.steps, s.negate(condition))
             self.checks.append(Check((self.order, len(self.checks)), failure, steps, (a, b)))

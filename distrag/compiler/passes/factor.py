@@ -8,15 +8,14 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cache
 
-import numpy as np
-
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, rewriter
+from distrag.compiler.ir.ops import UFUNCS
 from distrag.compiler.passes.body import Body
 
 
 def _are_alike(a: Expr, b: Expr) -> bool:
-    is_arithmetic = a.op == "cast" or isinstance(getattr(np, a.op, None), np.ufunc)
+    is_arithmetic = a.op == "cast" or a.op in UFUNCS
     return is_arithmetic and a.op == b.op and [x.dtype for x in a.args] == [x.dtype for x in b.args]
 
 

@@ -8,15 +8,17 @@ from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, walk
 from distrag.compiler.ir.loops import FIRST_LEVEL, ROW
+from distrag.compiler.ir.ops import Trait, having
 from distrag.compiler.passes.body import Body, Flat
+
+_NEEDS_ROW = having(Trait.NEEDS_ROW)
 
 
 def of_item(expr: Expr, length: Expr, level: int) -> Expr | None:
     """The expression as a function of the place in the content; None if it needs the row, or has loops or checks."""
     own = ROW | 1 << level
     place = s.add(length.args[0], s.var(level))
-    # Cursors and checks need the row, though they do not name it.
-    if expr.free & ~own or any(part.op in ("for", "cursor", "fail") for part in walk([expr])):
+    if expr.free & ~own or any(part.op in _NEEDS_ROW for part in walk([expr])):
         return None
     if any(part.op == "var" for part in loops.dependents([expr], own, leaves={place})):
         return None

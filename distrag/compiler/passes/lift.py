@@ -7,13 +7,14 @@ its value an array that later stages read. Statements of one stage over the same
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.evaluate import runs_on_host
 from distrag.compiler.ir.expr import Expr, node, rewriter
 from distrag.compiler.ir.loops import FIRST_LEVEL, NOTHING_TO_DO, Guard, Loop
+from distrag.compiler.ir.ops import Trait, having
 from distrag.compiler.ir.values import Check, Failure
 from distrag.compiler.launch import Launch
 from distrag.compiler.passes.tidy import alike_lists
@@ -21,8 +22,11 @@ from distrag.compiler.program import Allocation, HostCall, HostCheck, Primitive,
 
 # Partition-wide sums keep float64, and atomic updates need whole words.
 _CELL_TYPES = {"b": "int64", "i": "int64", "u": "uint64", "f": "float64"}
+_LIFTED = having(Trait.LIFTED)
 _ROW = s.var(FIRST_LEVEL)
 _CELL_KINDS = {"logical_or": "maximum", "logical_and": "minimum"}
+# Each is given every program that is made.
+observers: list[Callable[[Program], None]] = []
 
 
 def compile_program(
@@ -35,7 +39,10 @@ def compile_program(
     for check in sorted(checks, key=lambda check: check.order):
         lifter.add_check(check)
     lifted = tuple(lifter.for_host(output) for output in outputs)
-    return Program(lifter.finish(), lifted, lifter.failures)
+    program = Program(lifter.finish(), lifted, lifter.failures)
+    for observer in observers:
+        observer(program)
+    return program
 
 
 def accumulated(kind: str, length: Expr, nests: Sequence[Expr], dtype: str, index: Expr) -> Expr:
@@ -123,7 +130,7 @@ class _Lifter:
         return loops.nest((rows._replace(stop=self.for_host(rows.stop)), *rest), last)
 
     def _lift(self, expr: Expr) -> Expr:
-        if expr.free or expr.op not in ("fold", "picked", "table", "scatter", "scan", "argsort", "unique", "firsts"):
+        if expr.free or expr.op not in _LIFTED:
             return expr
         if expr not in self.results:
             self.results[expr] = getattr(self, f"_lift_{expr.op}", self._lift_primitive)(expr)

@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import STATEMENTS, Expr, memo, node, walk, with_args
+from distrag.compiler.ir.expr import Expr, memo, node, walk, with_args
+from distrag.compiler.ir.ops import INLINE, LOOPS, STATEMENTS
 
-INLINE = frozenset({"const", "param", "data", "column", "extent", "result", "size"})
-LOOPS = frozenset({"fold", "pick", "table"})
 _BITWISE = {"logical_and": "bitwise_and", "logical_or": "bitwise_or"}
 _HERE = object()
 _MOST_EARLY_LOADS = 32  # each holds a register until it is used

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import STATEMENTS, Expr, walk, with_args
+from distrag.compiler.ir.expr import Expr, walk, with_args
 from distrag.compiler.ir.loops import VARIATION, Loop
+from distrag.compiler.ir.ops import ARRAYS, STATEMENTS, giving
 from distrag.compiler.passes.body import Body
 
-_NOT_NUMBERS = STATEMENTS | {"pick", "table", "argsort"}
+_NOT_NUMBERS = STATEMENTS | ARRAYS | giving("choice")
 # Two loops over one selection usually become one loop, and then need no table.
 _MANY_LOOPS = 3
 

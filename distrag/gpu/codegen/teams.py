@@ -15,7 +15,8 @@ from distrag.compiler.emit.interface import CTYPES, Interface, literal
 from distrag.compiler.emit.render import Renderer
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import STATEMENTS, Expr, node
+from distrag.compiler.ir.expr import Expr, node
+from distrag.compiler.ir.ops import STATEMENTS
 from distrag.compiler.passes.ranges import Range
 from distrag.compiler.passes.schedule import looped_lists
 

@@ -6,12 +6,14 @@ from distrag.compiler.emit.interface import CTYPES, Interface
 from distrag.compiler.emit.render import Renderer
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import COSTLY, Expr, with_args
+from distrag.compiler.ir.expr import Expr, with_args
+from distrag.compiler.ir.ops import COSTLY, STATEMENTS
 from distrag.compiler.passes.ranges import Range
 from distrag.compiler.passes.schedule import leaves_early, unbranched
 from distrag.gpu.codegen import tuning
 
-_HEAVY = COSTLY - {"remainder", "sqrt"} | {"for", "if", "cursor", "fail", "update"}
+# A GPU has a remainder and a square root in a few instructions.
+_HEAVY = (COSTLY | STATEMENTS) - {"remainder", "sqrt", "seq", "yield", "gather"}
 
 
 def _is_light(loop: Expr, most: int) -> bool:

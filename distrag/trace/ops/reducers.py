@@ -121,7 +121,7 @@ def extremum(kind: str, group: Group, x: Expr) -> Expr:
     found = group.fold(kind, x)
     # Over a whole array Awkward hands over to NumPy, where NaN wins; within lists NaN is passed over.
     return (
-        s.select(group.fold("logical_or", s.is_nan(x)), s.const("nan", x.dtype), found)
+        s.select(group.fold("logical_or", s.is_nan(x)), s.const(np.nan, x.dtype), found)
         if group.scope.is_top and s.is_float(x.dtype)
         else found
     )
