@@ -6,8 +6,8 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
-// A block's columns should stay in the second-level cache, and a chunk's values in the first.
-constexpr int BLOCK_ROWS = 2048, BLOCK_ITEMS = 16384, CHUNK = 512;
+// A block's columns should stay in the second-level cache, and a strip's values in the first.
+constexpr int BLOCK_ROWS = 2048, BLOCK_ITEMS = 16384, STRIP = 512;
 
 // Functions without branches, which note an argument that they cannot take. The careful ones give the same bits.
 struct Quick {
@@ -78,7 +78,7 @@ template <class Fold, class T, class I, class V> FN void update_all(Fold fold, c
 
 // A negative index marks a value that a guard dropped. No branch depends on it.
 template <class Fold, class T, class I, class V> FN void update_some(Fold fold, const Cells<T> cells, I index, V values, int count) {
-  u16 kept[CHUNK];
+  u16 kept[STRIP];
   i64 total = 0;
 #pragma GCC unroll 4
   for (int k = 0; k < count; ++k) kept[total] = k, total += index[k] >= 0;
@@ -101,7 +101,7 @@ template <class T, class V> FN void store_all(const Cells<T> cells, i64 first, V
 }
 
 template <class T, class F, class V> FN void append_some(const Cells<T> cells, i64& cursor, F flags, V values, int count) {
-  T kept[CHUNK];
+  T kept[STRIP];
   i64 total = 0;
 #pragma GCC unroll 4
   for (int k = 0; k < count; ++k) kept[total] = values[k], total += flags[k];

@@ -24,15 +24,15 @@ from distrag.compiler.passes.pool import pool
 from distrag.compiler.passes.reroll import reroll
 from distrag.compiler.passes.schedule import conjuncts, looped_lists
 from distrag.compiler.passes.tabulate import tabulate
-from distrag.cpu.chunks import VectorUpdates, flatten_appending, merge_the_rest, runs_in_chunks
 from distrag.cpu.render import HostRenderer
 from distrag.cpu.staging import stage_items, vectorises
+from distrag.cpu.strips import VectorUpdates, flatten_appending, merge_the_rest, runs_in_strips
 
 PASSES: tuple[Pass, ...] = (pool, flatten_appending, reroll, stage_items, merge_the_rest, tabulate)
 
 # From this mean length on, a list's own loop is well predicted, and gains by reading only what it needs.
 _LONG_LISTS = 12
-# Each holds up to two arrays of a chunk's values.
+# Each holds up to two arrays of a strip's values.
 _UPDATES_AT_ONCE = 8
 # For one, two and three lists, how many lengths of each the order of rows tells apart.
 _BUCKETS = ((32,), (16, 16), (8, 8, 4))
@@ -116,29 +116,29 @@ class _Blocks:
                 self.line(f"sum_up(staged{k}, {count});")
 
     def _statements(self, statements: Sequence[Expr], first: str, count: str, limits: Sequence[Expr]) -> None:
-        quick = {statement: runs_in_chunks(statement) for statement in statements}
+        quick = {statement: runs_in_strips(statement) for statement in statements}
         updates = [statement for statement in statements if quick[statement]]
         for k in range(0, len(updates), _UPDATES_AT_ONCE):
-            self._chunks(VectorUpdates(self.interface, updates[k : k + _UPDATES_AT_ONCE]), first, count, limits)
+            self._strips(VectorUpdates(self.interface, updates[k : k + _UPDATES_AT_ONCE]), first, count, limits)
         for statement in statements:
             if not quick[statement]:
                 self._one_by_one(statement, first, count, limits)
 
-    def _chunks(self, chunk: VectorUpdates, first: str, count: str, limits: Sequence[Expr]) -> None:
+    def _strips(self, strip: VectorUpdates, first: str, count: str, limits: Sequence[Expr]) -> None:
         with self.braces("if (!s.context.explain)"):
-            for cursor in chunk.cursors:
+            for cursor in strip.cursors:
                 self.line(cursor)
-            with self.braces(f"for (i64 done = 0; done < {count}; done += CHUNK)"):
-                self.line(f"const i64 from = {first} + done, count = op::minimum({count} - done, i64(CHUNK));")
-                for expr, name in chunk.arrays.items():
-                    self.line(f"alignas(64) {CTYPES[expr.dtype]} {name}[CHUNK];")
+            with self.braces(f"for (i64 done = 0; done < {count}; done += STRIP)"):
+                self.line(f"const i64 from = {first} + done, count = op::minimum({count} - done, i64(STRIP));")
+                for expr, name in strip.arrays.items():
+                    self.line(f"alignas(64) {CTYPES[expr.dtype]} {name}[STRIP];")
                 with self._vector("from", "count", limits) as part:
-                    for expr, name in chunk.arrays.items():
+                    for expr, name in strip.arrays.items():
                         part.line(f"{name}[at] = {part.without_branches(expr)};")
-                    shifts = {name: part.without_branches(expr) for expr, name in chunk.shifts.items()}
+                    shifts = {name: part.without_branches(expr) for expr, name in strip.shifts.items()}
                 for name, value in shifts.items():
                     self.line(f"const i64 {name} = {value};")
-                for call in chunk.calls:
+                for call in strip.calls:
                     self.line(call)
 
     def _prefetch(self, body: Expr) -> None:
@@ -160,7 +160,7 @@ class _Blocks:
 
     def _choose_rows(self, body: Expr) -> bool:
         """Leaves out the rows that a cheap guard drops, and orders the others, if there is any of that to do."""
-        guard = s.both(*filter(runs_in_chunks, conjuncts(body.args[0]))) if body.op == "if" else s.TRUE
+        guard = s.both(*filter(runs_in_strips, conjuncts(body.args[0]))) if body.op == "if" else s.TRUE
         lengths = list(filter(vectorises, looped_lists(body)))[: len(_BUCKETS)]
         if guard is s.TRUE and not lengths:
             return False

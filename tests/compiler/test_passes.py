@@ -19,8 +19,8 @@ from distrag.compiler.passes.reroll import FEWEST_COPIES, reroll
 from distrag.compiler.passes.schedule import invariants, schedule, sieve
 from distrag.compiler.passes.tabulate import tabulate
 from distrag.compiler.passes.tidy import MOST_ITEMS, tidy
-from distrag.cpu.chunks import flatten_appending, merge_the_rest
 from distrag.cpu.staging import stage_items
+from distrag.cpu.strips import flatten_appending, merge_the_rest
 from distrag.gpu.codegen.kernel import flatten_all
 from tests.helpers.ir import K2, K3, ROW, RowList, add_up, at_row, body_of, rows
 

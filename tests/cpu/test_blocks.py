@@ -124,7 +124,7 @@ def test_the_process_limits_the_threads(threads, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("axis", [(100, 0, 200), (37, -1.3, 0.7), (1000, 1e3, 1.1e3)])
 def test_values_ever_nearer_to_the_edges(axis, dtype):
-    """Each run of values is longer than a chunk, and so decides alone whether the quick estimate will do."""
+    """Each run of values is longer than a strip, and so decides alone whether the quick estimate will do."""
     edges = np.resize(np.linspace(*axis[1:], axis[0] + 1), 1024)
     gaps = (axis[2] - axis[1]) * 0.7 ** np.arange(12, 110)
     x = (edges + np.concatenate([gaps, -gaps, [0]])[:, None]).astype(dtype).ravel()

@@ -1,4 +1,4 @@
-"""Statements without loops, for a chunk of rows or items: vector code fills arrays, and then the cells are updated."""
+"""Statements without loops, for a strip of 512 rows or items: vector code fills arrays, then cells are updated."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from distrag.compiler.passes.flatten import flatten
 from distrag.cpu.staging import vectorises
 
 
-def runs_in_chunks(statement: Expr) -> bool:
+def runs_in_strips(statement: Expr) -> bool:
     """Not if it reads scattered items, which vector code does more slowly, and for rows that a guard would drop."""
     loads = [part for part in loops.dependents([statement], ROW) if part.op == "load" and part.args[0].op == "column"]
     return vectorises(statement) and all(load.args[1].op == "var" for load in loads)
@@ -34,7 +34,7 @@ def _as_append(statement: Expr) -> Expr:
 
 
 def flatten_appending(body: Body) -> Body:
-    """Flattens, after making appends of the writes that can then run in chunks."""
+    """Flattens, after making appends of the writes that can then run in strips."""
 
     def chosen(statement: Expr) -> Expr:
         appending = _as_append(statement)
@@ -42,16 +42,16 @@ def flatten_appending(body: Body) -> Body:
             return statement
         alone = flatten(replace(body, statements=[appending]))
         (moved,) = alone.flats[0].statements if alone.flats else alone.statements
-        return appending if runs_in_chunks(moved) else statement
+        return appending if runs_in_strips(moved) else statement
 
     return flatten(replace(body, statements=list(map(chosen, body.statements))))
 
 
 def merge_the_rest(body: Body) -> Body:
-    """Makes one statement of those that cannot run in chunks."""
+    """Makes one statement of those that cannot run in strips."""
 
     def merged(statements: Sequence[Expr]) -> list[Expr]:
-        quick = {statement: runs_in_chunks(statement) for statement in statements}
+        quick = {statement: runs_in_strips(statement) for statement in statements}
         rest = [statement for statement in statements if not quick[statement]]
         return [statement for statement in statements if quick[statement]] + ([loops.merge(rest)] if rest else [])
 
@@ -59,7 +59,7 @@ def merge_the_rest(body: Body) -> Body:
 
 
 class VectorUpdates:
-    """The C++ that applies statements to a chunk.
+    """The C++ that applies statements to a strip.
 
     `arrays` and `shifts` must be computed before `calls` are made. `cursors` are declared once for the block.
     """
@@ -77,7 +77,7 @@ class VectorUpdates:
     def _array(self, expr: Expr) -> str:
         if expr.op in ("const", "param"):
             return f"Repeated<{CTYPES[expr.dtype]}>{{{self._name(expr)}}}"
-        return self.arrays.setdefault(expr, f"chunk{len(self.arrays)}")
+        return self.arrays.setdefault(expr, f"strip{len(self.arrays)}")
 
     def _call(self, statement: Expr) -> str:
         steps, update = loops.unnest(statement, FIRST_LEVEL + 1)
