@@ -12,14 +12,17 @@ from pathlib import Path
 
 import awkward as ak
 import dask
+import dask_awkward as dak
 import pytest
 from distributed import Client, LocalCluster, Nanny, get_worker
 
 import distrag
 from distrag import cache
+from distrag.demo import adl
 from distrag.scheduler import versions
 from distrag.scheduler.members import current_client, members
 from distrag.scheduler.plugin.kernel_store import KernelStore
+from distrag.scheduler.roles import Role
 from distrag.scheduler.worker import check_cancelled, running, sharing
 from tests.helpers import mishaps
 from tests.helpers.mishaps import counts, expected, first_time, generated, until
@@ -99,7 +102,7 @@ def test_an_adaptive_cluster_with_no_worker_yet():
         assert members(client)
 
 
-def is_any_stolen(prefix, tasks, seconds, interval):
+def is_any_stolen(role, tasks, seconds, interval):
     """All the tasks prefer one of two workers. `interval` is that of Dask's own rounds of stealing."""
 
     def task(_):
@@ -108,19 +111,34 @@ def is_any_stolen(prefix, tasks, seconds, interval):
 
     rounds = {"distributed.scheduler.work-stealing-interval": interval}
     with dask.config.set(rounds), in_process(2) as cluster, Client(cluster) as client:
-        home, keys = members(client)[0].address, [(f"{prefix}-0123", k) for k in range(tasks)]
-        futures = [client.submit(task, key[1], key=key, workers=[home], allow_other_workers=True) for key in keys]
+        home, keys = (
+            members(client)[0].address,
+            [(f"part-{role.value if role else 'other'}-0123", k) for k in range(tasks)],
+        )
+        with dask.annotate(**(role.annotations if role else {})):
+            futures = [client.submit(task, key[1], key=key, workers=[home], allow_other_workers=True) for key in keys]
         return set(client.gather(futures)) != {home}
 
 
-@pytest.mark.parametrize(("prefix", "stolen"), [("resident-part", False), ("other-part", True)])
-def test_resident_tasks_are_not_stolen(prefix, stolen):
-    assert is_any_stolen(prefix, tasks=8, seconds=0.1, interval="20ms") == stolen
+@pytest.mark.parametrize(("role", "stolen"), [(Role.RESIDENT, False), (None, True)])
+def test_resident_tasks_are_not_stolen(role, stolen):
+    assert is_any_stolen(role, tasks=8, seconds=0.1, interval="20ms") == stolen
 
 
-@pytest.mark.parametrize(("prefix", "stolen"), [("read-fused-part", True), ("fused-part", True), ("other-part", False)])
-def test_an_idle_worker_takes_fused_tasks_before_dasks_own_round(prefix, stolen):
-    assert is_any_stolen(prefix, tasks=6, seconds=0.3, interval="1h") == stolen
+@pytest.mark.parametrize(("role", "stolen"), [(Role.QUERY, True), (None, False)])
+def test_an_idle_worker_takes_fused_tasks_before_dasks_own_round(role, stolen):
+    assert is_any_stolen(role, tasks=6, seconds=0.3, interval="1h") == stolen
+
+
+def test_a_graphs_tasks_state_their_roles():
+    def roles(events):
+        graph = dask.base.collections_to_dsk([ak.sum(events.MET_pt * 2)])
+        return {Role.of(layer.annotations) for layer in graph.layers.values()} - {None}
+
+    with distrag.enable():
+        events = dak.from_awkward(adl.events(40), 4)
+        assert roles(events) == {Role.QUERY}
+        assert roles(distrag.persist(events)) == {Role.RESIDENT}
 
 
 def test_each_kernel_is_built_once(empty, tmp_path, device):
