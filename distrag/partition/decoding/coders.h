@@ -36,7 +36,7 @@ struct CoreCoder {
   FN void move_to(Address place) { cursor = place; }
 
   FN void widen() {
-    if (UNLIKELY(range < NARROW)) range <<= 8, code = code << 8 | byte_at(cursor++);
+    if (range < NARROW) range <<= 8, code = code << 8 | byte_at(cursor++);
   }
 
   // Gives -1 for a zero and 0 for a one. `chance` becomes that of the next bit, whose two candidates are loaded early.
@@ -71,16 +71,18 @@ struct CoreCoder {
     return node - (1 << BITS);
   }
 
-  // While its bits are those of `predicted`, a literal takes its chances from one of two further trees.
+  // A literal has three trees. While its bits are those of `predicted`, it takes its chances from the second where a
+  // zero is predicted and from the third where a one is. From the first wrong bit on, it takes them from the first.
   FN u32 guided_literal(u16* chances, u32 predicted) {
-    u64 node = 1, same = 0x100, bits = predicted;
+    u64 node = 1, bits = predicted << 1, tree = 0x100 + (bits & 0x100);
+    u32 chance = chances[tree + 1];
 #pragma GCC unroll 8
-    for (int k = 0; k < 8; ++k) {
-      const u64 guess = (bits <<= 1) & same;
-      u16& at = chances[same + guess + node];
-      u32 chance = at;
-      const i64 zero = step(at, chance, 0, 0);
-      node = 2 * node + 1 + zero, same &= guess ^ zero;
+    for (int left = 7; left >= 0; --left) {
+      const u64 if_right = 0x100 + ((bits <<= 1) & 0x100);
+      const u64 after_zero = if_right & -(tree >> 8 & 1), after_one = if_right & -(tree >> 9);
+      const i64 zero = step(chances[tree + node], chance, left ? chances[after_zero + 2 * node] : 0,
+                            left ? chances[after_one + 2 * node + 1] : 0);
+      node = 2 * node + 1 + zero, tree = after_zero & zero | after_one & ~zero;
     }
     return node & 255;
   }
