@@ -214,17 +214,15 @@ struct WarpCoder {
     Descent d(chances);
     const auto expected = [=](u32 lane) { return (predicted | 0x100) >> least(lane, 7); };
     const auto guide = [&](u32 node) { return d.start + (node & ~1) + 0x200 + (node & 1) * 0x200; };
+    Lanes<Address> path;
     Lanes<u32> guesses;
-    each_lane([&](u32 lane) { guesses.own(lane) = chance_at(guide(expected(lane))); });
+    each_lane([&](u32 lane) { path.own(lane) = d.start + 2 * expected(lane), guesses.own(lane) = chance_at(guide(expected(lane))); });
     u32 chance = chance_at(guide(expected(7)));
-    bool same = true;
 #pragma unroll
     for (int left = 7; left >= 0; --left) {
       const u32 guess = left ? guesses.of(left - 1) : 0;
-      const bool one = step(chance);
-      same &= one == bool(predicted & 1 << left);
-      d.take(one);
-      if (left) chance = chance_at(d.at), chance = same ? guess : chance;
+      d.take(step(chance));
+      if (left) chance = chance_at(d.at), chance = d.at == path.of(left) ? guess : chance;
     }
     adapt_path<8>(d.node(), [&](u32 lane, u32 node) {
       return (node ^ expected(lane)) < 2 ? guide(expected(lane)) : d.start + (node & ~1);

@@ -25,6 +25,8 @@ from distrag.partition.decoding.targets import Target
 _cores = threading.Lock()
 # One load is copied while two are decompressed: the second fills the GPU as the first one's warps fall idle.
 _BAYS = 3
+# Only LZMA's long launches lack this priority, so that other loads' short ones need not wait for all their frames.
+_URGENT = -1
 _XZ_KERNELS = "expand_usual_xz", "expand_any_xz", "seal_xz"
 
 
@@ -35,8 +37,7 @@ class _Bay:
     """
 
     def __init__(self) -> None:
-        # LZMA's long launches run on `slow`, so that another bay's short ones need not wait for all their frames.
-        self.stream, self.slow = cp.cuda.Stream(non_blocking=True, priority=-1), cp.cuda.Stream(non_blocking=True)
+        self.stream, self.slow = cp.cuda.Stream(non_blocking=True, priority=_URGENT), cp.cuda.Stream(non_blocking=True)
         self.size = 0
 
     def workspace(self, *sizes: int) -> list[Any]:
@@ -52,7 +53,7 @@ class _Streams:
     """All loads on a device share `common`, so that any of them can reuse the memory of a chunk that is done."""
 
     def __init__(self) -> None:
-        self.common, self._idle = cp.cuda.Stream(non_blocking=True), queue.LifoQueue[_Bay]()
+        self.common, self._idle = cp.cuda.Stream(non_blocking=True, priority=_URGENT), queue.LifoQueue[_Bay]()
         for _ in range(_BAYS):
             self._idle.put(_Bay())
 
@@ -89,6 +90,13 @@ def _bytes(size: int) -> Any:
 def _copied(records: np.ndarray) -> Any:
     """Blocks or frames on the GPU, with a row for each."""
     return cp.asarray(records.view(np.int64).reshape(len(records), records.itemsize // 8))
+
+
+def _fetched(array: Any) -> np.ndarray:
+    """It waits first, because a copy to ordinary memory holds up other threads' CUDA calls for as long as it waits."""
+    cp.cuda.get_current_stream().synchronize()
+    copy: np.ndarray = array.get()
+    return copy
 
 
 def _upload(pinned: np.ndarray, array: Any) -> Any:
@@ -217,7 +225,7 @@ class _Decompression:
         written, statuses = cp.zeros(len(frames), np.int64), cp.zeros(len(frames), np.int32)
         if codec.name == "ZSTD":
             _launch("vet_zstd", len(frames), starts, lengths, sizes, statuses, threads=64)
-            if statuses[0].item():
+            if _fetched(statuses[:1])[0]:
                 return False
         nvcomp.decompress(codec.in_nvcomp, starts, lengths, sizes, written, self.scratch, outputs, statuses)
         _launch("check_frames", len(frames), on_device, _copied(frames), written, statuses)
@@ -250,8 +258,7 @@ class _Decompression:
         _launch("seal_xz", len(xz), on_device, xz, self.packed, arena)
         if self.table["count_width"].any():
             _launch("decode_blocks", len(on_device), on_device, arena, np.True_)
-        found: np.ndarray = on_device.get().ravel().view(self.table.dtype)
-        return found
+        return _fetched(on_device).ravel().view(self.table.dtype)
 
     def _decode_again(self, numbers: np.ndarray, frames: np.ndarray, arena: Any) -> np.ndarray:
         table = self.table[numbers]

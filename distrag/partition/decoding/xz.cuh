@@ -22,7 +22,8 @@ template <class Model> FN void expand_xz(Block* blocks, const Frame* frames, con
   if (const i64 status = stream.chunks ? xz::expand<lzma::WarpCoder>(stream, model, into, stop) : BAD_STREAM) b.status = status;
 }
 
-extern "C" __global__ __launch_bounds__(32) void expand_usual_xz(Block* blocks, const Frame* frames, const u8* staged, u8* raw) {
+// Hopper has shared memory for 14 of these, so they need not be sparing with registers.
+extern "C" __global__ __launch_bounds__(32, 14) void expand_usual_xz(Block* blocks, const Frame* frames, const u8* staged, u8* raw) {
   expand_xz<lzma::UsualModel>(blocks, frames, staged, raw);
 }
 

@@ -24,13 +24,15 @@ ROUNDS = int(os.environ.get("DISTRAG_FUZZ_ROUNDS", "100"))
 DRIVER = """
 #include <stdlib.h>
 
-// Stands for a GPU's 256 threads. The first runs last, and so knows what the others found.
+// Stands for a GPU's 256 threads, which run one after another.
 struct InTurn {
   u32 own;
   u64& found;
   u32 rank() const { return own; }
   u32 size() const { return 256; }
   u64 xor_of_all(u64 value) const { return found ^= value; }
+  u64 sum_before(u64 value) const { return (found += value) - value; }
+  void wait() const {}
 };
 
 struct OneThread {
@@ -40,7 +42,7 @@ struct OneThread {
   static u64 sum_before(u64) { return 0; }
   template <class T> static T crc(T crc, const u8* bytes, u32 count) {
     u64 found = 0;
-    for (u32 rank = 256; rank--;) crc = xz::shared_crc<T>(bytes, count, InTurn{rank, found});
+    for (u32 rank = 0; rank < 256; ++rank) crc = xz::shared_crc<T>(bytes, count, InTurn{rank, found});
     return crc;
   }
 };
@@ -57,6 +59,11 @@ template <class Coder, class Model> i64 expand_by(const u8* given, u32 packed, u
   return status;
 }
 
+extern "C" void rebuild(const Block* b, u8* raw, const u8* counts) {
+  u64 found = 0;
+  for (u32 rank = 0; rank < 256; ++rank) rebuild_table(*b, raw, counts, InTurn{rank, found});
+}
+
 extern "C" i64 core(const u8* in, u32 packed, u8* out, u32 size, u32 stop) {
   return expand_by<lzma::CoreCoder, lzma::LargestModel>(in, packed, out, size, stop);
 }
@@ -68,10 +75,15 @@ extern "C" i64 warp(const u8* in, u32 packed, u8* out, u32 size, u32 stop) {
 """
 
 
-@pytest.fixture(scope="module", params=["core", "warp"])
-def expand(request):
+@pytest.fixture(scope="module")
+def library():
+    return toolchain.library(blocks.source(*blocks.XZ_SOURCE) + DRIVER)
+
+
+@pytest.fixture(params=["core", "warp"])
+def expand(request, library):
     """Gives the bytes before `stop`, or None."""
-    function = getattr(toolchain.library(blocks.source(*blocks.XZ_SOURCE) + DRIVER), request.param)
+    function = getattr(library, request.param)
 
     def expanded(stream, size, stop=None):
         out, stop = ctypes.create_string_buffer(size), size if stop is None else stop
@@ -122,6 +134,16 @@ def test_a_match_stays_within_the_stated_dictionary(expand, distance, is_sound):
     small, large = (lzma.compress(raw, filters=[{"id": lzma.FILTER_LZMA2, "dict_size": n}]) for n in (4096, 8192))
     stream = small[:24] + large[24:]
     assert expand(stream, len(raw)) == xz.by_liblzma(stream, len(raw)) == (raw if is_sound else None)
+
+
+@pytest.mark.parametrize("entries", [1, 255, 257, 1000])
+def test_many_threads_rebuild_one_table(library, entries):
+    counts, block = np.random.default_rng(entries).poisson(3, entries).astype("u2"), np.zeros(1, blocks.BLOCK)
+    block[["entries", "item", "header", "key", "border", "count_width"]] = entries, 12, 1, 70, 3, 2
+    raw = ctypes.create_string_buffer(3 + 4 * entries + 8)
+    library.rebuild(block.tobytes(), raw, counts.tobytes())
+    starts = np.cumsum([70, *(1 + 12 * counts[:-1].astype(int))])
+    assert np.frombuffer(raw.raw[3:], ">i4").tolist() == [entries + 1, *starts, 0]
 
 
 def test_the_kernels_compile():
