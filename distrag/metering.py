@@ -70,6 +70,25 @@ def measuring() -> Iterator[Meter]:
         _meter.reset(token)
 
 
+class for_call:
+    """Measures a fused call, for `report`. Inside a task or another such call, it adds its pauses to that one's."""
+
+    def __init__(self, events: int, pauses: list[Pause]) -> None:
+        self._events, self._pauses = events, pauses
+
+    def __enter__(self) -> None:
+        self._outer = _meter.get()
+        self._meter = self._outer or Meter()
+        self._token = _meter.set(self._meter)
+
+    def __exit__(self, *_: object) -> None:
+        _meter.reset(self._token)
+        self._meter.pauses += self._pauses
+        if self._outer is None:
+            self._meter.events = self._events
+            set_latest(self._meter)
+
+
 @contextmanager
 def stage(name: str, size: int = 0) -> Iterator[None]:
     """`size` is the memory that the stage holds meanwhile. An inner stage's time is not the outer one's."""

@@ -55,6 +55,22 @@ def loaded(buffer: Any) -> Any:
     return buffer.materialize() if isinstance(buffer, VirtualNDArray) else buffer
 
 
+def if_loaded(buffer: Any) -> Any:
+    """None for a buffer whose values are not in memory."""
+    if isinstance(buffer, VirtualNDArray):
+        return buffer.materialize() if buffer.is_materialized else None
+    return None if isinstance(buffer, PlaceholderArray) else buffer
+
+
+def twin(array: ak.Array) -> ak.Array:
+    """As `copy.copy` gives it, but without looking for its class again."""
+    copied = object.__new__(type(array))
+    copied.__dict__.update(array.__dict__)
+    if array._attrs is not None:
+        copied.__dict__["_attrs"] = type(array._attrs)(array._attrs)
+    return copied
+
+
 def buffer_identity(buffer: Any) -> object:
     """Equal for two buffers only if they are the same memory."""
     if isinstance(buffer, np.ndarray):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import awkward as ak
+import numpy as np
 
 from distrag import metering
 from distrag.columns import awkward_adapter
@@ -19,12 +20,10 @@ from distrag.engine.place import Place
 from distrag.errors import Fallback, report_fallbacks
 from distrag.partition.reader import Reader
 from distrag.runtime.chunks import for_a_chunk
-from distrag.runtime.fused import length_classes, trace_inputs
-from distrag.runtime.snapshot import Unrepeatable, snapshot
 from distrag.settings import Settings
 from distrag.trace.binding import signature
 from distrag.trace.planning import Routine, build_routine
-from distrag.trace.recorder import Trace, tracing
+from distrag.trace.recorder import Trace, length_classes, trace_inputs, tracing
 from distrag.trace.sinks.arrays import Template
 from distrag.trace.sinks.sink import Merge
 from distrag.trace.tree import leaves
@@ -121,10 +120,8 @@ class Query:
         if self._planned and len(arrays) == len(values) and self._planned.fits(arrays):
             return self._planned.routine, self._planned.sources
         classes = length_classes(arrays)
-        try:
-            key = (classes, *[_key_of(x) for x in values])
-        except Unrepeatable:
-            key = None
+        parts = [_key_of(x) for x in values]
+        key = None if None in parts else (classes, *parts)
         routine = self._routines.get(key)
         if routine is None:
             examples = [x.reader.mock() if isinstance(x, Unread) else x for x in values]
@@ -152,6 +149,11 @@ def with_attrs(results: Answers, values: Sequence[Any]) -> Answers:
 
 
 def _key_of(value: Any) -> object:
+    """None for a value that cannot be compared with the next chunk's."""
     if isinstance(value, Unread):
         return Unread
-    return signature(value.layout) if isinstance(value, ak.Array) else snapshot(value)
+    if isinstance(value, ak.Array):
+        return signature(value.layout)
+    if isinstance(value, (np.ndarray, np.generic)) and not value.dtype.hasobject:
+        return type(value), value.dtype, value.shape, value.tobytes()
+    return (type(value), repr(value)) if value is None or isinstance(value, (int, float, complex, str)) else None

@@ -26,6 +26,7 @@ from distrag.graphs.dak_adapter import describe
 from distrag.graphs.dask_adapter import LayerCall
 from distrag.graphs.layers import Across, Applied, Broadcasting, Declared, Tree, is_typetracer, touch_all
 from distrag.partition.reader import Reader
+from distrag.runtime.fused import Fused
 from distrag.trace.binding import signature
 from distrag.trace.recorder import Trace
 from distrag.trace.sinks.demand import Demand
@@ -55,6 +56,8 @@ def is_pure(function: Any) -> bool:
     inner = dak_adapter.unwrapped(function)
     if dak_adapter.only_moves_data(inner):
         return False
+    if isinstance(inner, Fused):
+        return inner.pure
     owners = {type(inner).__module__, getattr(inner, "__module__", None) or ""}
     return (
         inner is abs or any(module.partition(".")[0] in _PURE_PACKAGES for module in owners) or hasattr(inner, "ufunc")
@@ -106,7 +109,9 @@ class Survey:
                 )
         elif isinstance(layer, _PARTITIONWISE) and not (layer.annotations or {}).get("ak_output"):
             function = layer.task.func
-            if not dak_adapter.only_moves_data(dak_adapter.unwrapped(function)):
+            inner = dak_adapter.unwrapped(function)
+            # A function under `fuse` runs its own kernels.
+            if not dak_adapter.only_moves_data(inner) and not isinstance(inner, Fused):
                 pure = "it has Dask annotations, or takes a delayed value"
                 self.fallbacks.append(Fallback(describe(function), pure if is_pure(function) else NOT_PURE))
         if isinstance(layer, AwkwardTreeReductionLayer) and not layer.split_out and inputs[layer.name_input].fused:

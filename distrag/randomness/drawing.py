@@ -1,24 +1,28 @@
-"""Draws numbers for arrays that are traced or in memory."""
+"""Draws numbers for arrays that are traced, deferred or in memory."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from distrag.cpu.toolchain import NO_COMPILER
-from distrag.randomness.lowering import Sampling, traced
+from distrag.randomness.lowering import Drawing, Sampling
 from distrag.runtime.fused import fuse
-from distrag.trace.tracer import Symbolic
+from distrag.trace.standins.base import current, has_stand_ins, record
+from distrag.trace.tracer import Symbolic, symbol_of
 
 
 def draw(sampling: Sampling, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
-    """An array in memory is its own source, and gets a kernel of its own."""
-    if any(isinstance(x, Symbolic) for x in (like, *parameters)):
-        return traced(sampling, like, span, parameters)
-    return fuse(_in_kernel, fallback="ignore")(sampling, like, span, list(parameters))
+    """`span` is None, or an array of the number of the first row and of how many there must be, or -1 for any.
+
+    An array in memory is its own source, and gets a kernel of its own.
+    """
+    function, args = Drawing(sampling), (like, span, *parameters)
+    if traced := [x for x in args if isinstance(x, Symbolic)]:
+        return symbol_of(traced[0]).trace.call(function, args, {})
+    if has_stand_ins(args) and current() is not None:
+        return record(function, args, {})
+    return fuse(_recorded, fallback="ignore")(function, *args)
 
 
-def _in_kernel(sampling: Sampling, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
-    if not isinstance(like, Symbolic):
-        raise RuntimeError(f"distrag.random runs only in a kernel, and {NO_COMPILER}")
-    return traced(sampling, like, span, parameters)
+def _recorded(function: Drawing, *args: Any) -> Any:
+    return record(function, args, {})

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
 import numbers
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
+from distrag.columns.awkward_adapter import attrs_of
 from distrag.columns.lazy import is_lazy, is_lazy_array
 from distrag.randomness.distributions import DISTRIBUTIONS
 from distrag.randomness.drawing import draw
 from distrag.randomness.lowering import Sampling, result_type
 from distrag.runtime.chunks import sees_a_chunk
+from distrag.trace.libraries.coffea_standins_adapter import place_in_file
+from distrag.trace.standins.base import StandIn
+from distrag.trace.standins.numeric import as_numpy
 from distrag.trace.table import is_number
 from distrag.trace.tracer import ScalarTracer, Symbolic
 
@@ -37,17 +42,32 @@ def random(like: Any, distribution: str, *, seed: int, **parameters: Any) -> Any
         return draw_lazily(sampling, like, values)
     if not isinstance(like, (ak.Array, np.ndarray)) or not like.ndim:
         raise TypeError(f"`like` must be an Awkward, dask-awkward or NumPy array, not {type(like).__name__}")
-    if sees_a_chunk():
+    span = _span_in_file(like)
+    if span is None and sees_a_chunk():
         raise RuntimeError(
             "distrag.random would give every partition the same numbers inside map_partitions; "
             "call it on the collection, and pass its result to the function"
         )
     if isinstance(like, np.ndarray):
         result = draw(sampling, ak.Array(like), None, values)
-        return result if isinstance(result, Symbolic) else ak.to_numpy(result)
+        return result if isinstance(result, Symbolic) else as_numpy(result) if like.ndim == 1 else ak.to_numpy(result)
     if not isinstance(like, Symbolic) and ak.backend(like) == "typetracer":
         return result_type(distribution, like, *[x for x in values if isinstance(x, ak.Array)])
-    return draw(sampling, like, None, values)
+    return draw(sampling, like, span, values)
+
+
+def _span_in_file(like: Any) -> ak.Array | None:
+    """For a chunk of NanoEvents or of `run`. Each tree's entries are numbered from a start of their own."""
+    names = attrs_of(like).keys() if isinstance(like, ak.Array) and not isinstance(like, Symbolic) else ()
+    if "@events_factory" in names:
+        uuid, tree, first = place_in_file(like.attrs["@events_factory"])
+    elif "@metadata" in names:
+        uuid, tree, first = (like.attrs["@metadata"][key] for key in ("fileuuid", "treename", "entrystart"))
+    else:
+        return None
+    identity = f"{uuid} {str(tree).strip('/').partition(';')[0]}"
+    start = int.from_bytes(hashlib.blake2b(identity.encode(), digest_size=8).digest(), "little") >> 2
+    return ak.Array(np.array([start + first, -1]), backend=ak.backend(like))
 
 
 def _checked(distribution: str, given: dict[str, Any], like: Any) -> list[Any]:
@@ -58,14 +78,16 @@ def _checked(distribution: str, given: dict[str, Any], like: Any) -> list[Any]:
     in_a_graph = is_lazy_array(like)
     values = []
     for name, x in {**known.defaults, **given}.items():
-        if isinstance(x, (numbers.Real, np.bool_)) or (isinstance(x, np.ndarray) and is_number(x)):
+        if isinstance(x, StandIn):
+            pass
+        elif isinstance(x, (numbers.Real, np.bool_)) or (isinstance(x, np.ndarray) and is_number(x)):
             x = np.float64(x)
         elif not (is_lazy(x) if in_a_graph else isinstance(x, (ak.Array, np.ndarray, ScalarTracer))):
             wanted = "a dask-awkward" if in_a_graph else "an Awkward or NumPy"
             raise TypeError(f"{name} must be a real number or, as `like` is, {wanted} array, not {type(x).__name__}")
         values.append(x)
     with np.errstate(all="ignore"):
-        for rule in known.rules if all(isinstance(x, np.float64) for x in values) else ():
+        for rule in known.rules if all(type(x) is np.float64 for x in values) else ():
             if rule.is_broken(*values):
                 raise rule.failure.error(rule.failure.message)
     return values

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import awkward as ak
@@ -17,8 +18,8 @@ from distrag.compiler.ir.loops import Loop
 from distrag.compiler.ir.values import Failure, Lst, Num, Opt, Scope, Value, is_list
 from distrag.randomness.distributions import DISTRIBUTIONS
 from distrag.trace.numbers import Number
-from distrag.trace.table import Operation, is_number
-from distrag.trace.tracer import Symbolic, symbol_of
+from distrag.trace.source import typetracer_of
+from distrag.trace.table import FINDERS, Entry, Operation, is_number
 from distrag.trace.traversal import elementwise, number, through
 from distrag.trace.types import is_text
 
@@ -59,17 +60,30 @@ def result_type(distribution: str, like: ak.Array, *parameters: ak.Array) -> ak.
     return ak.values_astype(result, DISTRIBUTIONS[distribution].dtype)
 
 
-def traced(sampling: Sampling, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
-    """`span` is None, or an array of the number of the partition's first row and of how many rows it has."""
-    trace = symbol_of(next(x for x in (like, *parameters) if isinstance(x, Symbolic))).trace
-    op = Operation(trace)
-    try:
-        metas = [op.meta(x) for x in (like, *parameters) if not is_number(x)]
-        examples = [meta.example for meta in metas if not meta.is_scalar]
-        meta = trace.infer(result_type, (sampling.distribution, *examples), {})
-        return trace.tracer(_lower(op, sampling, op.scope.open(op.array(like)), span, parameters), meta, op.history)
-    except Unsupported as reason:  # it cannot fall back, because eager Awkward does not know where rows came from
-        raise TypeError(f"distrag.random cannot take these arrays: {reason}") from None
+@dataclass(frozen=True)
+class Drawing:
+    """`distrag.random` as an operation on `like`, its span and the parameters."""
+
+    sampling: Sampling
+    __name__ = "distrag.random"
+    needs_origin = True
+
+    def __call__(self, like: ak.Array, span: ak.Array | None, *parameters: Any) -> ak.Array:
+        """Only for the result's type: eager Awkward does not know where rows came from."""
+        arrays = [ak.Array(x) for x in (like, *parameters) if not is_number(x)]
+        result = result_type(self.sampling.distribution, *map(typetracer_of, arrays))
+        if "typetracer" not in map(ak.backend, (*arrays, *([] if span is None else [span]))):
+            raise RuntimeError("distrag.random runs only in a kernel, which needs a C++ compiler or a GPU")
+        return result
+
+    def lower(self, op: Operation, like: Any, span: Any, *parameters: Any) -> Value:
+        try:
+            return _lower(op, self.sampling, op.scope.open(op.array(like)), span, parameters)
+        except Unsupported as reason:  # it cannot fall back
+            raise TypeError(f"distrag.random cannot take these arrays: {reason}") from None
+
+
+FINDERS.append(lambda f: Entry(f.lower, "Random numbers", (), "") if isinstance(f, Drawing) else None)
 
 
 def _lower(op: Operation, sampling: Sampling, like: Lst, span: Any, parameters: Sequence[Any]) -> Value:
@@ -80,7 +94,9 @@ def _lower(op: Operation, sampling: Sampling, like: Lst, span: Any, parameters: 
     row, place = s.var(rows.level), s.const(0, "uint64")
     if span is not None:
         start, count = (number(lists.at(op.scope, op.array(span), s.const(k))) for k in range(2))
-        op.scope.require(s.eq(loops.trips(rows), count), _ROWS_ARE_LOST, loops.trips(rows), count)
+        op.scope.require(
+            s.either(s.lt(count, 0), s.eq(loops.trips(rows), count)), _ROWS_ARE_LOST, loops.trips(rows), count
+        )
         row = s.add(start, row)
     if loops.variables(inside):  # the rows were flattened
         place = _deeper(op.scope.inside(like.steps), place, Lst(inside, like.item))

@@ -33,8 +33,3 @@ def _methods() -> Iterator[Replacement]:
     """On `ak.Array` itself, because a result's class belongs to its behaviour."""
     yield ak.Array, "__dlpack__", _export
     yield ak.Array, "__dlpack_device__", _device
-
-
-def install() -> None:
-    if not AFTER_FUSE.has_begun:
-        AFTER_FUSE.begin()

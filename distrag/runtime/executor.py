@@ -258,6 +258,7 @@ class _Run:
 class _Results:
     def __init__(self, state: _Run, outputs: Sequence[Expr], backend: str) -> None:
         self.state, self.outputs, self.backend = state, outputs, backend
+        self._taken: set[int] = set()
 
     def number(self, output: int) -> Any:
         return self.state.value(self.outputs[output])
@@ -270,6 +271,11 @@ class _Results:
             return self.on_host(output)
         array = self.state.array(self.outputs[output])
         return adapter.backend_named(self.backend).nplike.asarray(array) if isinstance(array, np.ndarray) else array
+
+    def own_array(self, output: int) -> Any:
+        is_taken = output in self._taken
+        self._taken.add(output)
+        return self.array(output).copy() if is_taken else self.array(output)
 
     def source(self, number: int) -> ak.Array:
         return self.state.sources[number]

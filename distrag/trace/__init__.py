@@ -2,7 +2,17 @@
 
 # Importing these fills the table of operations, and registers what other libraries need while tracing.
 from distrag.trace import ops
-from distrag.trace.libraries import coffea_adapter, corrections, vector_adapter
+from distrag.trace.libraries import coffea_adapter, coffea_standins_adapter, corrections, vector_adapter
 from distrag.trace.sinks import histogram
+from distrag.trace.standins import compiled_adapter, histograms
 
-__all__ = ["coffea_adapter", "corrections", "histogram", "ops", "vector_adapter"]
+__all__ = [
+    "coffea_adapter",
+    "coffea_standins_adapter",
+    "compiled_adapter",
+    "corrections",
+    "histogram",
+    "histograms",
+    "ops",
+    "vector_adapter",
+]

@@ -14,10 +14,74 @@ from awkward.types import ListType, NumpyType, OptionType, RecordType, RegularTy
 from distrag.columns import awkward_adapter as adapter
 from distrag.compiler.ir.expr import Unsupported
 from distrag.trace.source import typetracer_of
-from distrag.trace.tree import leaves, map_leaves
-from distrag.trace.types import parts
+from distrag.trace.tree import leaves, map_arguments, map_leaves
+from distrag.trace.types import Meta, parts, scalar_meta
 
 _DEPENDS_ON_DATA = "its type depends on the data"
+
+
+class Inference:
+    """The types that have been met. Equal types share one `Meta`, so that a call on them is typed once."""
+
+    def __init__(self) -> None:
+        self._metas: dict[object, Meta] = {}
+        # Each with the objects whose ids its key holds, which no others may take.
+        self._results: dict[object, tuple[Any, ...]] = {}
+
+    def meta_of(self, example: Any) -> Meta:
+        if isinstance(example, ak.Array):
+            attrs = tuple((name, _type_key(x, False)) for name, x in adapter.attrs_of(example).items())
+            key: object = (example.layout.form.to_json(), id(example.behavior), attrs)
+            if key not in self._metas:
+                clean = typetracer_of(example)
+                self._metas[key] = Meta(clean, clean.layout.form.type)
+            return self._metas[key]
+        if isinstance(example, ak.Record):
+            whole = self.meta_of(
+                ak.Array(example.layout.array, behavior=example.behavior, attrs=adapter.attrs_of(example))
+            )
+            return self._metas.setdefault(whole, Meta(whole.example[0], whole.item))
+        may_be_none = isinstance(example, adapter.MaybeNone)
+        number = example.content if may_be_none else example
+        if number is adapter.unknown_length or type(number) is int:
+            number = np.int64(0)
+        if getattr(number, "shape", None) != ():
+            raise Unsupported("its result is neither an array nor a number")
+        key = number.dtype, may_be_none
+        return self._metas.get(key) or self._metas.setdefault(key, scalar_meta(number.dtype, may_be_none))
+
+    def meta_of_type(self, item: ak.types.Type, behavior: Any) -> Meta:
+        key = (id(item), id(behavior))
+        if key not in self._results:
+            example = ak.Array(adapter.blank(ak.forms.from_type(item)), behavior=behavior)
+            self._results[key] = self.meta_of(example), item, behavior
+        found: Meta = self._results[key][0]
+        return found
+
+    def result_of(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """The `Meta` of each result, in the shape of the results. Each array is given as its `Meta`."""
+        named = {name: id(x) if name == "behavior" else x for name, x in kwargs.items()}
+        key = function, _type_key((args, named), is_elementwise(function))
+        if key not in self._results:
+            result = run_on_types(function, (args, kwargs), lambda meta: meta.example, Meta)
+            self._results[key] = map_leaves(self.meta_of, result), args, kwargs
+        return self._results[key][0]
+
+
+def is_elementwise(function: Any) -> bool:
+    return isinstance(function, np.ufunc) or getattr(function, "is_elementwise", False)
+
+
+def _type_key(x: Any, numbers_by_type: bool) -> Any:
+    if isinstance(x, (tuple, list)):
+        return (type(x), *[_type_key(item, numbers_by_type) for item in x])
+    if isinstance(x, dict):
+        return (dict, *[(key, _type_key(item, numbers_by_type)) for key, item in x.items()])
+    if isinstance(x, slice):
+        return (slice, *[_type_key(bound, False) for bound in (x.start, x.stop, x.step)])
+    if numbers_by_type and isinstance(x, (float, np.generic)):
+        return type(x), getattr(x, "dtype", None)
+    return (type(x), x) if x is None or isinstance(x, (str, bytes, int, float, np.generic)) else id(x)
 
 
 def run_on_types(function: Any, arguments: Any, example_of: Callable[[Any], Any], kind: type) -> Any:
@@ -25,7 +89,7 @@ def run_on_types(function: Any, arguments: Any, example_of: Callable[[Any], Any]
 
     The typetracer has gaps. Where it raises, two small real arrays tell the type, or confirm the error.
     """
-    args, kwargs = map_leaves(lambda x: example_of(x) if isinstance(x, kind) else _on_host(x), arguments)
+    args, kwargs = map_arguments(lambda x: example_of(x) if isinstance(x, kind) else _on_host(x), *arguments)
     if function is operator.getitem and isinstance(args[1], tuple) and _has_regular_lists(args[0]):
         args = args[0], (*args[1][:1], *map(_forwards, args[1][1:]))
     traced = _attempt(function, args, kwargs)
@@ -112,7 +176,7 @@ def _specimens(arguments: Any, rows: int) -> Any:
         array = ak.Array(layout, behavior=x.behavior, attrs=adapter.attrs_of(x))
         return array if isinstance(x, ak.Array) else array[0]
 
-    return map_leaves(real, arguments)
+    return map_arguments(real, *arguments)
 
 
 def _specimen(item: Any, length: int, unknown_size: int) -> contents.Content:

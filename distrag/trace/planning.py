@@ -61,7 +61,8 @@ class Fixed(Template):
 
 
 def build_routine(trace: Trace, results: Any) -> Routine:
-    """`results` is a tree of tracers, demands, the targets of sinks, and plain values.
+    """`results` is a tree of tracers, demands, the targets of sinks, and plain values. A history among them
+    has its checks run, and gives None.
 
     The parts of each source that the routine reads are touched on its typetracer.
     """
@@ -133,6 +134,8 @@ class _Planner:
         )
 
     def result(self, leaf: Any, outputs: Outputs) -> Any:
+        if isinstance(leaf, History):
+            return self.follow(leaf)
         if isinstance(leaf, Symbolic):
             leaf = Demand(symbol_of(leaf))
             leaf.want_all()

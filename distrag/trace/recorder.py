@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,24 +16,24 @@ from distrag.columns import awkward_adapter as adapter
 from distrag.columns.buffers import Path
 from distrag.compiler.ir import lists
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Expr, Unsupported, workspace
+from distrag.compiler.ir.expr import Unsupported, workspace
 from distrag.compiler.ir.values import RUNTIME_SIZE, Lst, Opt, Scope, Value, Void
 from distrag.errors import Fallback
 from distrag.patches import TRACING
 from distrag.trace.advice import without_fused_form
 from distrag.trace.binding import signature
-from distrag.trace.inference import run_on_types
+from distrag.trace.inference import Inference, run_on_types
 from distrag.trace.single import RecordTracer
 from distrag.trace.sinks.demand import Demand
 from distrag.trace.sinks.sink import Sink
 from distrag.trace.source import Source, as_array, typetracer_of
 from distrag.trace.table import Operation, find_entry
 from distrag.trace.tracer import History, Symbol, Symbolic, symbol_of, wrap
-from distrag.trace.tree import leaves, map_leaves
-from distrag.trace.types import Meta, conform_array, parts, scalar_meta
+from distrag.trace.tree import leaves, map_arguments, map_leaves
+from distrag.trace.types import Meta, conform_array
 
 # Answered by the type alone.
-_QUERIES = {ak.fields, ak.type, ak.parameters, ak.is_tuple, ak.is_categorical}
+QUERIES = {ak.fields, ak.type, ak.parameters, ak.is_tuple, ak.is_categorical}
 _NEED_VALUES = {ak.to_layout, ak.to_list, ak.to_numpy, ak.to_cupy, ak.to_json, ak.to_buffers, ak.backend}
 
 
@@ -59,8 +59,8 @@ def name_of(function: Any) -> str:
 
 
 @contextmanager
-def tracing() -> Iterator[Trace]:
-    trace = Trace()
+def tracing(inference: Inference | None = None) -> Iterator[Trace]:
+    trace = Trace(inference or Inference())
     with workspace(), TRACING.lasting(), trace.cleanup:
         try:
             yield trace
@@ -69,23 +69,21 @@ def tracing() -> Iterator[Trace]:
 
 
 class Trace:
-    def __init__(self) -> None:
-        self.is_open = True
+    def __init__(self, inference: Inference) -> None:
+        self.inference, self.is_open = inference, True
         self.cleanup = ExitStack()
         self.sources: list[Source] = []
         self.sinks: dict[int, Sink] = {}  # by the target's id
-        self.lengths: dict[Expr | None, int] = {}
-        self.used_lengths = False
         self.next_order = itertools.count().__next__
-        self._metas: dict[object, Meta] = {}
-        self._types: dict[object, Any] = {}
         self._constants: dict[int, tuple[Any, Any]] = {}
 
-    def source(self, tracked: ak.Array, aliases: Mapping[Path, Path] | None = None, **options: Any) -> Any:
-        """A tracer for an array that is supplied when the program runs."""
+    def source(
+        self, tracked: ak.Array, aliases: Mapping[Path, Path] | None = None, meta: Meta | None = None, **options: Any
+    ) -> Any:
+        """A tracer for an array that is supplied when the program runs. `meta` may differ from it in layout."""
         source = Source(len(self.sources), tracked, aliases or {}, **options)
         self.sources.append(source)
-        meta = self.meta_of(tracked)
+        meta = meta or self.inference.meta_of(tracked)
         try:
             value = source.value()
         except Unsupported:
@@ -99,68 +97,24 @@ class Trace:
         if id(table) not in self._constants:
             if any(isinstance(leaf, Symbolic) for leaf in leaves(table)):
                 raise Unsupported("it builds an array from a Python list of traced values")
+            if isinstance(table, Mapping):
+                raise Unsupported("it takes a dict for a record")
             array = as_array(table)
             tracer = self.source(typetracer_of(array), dict(signature(array.layout).aliases), constant=array)
             self._constants[id(table)] = table, tracer
         return self._constants[id(table)][1]
 
-    def length_of(self, symbol: Symbol) -> int:
-        assert isinstance(symbol.value, Lst)
-        length = self.lengths.get(lists.length(symbol.value))
-        if length is None:
-            raise Unsupported("it takes len() of a computed array; ak.num(array, axis=0) fuses")
-        self.used_lengths = True
-        return length
-
-    def has_named_records(self) -> bool:
-        return any(part.parameter("__record__") for meta in self._metas.values() for part in parts(meta.item))
-
-    def meta_of(self, example: Any) -> Meta:
-        """Equal types share one `Meta`, so that a call on them is typed once."""
-        if isinstance(example, ak.Array):
-            attrs = tuple((key, id(value)) for key, value in adapter.attrs_of(example).items())
-            key: object = (example.layout.form.to_json(), id(example.behavior), attrs)
-            if key not in self._metas:
-                clean = typetracer_of(example)
-                self._metas[key] = Meta(clean, clean.layout.form.type)
-            return self._metas[key]
-        if isinstance(example, ak.Record):
-            whole = self.meta_of(
-                ak.Array(example.layout.array, behavior=example.behavior, attrs=adapter.attrs_of(example))
-            )
-            return self._metas.setdefault(whole, Meta(whole.example[0], whole.item))
-        may_be_none = isinstance(example, adapter.MaybeNone)
-        number = example.content if may_be_none else example
-        if number is adapter.unknown_length or type(number) is int:
-            number = np.int64(0)
-        if getattr(number, "shape", None) != ():
-            raise Unsupported("its result is neither an array nor a number")
-        return self._metas.setdefault((number.dtype, may_be_none), scalar_meta(number.dtype, may_be_none))
-
     def meta_of_type(self, item: ak.types.Type, behavior: Any) -> Meta:
-        key = (id(item), id(behavior))
-        if key not in self._types:
-            example = ak.Array(adapter.blank(ak.forms.from_type(item)), behavior=behavior)
-            self._types[key] = self.meta_of(example), item, behavior
-        found: Meta = self._types[key][0]
-        return found
+        return self.inference.meta_of_type(item, behavior)
 
     def infer(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """The `Meta` of each result, in the shape of the results."""
-        key = (
-            function,
-            _type_key((args, kwargs), isinstance(function, np.ufunc) or getattr(function, "is_elementwise", False)),
-        )
-        if key not in self._types:
-            result = run_on_types(function, (args, kwargs), lambda tracer: symbol_of(tracer).meta.example, Symbolic)
-            # The arguments are kept alive, because the key may hold their ids.
-            self._types[key] = map_leaves(self.meta_of, result), args, kwargs
-        return self._types[key][0]
+        return self.inference.result_of(function, *map_arguments(_meta_or_itself, args, kwargs))
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.is_open:
-            raise TypeError("this array was traced by distrag.fuse, and cannot be used after the function returned")
-        if function in _QUERIES:
+            raise TypeError("this array was traced by distrag, and cannot be used after the function returned")
+        if function in QUERIES:
             return function(symbol_of(args[0]).meta.example, *args[1:], **kwargs)
         if function in _NEED_VALUES or kwargs.get("highlevel") is False:
             raise Unsupported(f"{name_of(function)} needs the array's values or layout in Python")
@@ -188,13 +142,13 @@ class Trace:
 
     def tracer(self, value: Value, meta: Meta, history: History) -> Any:
         if meta.is_scalar and isinstance(value, Opt) and not meta.is_record:
-            meta = self.meta_of(adapter.MaybeNone(meta.example))
+            meta = self.inference.meta_of(adapter.MaybeNone(meta.example))
         symbol = Symbol(self, meta, conform_array(value, meta), history)
         return RecordTracer(symbol) if meta.is_record else wrap(symbol)
 
     def eagerly(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:
         """Record a call for eager Awkward, and give tracers of its results."""
-        arguments = map_leaves(lambda x: Demand(symbol_of(x)) if isinstance(x, Symbolic) else x, (args, kwargs))
+        arguments = map_arguments(lambda x: Demand(symbol_of(x)) if isinstance(x, Symbolic) else x, args, kwargs)
         demands = [x for x in leaves(arguments) if isinstance(x, Demand)]
         try:
             result = run_on_types(function, arguments, lambda demand: demand.tracked, Demand)
@@ -204,7 +158,7 @@ class Trace:
         history = History([demand.symbol.history for demand in demands], call=call)
 
         def tracer(example: Any) -> Any:
-            meta = self.meta_of(example)
+            meta = self.inference.meta_of(example)
             if meta.is_record:
                 raise Unsupported("its result is a single record")
             if meta.is_scalar:
@@ -229,15 +183,25 @@ def _whole_fallback(function: Any, reason: str, further: Unsupported) -> Unsuppo
     return Unsupported(f"{name_of(function)}: {reason}{'' if str(further) == reason else f', and {further}'}")
 
 
-def _type_key(x: Any, numbers_by_type: bool) -> Any:
-    if isinstance(x, Symbolic):
-        return symbol_of(x).meta
-    if isinstance(x, (tuple, list)):
-        return (type(x), *[_type_key(item, numbers_by_type) for item in x])
-    if isinstance(x, dict):
-        return (dict, *[(key, _type_key(item, numbers_by_type)) for key, item in x.items()])
-    if isinstance(x, slice):
-        return (slice, *[_type_key(bound, False) for bound in (x.start, x.stop, x.step)])
-    if numbers_by_type and isinstance(x, (float, np.generic)):
-        return type(x), getattr(x, "dtype", None)
-    return (type(x), x) if x is None or isinstance(x, (str, bytes, int, float, np.generic)) else id(x)
+def _meta_or_itself(x: Any) -> Any:
+    return symbol_of(x).meta if isinstance(x, Symbolic) else x
+
+
+def length_classes(arrays: Sequence[Sized]) -> tuple[int, ...]:
+    """For each array, the first one of the same length."""
+    lengths = list(map(len, arrays))
+    return tuple(map(lengths.index, lengths))
+
+
+def trace_inputs(
+    trace: Trace, arrays: Sequence[ak.Array], classes: Sequence[int], declared: Sequence[Any] = ()
+) -> list[Any]:
+    """Tracers for these arrays, as the trace's first sources. Those of one `length_classes` share their rows.
+
+    Where an array's aliases are not `declared`, its buffers tell.
+    """
+    tracers: list[Any] = []
+    for array, first, aliases in itertools.zip_longest(arrays, classes, declared):
+        rows = trace.sources[first].rows if first < len(tracers) else None
+        tracers.append(trace.source(typetracer_of(array), aliases or dict(signature(array.layout).aliases), rows=rows))
+    return tracers

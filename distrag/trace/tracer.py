@@ -82,7 +82,7 @@ class Symbolic:
 
     def _no_value_yet(self) -> NoReturn:
         raise TypeError(
-            "a value inside distrag.fuse is not known until the kernel runs, so Python's if, while, and, or and not "
+            "a traced value is not known until the kernel runs, so Python's if, while, and, or and not "
             "cannot test it; use ak.where, & and |, or a distrag.udf"
         )
 
@@ -166,7 +166,7 @@ class Tracer(Symbolic, ak.Array):
         raise Unsupported("it uses the array's layout")
 
     def __len__(self) -> int:
-        return symbol_of(self).trace.length_of(symbol_of(self))
+        raise Unsupported("it takes len() of an array; ak.num(array, axis=0) fuses")
 
     def __getitem__(self, where: Any) -> Any:
         return symbol_of(self).trace.call(operator.getitem, (self, where), {})

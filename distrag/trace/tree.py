@@ -25,3 +25,12 @@ def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     map_leaves(found.append, tree)
     return found
+
+
+def map_arguments(
+    function: Callable[[Any], Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A call's leaves. Awkward's `behavior` is left alone: it has thousands of entries, and its identity counts."""
+    return map_leaves(function, args), {
+        name: x if name == "behavior" else map_leaves(function, x) for name, x in kwargs.items()
+    }

@@ -57,6 +57,25 @@ class Meta:
         return any(isinstance(part, OptionType) for part in parts(self.item))
 
     @cached_property
+    def has_records(self) -> bool:
+        return any(isinstance(part, RecordType) for part in parts(self.item))
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Those under which its records and lists find their behaviours."""
+        found = (part.parameter(key) for part in parts(self.item) for key in ("__record__", "__list__"))
+        return frozenset(filter(None, found))
+
+    @cached_property
+    def fields(self) -> frozenset[str]:
+        return frozenset(self.example.fields)
+
+    @cached_property
+    def is_flat(self) -> bool:
+        """Whether it is an array of numbers, none of them missing, as NumPy's of one dimension."""
+        return not self.is_scalar and isinstance(self.item, NumpyType)
+
+    @cached_property
     def has_list_behaviour(self) -> bool:
         return any(part.parameter("__list__") for part in parts(self.item))
 

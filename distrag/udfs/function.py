@@ -16,6 +16,7 @@ import numpy as np
 from distrag.columns.lazy import is_lazy, is_lazy_array
 from distrag.compiler.ir import scalar as s
 from distrag.runtime.fused import fuse
+from distrag.trace.standins.base import has_stand_ins, real, record
 from distrag.trace.table import FINDERS, Entry, is_number
 from distrag.trace.tracer import ScalarTracer, Symbolic, symbol_of
 from distrag.udfs import numba_adapter
@@ -57,6 +58,9 @@ class Ufunc:
         if traced := [x for x in args if isinstance(x, Symbolic)]:
             on_numbers = all(is_number(x) or isinstance(x, ScalarTracer) for x in args)
             return symbol_of(traced[0]).trace.call(replace(self, types_only=on_numbers), args, {})
+        if has_stand_ins(args):
+            # Eager NumPy arrays give a NumPy array, so only Awkward's are deferred.
+            return record(self, args, {}) if any(isinstance(x, ak.Array) for x in args) else self(*map(real, args))
         if lazy := [x for x in args if is_lazy_array(x)]:
             # dask-awkward would turn an error in finding the type into a warning.
             self(*map(_example, args))

@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from distrag.extras import how_to_add
+
 _loading = threading.Lock()
 
 
@@ -19,7 +21,7 @@ def numba() -> ModuleType:
     try:
         import numba  # noqa: PLC0415 (it is optional, and slow to import)
     except ImportError as error:
-        raise ImportError(f"distrag.udf needs Numba: pip install 'distrag[udf]' ({error})") from error
+        raise ImportError(f"distrag.udf needs Numba: {how_to_add('udf')} ({error})") from error
     found: ModuleType = numba
     return found
 
@@ -59,7 +61,7 @@ def cuda() -> ModuleType:
             from numba import cuda  # noqa: PLC0415 (it loads CUDA)
 
             if getattr(cuda, "implementation", None) != "NVIDIA":
-                raise ImportError("a udf on a GPU needs numba-cuda: pip install 'distrag[gpu,udf]'")
+                raise ImportError(f"a udf on a GPU needs numba-cuda: {how_to_add('gpu')}")
             from numba.cuda.descriptor import cuda_target  # noqa: PLC0415
 
             cuda_target.typing_context.refresh()

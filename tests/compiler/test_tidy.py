@@ -11,7 +11,7 @@ from awkward import contents, index
 import distrag
 from distrag.compiler.launch import Launch
 from distrag.cpu import blocks
-from tests.helpers.samples import as_on_gpu, assert_fuses, kernels_of
+from tests.helpers.samples import as_on_gpu, assert_fuses, kernels_of, program_of
 
 RNG = np.random.default_rng(5)
 COUNTS = np.concatenate([RNG.poisson(3, 3000), [0, 31, 32, 33, 64, 65, 700, 0]])
@@ -165,7 +165,7 @@ def test_a_function_of_concatenated_lists_is_written_once():
 
 def test_the_general_kernel_can_be_built_in_another_process():
     arrays = ragged(OFFSETS, X), ragged(OFFSETS, Y)
-    program = distrag.fuse(over_items)._routine((arrays, {}), list(arrays))[0].program
+    program = program_of(over_items, *arrays)
     (here,), (there,) = (each.stages[0].launches for each in (program, pickle.loads(pickle.dumps(program))))
     general = there.kernel(as_on_gpu, assumes_tidy=False).source
     assert general == here.kernel(as_on_gpu, assumes_tidy=False).source != here.kernel(as_on_gpu).source

@@ -86,7 +86,7 @@ def test_what_cannot_be_split_or_cannot_fit_says_so(room):
         with pytest.raises(
             MemoryError, match=r"partition 0 does not fit.*works across its rows; use smaller partitions"
         ):
-            lazy.map_partitions(distrag.fuse(lambda x: x - x[::-1])).compute()
+            lazy.map_partitions(distrag.fuse(lambda x: x - x[::-1], pure=True)).compute()
         room.rows = 0
         with pytest.raises(MemoryError, match=r"one event \(row 0 of partition 0\)"):
             (lazy * 2).compute()
@@ -98,7 +98,7 @@ def test_partitions_are_not_joined_where_the_work_spans_their_rows(tmp_path):
     with distrag.enable(fallback="raise"), dask.config.set(num_workers=1):
         for each in (lambda x: x[:3], lambda x: x - ak.min(x), lambda x: ak.local_index(x, axis=0), lambda x: x[x % 2]):
             wanted = sum(ak.sum(each(expected.row[start : start + 100])) for start in range(0, 1000, 100))
-            assert ak.sum(events.row.map_partitions(distrag.fuse(each))).compute() == wanted
+            assert ak.sum(events.row.map_partitions(distrag.fuse(each, pure=True))).compute() == wanted
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -85,7 +85,7 @@ def test_every_reason_is_reported(events):
 
 
 def test_a_marked_function_joins_the_kernel(events):
-    lazy = around_a_user_function(events, lambda x: x.map_partitions(distrag.fuse(doubled)))
+    lazy = around_a_user_function(events, lambda x: x.map_partitions(distrag.fuse(doubled, pure=True)))
     assert len(distrag.explain(lazy).kernels) == 1
     same(around_a_user_function(EVENTS, doubled), distrag.compute(lazy, fallback="raise")[0])
 

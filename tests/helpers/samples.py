@@ -10,6 +10,8 @@ import numpy as np
 
 import distrag
 from distrag.gpu.codegen.kernel import build_kernel
+from distrag.trace.planning import build_routine
+from distrag.trace.recorder import length_classes, trace_inputs, tracing
 from tests.helpers import cases
 from tests.helpers.compare import assert_same
 
@@ -84,7 +86,12 @@ def as_on_gpu(body):
     return dataclasses.replace(kernel, source=_DEAL + kernel.source + (_FLAT_DRIVER if kernel.is_flat else _DRIVER))
 
 
+def program_of(function, *arrays):
+    """What `fuse` runs for a function that needs no pause."""
+    with tracing() as trace:
+        return build_routine(trace, function(*trace_inputs(trace, arrays, length_classes(arrays)))).program
+
+
 def kernels_of(function, *arrays):
-    """One for each launch that `fuse` would make."""
-    program = distrag.fuse(function)._routine((arrays, {}), list(arrays))[0].program
-    return [launch.kernel(build_kernel) for launch in program.launches]
+    """One for each launch."""
+    return [launch.kernel(build_kernel) for launch in program_of(function, *arrays).launches]

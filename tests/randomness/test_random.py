@@ -184,7 +184,8 @@ def test_coffeas_events(data):
 
     lazy, e = read(mode="dask", steps_per_file=2), read(mode="virtual")
     jets = lazy[lazy.MET.pt > 30].Jet
-    want = random(e.Jet[e.Jet.pt > 25].pt, "normal", seed=1)[e.MET.pt > 30]
+    # Without its attrs the array has no file, and so is numbered from zero as the graph's rows are.
+    want = random(ak.Array(e.Jet[e.Jet.pt > 25].pt.layout), "normal", seed=1)[e.MET.pt > 30]
     assert want.tolist() == both_ways(random(jets[jets.pt > 25], "normal", seed=1)).tolist()
 
 

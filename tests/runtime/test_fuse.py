@@ -66,10 +66,10 @@ def test_a_changed_global_of_an_installed_package_is_noticed(monkeypatch):
         assert distrag.fuse(module.count)(sample().n) == module.count(sample().n)
 
 
-def test_a_repeated_call_is_not_traced_again(monkeypatch):
+def test_a_repeated_call_is_not_lowered_again(monkeypatch):
     x = sample().x
     first = distrag.fuse(above_the_cut)(x)
-    monkeypatch.setattr("distrag.runtime.fused.tracing", None)
+    monkeypatch.setattr("distrag.trace.deferred.evaluation.tracing", None)
     assert distrag.fuse(above_the_cut)(sample().x) == first
 
 
@@ -107,9 +107,9 @@ def test_results_of_two_calls_are_separate():
     assert (second.sum(), second.axes[0].label) == (12, "first")
 
 
-def test_python_control_flow_is_an_error():
-    with pytest.raises(TypeError, match="not known until the kernel runs"):
-        distrag.fuse(lambda x: x if ak.sum(x) > 0 else -x)(sample().x)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_python_branches_on_a_value(sign):
+    assert_fuses(lambda x: x if ak.sum(x) > 0 else -x, sign * sample().x)
 
 
 def test_a_missing_field_is_awkwards_error():
@@ -138,9 +138,8 @@ def test_the_parts_around_a_fallback_are_fused():
     [lambda n: np.asarray(n).cumsum()[-1], lambda n: hist.Hist.new.Int(0, 9).Int64().fill(n).sum()],
     ids=["values in Python", "a filled histogram is read"],
 )
-def test_a_function_that_needs_values_runs_eagerly(function):
-    with pytest.warns(distrag.FallbackWarning):
-        assert distrag.fuse(function)(sample().n) == function(sample().n)
+def test_a_function_that_needs_values_gets_them(function):
+    assert distrag.fuse(function, fallback="raise")(sample().n) == function(sample().n)
 
 
 @pytest.mark.parametrize("name", ['a"b', "line\nbreak", "*/ }; int main() { /*", "{0}", "π\\"])

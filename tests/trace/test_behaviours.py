@@ -87,13 +87,12 @@ def test_a_users_mixin():
     assert_same(tracks()[tracks().is_within(2)].signed_pt, got["kept"].signed_pt)
 
 
-def test_a_behaviour_that_needs_the_layout_falls_back_alone():
+def test_a_behaviour_that_needs_the_layout_pauses():
     def function(t):
         return ak.sum(t[t.q > 0].doubled_by_hand, axis=1)
 
-    with pytest.warns(distrag.FallbackWarning, match="doubled_by_hand") as caught:
-        assert_same(function(tracks()), distrag.fuse(function)(tracks()))
-    assert str(caught[0].message).count("\n") == 1
+    assert_fuses(function, tracks())
+    assert [pause.reason for pause in distrag.report().pauses] == ["its layout is used"]
 
 
 def nano(data, **options):

@@ -187,7 +187,7 @@ def test_wrong_fills_raise_as_in_hist(fill, error, message):
 @pytest.mark.parametrize("note", ["plain", ["mutable"]])
 def test_results_of_repeated_calls_share_nothing(note):
     fused = distrag.fuse(
-        lambda x: hist.Hist(hist.axis.Regular(4, 0, 4, name="x", metadata=note), metadata=note).fill(x)
+        lambda x: hist.Hist(hist.axis.Regular(4, 0, 4, name="x", metadata=note), metadata=note).fill(x), pure=True
     )
     x = ak.Array([0.5, 2.5])
     first = fused(x)

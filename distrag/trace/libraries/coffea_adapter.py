@@ -17,12 +17,13 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Unsupported, in_workspace
 from distrag.compiler.ir.values import Lst, Scope, Value, optional, substitute
 from distrag.patches import TRACING, Patch
+from distrag.trace.standins.base import StandIn
 from distrag.trace.table import FINDERS, Entry, Operation
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.traversal import at_leaves, number
 
 _DASK_ARRAY = "dask_awkward.lib.core.Array"
-_WRAPPER = "coffea.lookup_tools.correctionlib_wrapper"
+WRAPPER = "coffea.lookup_tools.correctionlib_wrapper"
 
 
 def cross_reference(collection: Any, index: Any) -> Any:
@@ -101,13 +102,13 @@ def _mixing_weights(add: Callable[..., Any]) -> Callable[..., Any]:
     return add_weight
 
 
-def _unwrapping(original: Callable[..., Any]) -> Callable[..., Any]:
+def unwrapping(original: Callable[..., Any]) -> Callable[..., Any]:
     """Eager calls and graphs both reach a wrapped correction through this one function."""
 
     @wraps(original)
     def call(self: Any, lookup: Any, *arrays: Any) -> Any:
-        is_correction = type(lookup) is sys.modules[_WRAPPER].correctionlib_wrapper
-        if not is_correction or not any(isinstance(x, Symbolic) for x in arrays):
+        is_correction = type(lookup) is sys.modules[WRAPPER].correctionlib_wrapper
+        if not is_correction or not any(isinstance(x, (Symbolic, StandIn)) for x in arrays):
             return original(self, lookup, *arrays)
         placed = dict(zip(self.__arg_indices__, (*arrays, *self.__non_array_args__), strict=True))
         return lookup._corr.evaluate(*[placed[k] for k in sorted(placed)])
@@ -117,8 +118,8 @@ def _unwrapping(original: Callable[..., Any]) -> Callable[..., Any]:
 
 @TRACING.wraps("coffea's cross-references, selections, weights and wrapped corrections take traced values.")
 def _patches() -> Iterator[Patch]:
-    if _WRAPPER in sys.modules:
-        yield sys.modules["coffea.lookup_tools.lookup_base"]._LookupXformFn, "__call__", _unwrapping
+    if WRAPPER in sys.modules:
+        yield sys.modules["coffea.lookup_tools.lookup_base"]._LookupXformFn, "__call__", unwrapping
     if methods := sys.modules.get("coffea.nanoevents.methods.base"):
         yield methods.NanoCollection, "_apply_global_index", _traced_reference
     if tools := sys.modules.get("coffea.analysis_tools"):

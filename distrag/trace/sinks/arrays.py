@@ -32,6 +32,9 @@ class Results(Protocol):
     def array(self, output: int) -> Any:
         """On the back end of the results."""
 
+    def own_array(self, output: int) -> Any:
+        """The same, but shared with no other result, because the user may write to it."""
+
     def on_host(self, output: int) -> np.ndarray: ...
 
     def source(self, number: int) -> ak.Array: ...
@@ -101,9 +104,9 @@ class LayoutNode:
             if kind == "record":
                 return contents.RecordArray(inner, self.detail, *lengths, backend=backend, **options)
             return contents.RegularArray(*inner, *lengths, **options)
-        buffers = [results.array(k) for k in self.outputs]
         if kind == "numpy":
-            return contents.NumpyArray(*buffers, backend=backend, **options)
+            return contents.NumpyArray(results.own_array(*self.outputs), backend=backend, **options)
+        buffers = [results.array(k) for k in self.outputs]
         if kind == "list" and len(buffers[0]) == 1:
             buffers[0][0] = 0  # without lists, no thread wrote it
         indexes = [index.Index(buffer, nplike=backend.nplike) for buffer in buffers]

@@ -13,6 +13,7 @@ import numpy as np
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.patches import Patch
+from distrag.trace.standins.awkward_adapter import DeferredArray
 from distrag.trace.tracer import Symbolic
 
 _HIGH, _CORE = "correctionlib.highlevel", "correctionlib._core"
@@ -22,14 +23,20 @@ Traced = Callable[[Any, tuple[Any, ...]], Any]
 def patches(traced: Traced) -> Iterator[Patch]:
     """`traced(correction, args)` takes the evaluations that have a tracer among their arguments."""
     if _HIGH in sys.modules:
-        yield sys.modules[_HIGH], "_evaluate", partial(_direct, traced)
+        yield sys.modules[_HIGH], "_evaluate", partial(_direct, Symbolic, traced)
         yield sys.modules[_HIGH], "_wrap_awkward", partial(_from_graph, traced)
 
 
-def _direct(traced: Traced, original: Callable[..., Any]) -> Callable[..., Any]:
+def deferring_patches(deferred: Traced) -> Iterator[Patch]:
+    """The same for the stand-ins of Awkward arrays."""
+    if _HIGH in sys.modules:
+        yield sys.modules[_HIGH], "_evaluate", partial(_direct, DeferredArray, deferred)
+
+
+def _direct(kind: type, traced: Traced, original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def evaluate(correction: Any, *args: Any) -> Any:
-        return traced(correction, args) if any(isinstance(x, Symbolic) for x in args) else original(correction, *args)
+        return traced(correction, args) if any(isinstance(x, kind) for x in args) else original(correction, *args)
 
     return evaluate
 
@@ -61,6 +68,11 @@ def evaluator(correction: Any) -> Callable[..., Any]:
 def document(correction: Any) -> dict[str, dict[str, Any]]:
     """The "corrections" and "compound_corrections" of a correction's set, by name. Reals stay text; see `reals`."""
     return _parsed(correction._context._data)
+
+
+def identity(correction: Any) -> tuple[str, bool, str]:
+    """Equal for corrections of one name in equal sets, however often those were loaded."""
+    return correction.name, is_compound(correction), correction._context._data
 
 
 def is_compound(correction: Any) -> bool:

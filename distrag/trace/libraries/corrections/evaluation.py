@@ -12,10 +12,11 @@ import numpy as np
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.values import Lst, Num, Scope, Value
-from distrag.patches import TRACING
+from distrag.patches import AFTER_FUSE, TRACING
 from distrag.trace.libraries.corrections import correctionlib_adapter as adapter
 from distrag.trace.libraries.corrections.formulas import REAL
 from distrag.trace.libraries.corrections.nodes import Input, Lowering, failure
+from distrag.trace.standins.base import record
 from distrag.trace.table import FINDERS, Entry, Operation
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.traversal import elementwise, number
@@ -37,6 +38,13 @@ class Evaluation:
     def __init__(self, correction: Any) -> None:
         self.correction = correction
         self.__name__ = f"correction {correction.name!r}"
+        self._identity = adapter.identity(correction)
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Evaluation) and other._identity == self._identity
 
     def __call__(self, *args: Any) -> Any:
         if any(isinstance(x, ak.Array) and ak.backend(x) == "typetracer" for x in args):
@@ -99,5 +107,10 @@ def _traced(correction: Any, args: tuple[Any, ...]) -> Any:
     return trace.call(Evaluation(correction), args, {})
 
 
+def _deferred(correction: Any, args: tuple[Any, ...]) -> Any:
+    return record(Evaluation(correction), args, {})
+
+
+AFTER_FUSE.wraps("correctionlib's corrections take stand-ins.")(partial(adapter.deferring_patches, _deferred))
 TRACING.wraps("correctionlib's corrections take traced values.")(partial(adapter.patches, _traced))
 FINDERS.append(lambda f: Entry(f.lower, "Corrections", (), "") if isinstance(f, Evaluation) else None)

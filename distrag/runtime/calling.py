@@ -1,0 +1,60 @@
+"""Calls a function once, on stand-ins for its arrays, and gives all that outlives the call its value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import awkward as ak
+
+from distrag.runtime.containers import replace_inside
+from distrag.trace.deferred.recording import Recording
+from distrag.trace.standins.awkward_adapter import DeferredArray
+from distrag.trace.standins.base import suspended
+
+
+def call_deferred(
+    recording: Recording,
+    function: Callable[..., Any],
+    arguments: tuple[tuple[Any, ...], dict[str, Any]],
+    arrays: Sequence[ak.Array],
+    on_return: Callable[[Any], None] | None = None,
+) -> Any:
+    """`arrays` are those in the arguments. `on_return` sees the result while it is still deferred."""
+    is_complete, result = False, None
+    try:
+        stand_ins = {id(array): recording.argument(array) for array in arrays}
+        args, kwargs = arguments = replace_inside(arguments, stand_ins, in_objects=False)
+        try:
+            result = recording.run(function, args, kwargs)
+        except Exception:
+            # What the function has done so far stays done. An earlier error in the data would have come first.
+            assigned = [x._operand() for _, x, _ in recording.operands.arguments.values()]
+            recording.finish(assigned, checked=[x._node for x in recording.stand_ins()])
+            is_complete = True
+            raise
+        if on_return is not None:
+            with suspended():
+                on_return(result)
+        recording.finish([x._operand() for x in recording.stand_ins()])
+        is_complete = True
+    finally:
+        with suspended():
+            result = _hand_back(recording, function, result, arguments, is_complete)
+    return result
+
+
+def _hand_back(recording: Recording, function: Any, result: Any, arguments: Any, is_complete: bool) -> Any:
+    replacements: dict[int, Any] = {}
+    for array, stand_in, given in recording.operands.arguments.values():
+        replacements[id(stand_in)] = array
+        stand_in._write_back(array, given)
+    finished = [x for x in recording.stand_ins() if x._node.has_value]
+    # An array's stand-in turns into the array. One for a NumPy value cannot, so it is looked for.
+    others = [x for x in finished if not isinstance(x, DeferredArray)]
+    recording.close(is_complete)
+    for stand_in in finished:
+        stand_in._end()
+    replacements.update({id(x): x._real() for x in others})
+    owner = getattr(function, "__self__", None) if others else None
+    return replace_inside((result, arguments, owner), replacements, in_objects=bool(others))[0]

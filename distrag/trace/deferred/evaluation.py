@@ -1,0 +1,248 @@
+"""Gives nodes their values: by one routine, which is kept under the graph's structure, or by eager Awkward."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import awkward as ak
+
+from distrag.columns import awkward_adapter as adapter
+from distrag.compiler.ir.expr import Unsupported
+from distrag.errors import Fallback
+from distrag.trace.deferred.baggage import has_marks
+from distrag.trace.deferred.buffers import is_heavy
+from distrag.trace.deferred.keeping import worth_keeping
+from distrag.trace.deferred.lowering import Lowerer
+from distrag.trace.deferred.nodes import Node, Site, StoredArray, ancestors
+from distrag.trace.deferred.operands import Operands, in_memory
+from distrag.trace.inference import is_elementwise
+from distrag.trace.planning import Routine, build_routine
+from distrag.trace.recorder import name_of, tracing
+from distrag.trace.tree import leaves, map_leaves
+
+# Runs a routine on its inputs, which are by source number. It raises `Unsupported` if it cannot.
+Execute = Callable[[Routine, Mapping[int, ak.Array]], Any]
+
+
+class Schedule(NamedTuple):
+    """A graph's routine. Nodes are named by their places among its distinct ones."""
+
+    routine: Routine
+    sources: dict[int, int]
+    fallbacks: list[tuple[int, Fallback]]
+
+
+class Refusal(NamedTuple):
+    """Why a graph has no routine. `place` is that of the node to blame, if there is one."""
+
+    place: int | None
+    reason: str
+
+
+def _is_stored(node: Node) -> bool:
+    return node.is_stored
+
+
+def moved(tree: Any, backend: str) -> Any:
+    def move(x: Any) -> Any:
+        return ak.to_backend(x, backend) if isinstance(x, ak.Array) and x.layout.backend.name != backend else x
+
+    return map_leaves(move, tree)
+
+
+class Graph:
+    """What some nodes are made from, each distinct one once. Graphs of one `key` have one routine."""
+
+    def __init__(self, roots: Iterable[Node], storage_of: Callable[[Node], StoredArray]) -> None:
+        self.nodes = ancestors(roots, _is_stored)
+        origins = [x.operands[0] for x in self.nodes if not x.is_stored and x.call and x.call.needs_origin]
+        # A stored value does not know where its rows came from.
+        redone = {x for x in ancestors(origins, lambda _: False) if x.call}
+        if redone:
+            self.nodes = ancestors(roots, lambda x: x.is_stored and x not in redone)
+        self.distinct: list[Node] = []
+        self.places: dict[Node, int] = {}
+        self.leaves: set[Node] = set()
+        places, parts, lengths = self.places, dict[tuple[Any, ...], int](), dict[int, int]()
+        for node in self.nodes:
+            if node.is_stored and node not in redone:
+                self.leaves.add(node)
+                meta, aliases, length = storage_of(node)
+                part: tuple[Any, ...] = (node.meta, meta, aliases, len(parts), lengths.setdefault(length, len(parts)))
+            else:
+                part = (node.call, node.part, *[places[operand] for operand in node.operands])
+            places[node] = parts.setdefault(part, len(parts))
+            if len(parts) > len(self.distinct):
+                self.distinct.append(node)
+        self.key = tuple(parts)
+
+    @property
+    def is_repeatable(self) -> bool:
+        return not any(node.call.runs_users_code for node in self.distinct if node.call and node not in self.leaves)
+
+
+class Evaluator:
+    def __init__(self, operands: Operands, execute: Execute, backend: str) -> None:
+        self._operands, self.execute, self._backend = operands, execute, backend
+        self.fallbacks: dict[Fallback, None] = {}
+
+    def storage_of(self, node: Node) -> StoredArray:
+        if node.storage is None:
+            node.storage = self._operands.storage_of(node.value)
+        return node.storage
+
+    def note_fallback(self, operation: str, reason: str, site: Site | None) -> None:
+        self.fallbacks[Fallback(operation, reason if site is None else f"{reason} (at {site.file}:{site.line})")] = None
+
+    def evaluate(
+        self,
+        wanted: Iterable[Node],
+        checked: Sequence[Node] = (),
+        held: Collection[Node] = (),
+        must_alias: Callable[[Node], bool] | None = None,
+    ) -> None:
+        """Give the `wanted` nodes their values, and raise the errors of those that are `checked`.
+
+        What will spare work for the nodes that are still `held` is kept. A node that `must_alias` is made from its
+        operands' values by eager Awkward, and so shares the memory that it would share there.
+        """
+        computed, replayed = self.divide(wanted, must_alias)
+        self._compute(computed, checked, held)
+        self._replay(replayed, self._backend)
+
+    def divide(
+        self, wanted: Iterable[Node], must_alias: Callable[[Node], bool] | None = None
+    ) -> tuple[list[Node], list[Node]]:
+        """The nodes that kernels must write, and those that eager Awkward then puts together from them."""
+        replayed = set()
+
+        def is_known(node: Node) -> bool:
+            if not node.has_value and (self._is_carried(node) or (must_alias is not None and must_alias(node))):
+                replayed.add(node)
+            return node not in replayed
+
+        missing = [node for node in ancestors(wanted, is_known) if not node.has_value]
+        return [node for node in missing if node not in replayed], [node for node in missing if node in replayed]
+
+    def _is_carried(self, node: Node) -> bool:
+        """Whether its columns are those of an array in memory, and are better left there until they are used."""
+        if node.meta is None:
+            return False
+        whole = node
+        while whole.call is not None and whole.call.selects_fields and not whole.has_value:
+            whole = whole.operands[0]
+        if whole.has_value or has_marks(node.meta):
+            return True
+        if not node.meta.has_records:
+            return False
+        stack, seen = [node], set()
+        while stack and self._backend == "cpu":
+            each = stack.pop()
+            if each.is_stored:
+                if isinstance(each.value, ak.Array) and is_heavy(each.value):
+                    return True
+            elif each.call and not (is_elementwise(each.call.function) or each.call.function is ak.sum):
+                fresh = [x for x in each.operands if x.meta.has_records and x not in seen]
+                seen.update(fresh)
+                stack += fresh
+        return False
+
+    def _compute(self, wanted: list[Node], checked: Sequence[Node], held: Collection[Node]) -> None:
+        while roots := [node for node in (*wanted, *checked) if not node.is_stored]:
+            wanted = [node for node in wanted if not node.is_stored]
+            try:
+                refusal = self._run(graph := Graph(roots, self.storage_of), wanted, checked, held)
+            except Unsupported as reason:
+                refusal = Refusal(None, str(reason))
+            if refusal is None:
+                return
+            if refusal.place is None:
+                self._give_up(roots, refusal.reason)
+                return
+            self._run_alone(graph, refusal, held)
+
+    def _run(self, graph: Graph, wanted: list[Node], checked: Sequence[Node], held: Collection[Node]) -> Refusal | None:
+        if held:
+            wanted = [*wanted, *worth_keeping(graph.nodes, wanted, held)]
+        places, memo = graph.places, self._operands.memo
+        written = tuple([places[node] for node in wanted])
+        tested = tuple([places[node] for node in checked if node in places])
+        key = graph.key, written, tested
+        schedule = memo.plans.get(key)
+        if schedule is None:
+            schedule = self.schedule(graph, lambda made, history_of: _results(made, history_of, written, tested))
+            if graph.is_repeatable:
+                memo.keep_plan(key, schedule)
+        if isinstance(schedule, Refusal):
+            return schedule
+        for place, fallback in schedule.fallbacks:
+            self.note_fallback(*fallback, graph.distinct[place].site)
+        inputs = {source: in_memory(graph.distinct[place].value) for source, place in schedule.sources.items()}
+        for node, value in zip(wanted, self.execute(schedule.routine, inputs)[0], strict=True):
+            node.store(self.with_real_attrs(value))
+        return None
+
+    def schedule(self, graph: Graph, results_of: Callable[..., Any]) -> Schedule | Refusal:
+        """`results_of` chooses the routine's results from what each place gave, and how to find its history."""
+        made: list[Any] = []
+        sources, blamed = {}, {}
+        with tracing(self._operands.memo.inference) as trace:
+            lowerer = Lowerer(trace, self.storage_of)
+            for place, node in enumerate(graph.distinct):
+                first = len(trace.sources)
+                if node in graph.leaves:
+                    sources[first] = place
+                    made.append(lowerer.source(node))
+                    continue
+                try:
+                    made.append(lowerer.result(node, [made[graph.places[x]] for x in node.operands]))
+                except Unsupported as reason:
+                    return Refusal(place, str(reason))
+                blamed.update(dict.fromkeys(range(first, len(trace.sources)), place))
+            try:
+                routine = build_routine(trace, results_of(made, lowerer.history_of))
+            except Unsupported as reason:
+                return Refusal(None, str(reason))
+        eager = zip(sorted(routine.steps), routine.fallbacks, strict=True)
+        return Schedule(routine, sources, [(blamed[source], fallback) for source, fallback in eager])
+
+    def with_real_attrs(self, value: Any) -> Any:
+        if self._operands.baggage.objects and isinstance(value, (ak.Array, ak.Record)):
+            value = adapter.twin(value)
+            value.attrs = self._operands.baggage.unpacked(adapter.attrs_of(value))
+        return value
+
+    def _run_alone(self, graph: Graph, refusal: Refusal, held: Collection[Node]) -> None:
+        alike = [node for node in graph.nodes if graph.places[node] == refusal.place]
+        call = alike[0].call
+        assert call is not None
+        name = name_of(call.function)
+        self.note_fallback(name, refusal.reason.removeprefix(f"{name}: "), alike[0].site)
+        self.evaluate([operand for node in alike for operand in node.operands], held=held)
+        self._replay(alike, "cpu")
+        for node in alike:
+            node.detach()
+
+    def _give_up(self, roots: list[Node], reason: str) -> None:
+        nodes = [node for node in ancestors(roots, lambda x: x.has_value) if not node.has_value]
+        self.note_fallback("all that was deferred", reason, roots[-1].site)
+        self._replay(nodes, "cpu")
+
+    def _replay(self, nodes: Iterable[Node], backend: str) -> None:
+        """Make the calls in eager Awkward, on this back end."""
+        made: dict[int, list[Any]] = {}
+        for node in nodes:
+            call = node.call
+            assert call is not None
+            key = id(node.operands)  # the results of one call share the list
+            if key not in made:
+                args, kwargs = call.arguments(moved([operand.value for operand in node.operands], backend))
+                if kwargs.get("attrs"):
+                    kwargs["attrs"] = self._operands.baggage.unpacked(kwargs["attrs"])
+                made[key] = leaves(moved(call.function(*args, **kwargs), self._backend))
+            node.value, node.has_value = made[key][node.part], True
+
+
+def _results(made: list[Any], history_of: Callable[[Any], Any], written: Sequence[int], tested: Sequence[int]) -> Any:
+    return [made[place] for place in written], [history_of(made[place]) for place in tested]

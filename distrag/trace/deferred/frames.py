@@ -1,0 +1,60 @@
+"""Finds the user's line on the stack, and whether a handler would see an error that is raised now."""
+
+from __future__ import annotations
+
+import dis
+import sys
+from functools import lru_cache
+from types import CodeType, FrameType
+
+from distrag.trace.deferred.nodes import Site
+
+# Their `try` and `with` blocks swallow no error in the data.
+_TRANSPARENT = frozenset({"distrag", "awkward", "numpy", "vector", "hist", "boost_histogram", "correctionlib"})
+# A line of these tells the user nothing.
+_LIBRARIES = _TRANSPARENT | {"coffea", "numba", "uproot"} | sys.stdlib_module_names
+_NOWHERE = Site("<unknown>", 0)
+# For each file, whether its handlers count, and whether it is the user's.
+_files: dict[str, tuple[bool, bool]] = {}
+
+
+def look_up_to(base: FrameType | None) -> tuple[Site, bool]:
+    """The innermost line of the user's, and whether any frame inside `base` is under a handler."""
+    site, is_handled = None, False
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame is not base:
+        code = frame.f_code
+        has_handlers, is_users = _files.get(code.co_filename) or _classify(frame)
+        if has_handlers:
+            if site is None and is_users:
+                site = Site(code.co_filename, frame.f_lineno)
+            if code.co_exceptiontable and not is_handled:
+                is_handled = frame.f_lasti in _handled_offsets(code)
+        frame = frame.f_back
+    return site or _caller_of(frame), is_handled
+
+
+def _caller_of(frame: FrameType | None) -> Site:
+    """For a library's function that is itself fused."""
+    while frame is not None and not _classify(frame)[1]:
+        frame = frame.f_back
+    return _NOWHERE if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+
+
+def _classify(frame: FrameType) -> tuple[bool, bool]:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    found = _files[frame.f_code.co_filename] = package not in _TRANSPARENT, package not in _LIBRARIES
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _handled_offsets(code: CodeType) -> frozenset[int]:
+    """Those inside a `try` or a `with`. Python's own entries, as around a generator, only clean up and pass on."""
+    entries = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    targets = {offset: entry.target for entry in entries for offset in range(entry.start, entry.end, 2)}
+
+    def is_handled(offset: int) -> bool:
+        target = targets.get(offset)
+        return target is not None and (dis.opname[code.co_code[target]] == "PUSH_EXC_INFO" or is_handled(target))
+
+    return frozenset(filter(is_handled, targets))

@@ -1,0 +1,134 @@
+"""The graph that one call of a function records."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from distrag.columns.buffers import Path
+from distrag.trace.tree import map_arguments
+from distrag.trace.types import Meta
+
+_next_order = itertools.count().__next__
+_order_of = operator.attrgetter("order")
+
+
+class Site(NamedTuple):
+    """A line of the user's code."""
+
+    file: str
+    line: int
+
+
+@dataclass(eq=False)
+class TypedCall:
+    """A function with its constant arguments, and a `Meta` in the place of each array. Equal calls are one object."""
+
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # The `Meta` of each result, in the shape of the results. A call that fills a sink has None.
+    results: Any = None
+    # Why no kernel can do it.
+    obstacle: str | None = None
+    # The behaviours on which its types depend.
+    tables: tuple[Any, ...] = ()
+    # The fields that it selects or assigns.
+    fields: frozenset[str] = frozenset()
+    selects_fields: bool = False
+    assigns_field: bool = False
+    # In eager Awkward its result may share memory with an operand; if it `is_view`, it does.
+    may_alias: bool = False
+    is_view: bool = False
+    # It gives records, and in eager Awkward reads none of their columns.
+    is_lazy: bool = False
+    # Python can tell its result from a stand-in: a single record, or a number that may be None.
+    is_awaited: bool = False
+    # It runs a behaviour of the user's, which may do something else the next time.
+    runs_users_code: bool = False
+    # Its result depends on where its first operand's rows were in their source.
+    needs_origin: bool = False
+
+    def arguments(self, operands: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        given = iter(operands)
+        return map_arguments(lambda x: next(given) if isinstance(x, Meta) else x, self.args, self.kwargs)
+
+
+class StoredArray(NamedTuple):
+    """What a kernel may assume of an array in memory."""
+
+    meta: Meta
+    aliases: tuple[tuple[Path, Path], ...]
+    length: int
+
+
+class Node:
+    """One value: the result numbered `part` of a call, or without a call an array that was given.
+
+    Kernels read the `value` of one that `is_stored`, in place of computing it again.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "call",
+        "has_value",
+        "is_aliased",
+        "is_stored",
+        "meta",
+        "operands",
+        "order",
+        "part",
+        "site",
+        "storage",
+        "value",
+    )
+
+    def __init__(
+        self, call: TypedCall | None, operands: Sequence[Node], meta: Any, site: Site | None = None, part: int = 0
+    ) -> None:
+        self.call, self.operands, self.site, self.part, self.order = call, operands, site, part, _next_order()
+        self.meta: Meta = meta  # None for what was added to a sink
+        self.value: Any = None
+        self.storage: StoredArray | None = None
+        self.has_value = self.is_stored = self.is_aliased = False
+
+    def store(self, value: Any) -> None:
+        self.value, self.has_value, self.is_stored = value, True, True
+
+    def detach(self) -> None:
+        """Forget how the value was made."""
+        self.call, self.operands, self.is_stored = None, (), True
+
+
+def ancestors(roots: Iterable[Node], is_known: Callable[[Node], bool]) -> list[Node]:
+    """The roots and what they are made from, in the order of recording. Known nodes are listed, but not followed."""
+    found = set(roots)
+    stack = list(found)
+    while stack:
+        node = stack.pop()
+        if not is_known(node):
+            for operand in node.operands:
+                if operand not in found:
+                    found.add(operand)
+                    stack.append(operand)
+    return sorted(found, key=_order_of)
+
+
+def is_view(node: Node) -> bool:
+    """Whether in eager Awkward the value is another array's memory. A field of selected records is a copy."""
+    stack, wanted = [node], set[str]()
+    while stack:
+        each = stack.pop()
+        call = each.call
+        if call is None and each is not node:
+            continue
+        if call is None or not call.is_view:
+            return False
+        if call.selects_fields:
+            wanted |= call.fields
+        if not (call.assigns_field and call.fields <= wanted):
+            stack += [operand for operand in each.operands if operand.meta.has_records]
+    return True

@@ -1,0 +1,199 @@
+"""Takes a call's arguments by value: arrays become nodes, and all else a key from which it can be made again."""
+
+from __future__ import annotations
+
+import copy
+import operator
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+from distrag.columns import awkward_adapter as adapter
+from distrag.compiler.ir.expr import Unsupported
+from distrag.trace.binding import signature
+from distrag.trace.deferred.baggage import Baggage, BaggageSlot
+from distrag.trace.deferred.buffers import buffers_of, have_same_bits, is_heavy
+from distrag.trace.deferred.memo import Memo, shared_memo
+from distrag.trace.deferred.nodes import Node, StoredArray
+from distrag.trace.source import as_array
+from distrag.trace.standins.base import StandIn
+
+_EXACT = frozenset({int, bool, bytes, range, type(Ellipsis)})
+
+
+class _Identity:
+    """An object that equals only itself."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.value is self.value
+
+
+def thawed(key: Any) -> Any:
+    """The argument that has this key, with a `Meta` for each array."""
+    if not isinstance(key, tuple):
+        return key.value if isinstance(key, _Identity) else key
+    kind, *parts = key
+    if kind in (tuple, list):
+        return kind(map(thawed, parts))
+    if kind is dict:
+        return {name: thawed(item) for name, item in parts}
+    if kind is slice:
+        return slice(*parts)
+    if kind in (np.ndarray, np.generic):
+        array = np.frombuffer(parts[2], parts[0]).reshape(parts[1])
+        return array if kind is np.ndarray else array[()]
+    return kind(parts[0]) if kind in (float, complex) else parts[0]
+
+
+class Operands:
+    """The arrays that one call has been given or has met."""
+
+    def __init__(self, owner: object) -> None:
+        self._owner = weakref.ref(owner)
+        self.memo: Memo = shared_memo()
+        self.baggage = Baggage()
+        # By the id of the caller's array: that array, its stand-in, and that one's first node.
+        self.arguments: dict[int, tuple[ak.Array, Any, Node]] = {}
+        # By the id of a number that a pause gave. As an operand it is read, so that a new value needs no new routine.
+        self.numbers: dict[int, Node] = {}
+        self._copies: dict[int, tuple[Any, Node]] = {}
+        self._sizes: dict[int, int] = {}
+
+    def let_go(self) -> None:
+        self.arguments, self.numbers, self._copies = {}, {}, {}
+
+    def tables_hold(self, tables: tuple[Any, ...]) -> bool:
+        """Whether the memo's types still follow from these behaviours. If not, it is replaced."""
+        for table in tables:
+            if self._sizes.get(id(table)) != len(table):
+                if not self.memo.is_unchanged(table):
+                    self.memo, self._sizes = shared_memo(is_outdated=True), {}
+                    return False
+                self._sizes[id(table)] = len(table)
+        return True
+
+    def leaf(self, value: Any) -> Node:
+        """A node for an array or a NumPy number that nothing else will change."""
+        storage = self.storage_of(value)
+        node = Node(None, (), storage.meta if isinstance(value, ak.Array) else self.memo.inference.meta_of(value))
+        node.store(value)
+        node.storage = storage
+        return node
+
+    def storage_of(self, value: Any) -> StoredArray:
+        array = in_memory(value)
+        layout, behavior = self.baggage.marked(array.layout), array.behavior
+        attrs = self.baggage.packed(adapter.attrs_of(array))
+        described = signature(layout)
+        key = described.layout, id(behavior), self._key(attrs, []) if attrs else None
+        meta = self.memo.layouts.get(key)
+        tables = (ak.behavior,) if behavior is None else (ak.behavior, behavior)
+        if meta is None or (meta.names and not self.tables_hold(tables)):
+            self.tables_hold(tables)
+            example = ak.Array(adapter.blank(layout.form), behavior=behavior, attrs=attrs or None)
+            meta = self.memo.layouts[key] = self.memo.inference.meta_of(example)
+        return StoredArray(meta, described.aliases, len(array))
+
+    def key_of(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], nodes: list[Node]) -> Any:
+        """The function and the keys of its arguments. `nodes` gets those of the arrays, in order."""
+        if function is np.digitize or (function is operator.getitem and type(args[1]) is tuple):
+            # Bins and inner indices shape the program.
+            given = (tuple, self._key(args[0], nodes), *[self._key(x, nodes, is_table=True) for x in args[1:]])
+        else:
+            given = (tuple, *[self._key(x, nodes) for x in args])
+        if not kwargs:
+            return function, given, (dict,)
+        return function, given, (dict, *[(name, self._named(name, x, nodes)) for name, x in kwargs.items()])
+
+    def _named(self, name: str, x: Any, nodes: list[Node]) -> Any:
+        if name == "behavior" and x is not None:
+            return _Identity(x)
+        if name == "attrs" and isinstance(x, Mapping):
+            x = self.baggage.packed(x)
+        return self._key(x, nodes, is_table=name == "bins")
+
+    def _key(self, x: Any, nodes: list[Node], is_table: bool = False) -> Any:
+        kind = type(x)
+        if kind is str or x is None:
+            return x
+        if kind in _EXACT:
+            return kind, x
+        if issubclass(kind, StandIn):
+            if x._recording is not self._owner():
+                return self._key(x._real(), nodes, is_table)
+            nodes.append(node := x._operand())
+            return node.meta
+        if kind is float or kind is complex:
+            return kind, repr(x)  # which tells -0.0 from 0.0, and equals itself for NaN
+        if isinstance(x, (tuple, list)):
+            return (tuple if isinstance(x, tuple) else list, *[self._key(item, nodes, is_table) for item in x])
+        if isinstance(x, Mapping):
+            return (dict, *[(name, self._key(item, nodes)) for name, item in x.items()])
+        if kind is slice:
+            return (slice, *[_bound(each) for each in (x.start, x.stop, x.step)])
+        found = self._other(x, is_table)
+        if isinstance(found, Node):
+            nodes.append(found)
+            return found.meta
+        return found
+
+    def _other(self, x: Any, is_table: bool) -> Any:
+        if isinstance(x, str):
+            return "".join(x)
+        if isinstance(x, np.generic) or (type(x) is np.ndarray and (is_table or not x.ndim)):
+            if x.dtype.hasobject or not x.dtype.itemsize:
+                raise Unsupported(f"{x.dtype} values are not fused")
+            by_value = np.generic if isinstance(x, np.generic) else np.ndarray, x.dtype, x.shape, x.tobytes()
+            return self.numbers.get(id(x), by_value)
+        if isinstance(x, (type, np.dtype, BaggageSlot)):
+            return type, x
+        if isinstance(x, ak.Array) and id(x) in self.arguments:
+            return self.arguments[id(x)][1]._operand()
+        if isinstance(x, ak.Array) and x.layout.backend.name in ("cpu", "cuda"):
+            return self._copy(x)
+        if (isinstance(x, np.ndarray) or hasattr(x, "__cuda_array_interface__")) and x.ndim and x.dtype.kind != "O":
+            return self._copy(x)
+        raise Unsupported(f"it has an argument of type {type(x).__name__}")
+
+    def _copy(self, x: Any) -> Node:
+        """One copy serves for as long as the array stays the same."""
+        array = as_array(x)
+        if is_heavy(array):
+            return self.leaf(adapter.twin(array))
+        # A NumPy array is nothing but its numbers. Of other arrays, the layout must also be the same.
+        whole = x.layout if array is x else x if isinstance(x, np.ma.MaskedArray) else None
+        was, node = self._copies.get(id(x), (None, None))
+        if node is not None and was is whole and (array is x or whole is None) and _are_equal(node.value, array):
+            return node
+        node = self.leaf(ak.Array(copy.deepcopy(array.layout), behavior=array.behavior, attrs=adapter.attrs_of(array)))
+        self._copies[id(x)] = whole, node
+        return node
+
+
+def _are_equal(one: ak.Array, other: ak.Array) -> bool:
+    pairs = zip(buffers_of(one.layout), buffers_of(other.layout), strict=True)
+    return one.type == other.type and all(have_same_bits(a, b) for (_, a), (_, b) in pairs)
+
+
+def _bound(x: Any) -> int | None:
+    if x is not None and not hasattr(x, "__index__"):
+        raise Unsupported(f"a slice's bound of type {type(x).__name__}")
+    return None if x is None else operator.index(x)
+
+
+def in_memory(value: Any) -> ak.Array:
+    """A number is read from an array of one item."""
+    if isinstance(value, ak.Array):
+        return value
+    if not isinstance(value, np.generic):
+        raise Unsupported(f"an eager operation gave {type(value).__name__}")
+    return ak.Array(ak.contents.NumpyArray(np.array([value])))

@@ -1,0 +1,1 @@
+"""What a fused function holds in place of arrays, numbers and the contents of histograms."""

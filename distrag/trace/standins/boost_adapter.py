@@ -1,0 +1,73 @@
+"""Takes a histogram's contents out of it while fills are pending, through boost-histogram's private names."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import boost_histogram as bh
+import numpy as np
+
+from distrag.compiler.ir.expr import Unsupported
+
+# The attributes whose use must wait for the fills.
+CONTENTS, AXES = "_hist", "axes"
+_CATEGORIES = (bh.axis.StrCategory, bh.axis.IntCategory)
+
+
+def grows(histogram: bh.Histogram[Any]) -> bool:
+    return any(axis._ax.traits_growth for axis in histogram.axes)
+
+
+def grows_in_order(histogram: bh.Histogram[Any]) -> bool:
+    """Whether it has an axis that grows so that two histograms cannot be added."""
+    return any(axis._ax.traits_growth and not isinstance(axis, _CATEGORIES) for axis in histogram.axes)
+
+
+def shape_of(histogram: bh.Histogram[Any]) -> tuple[Any, ...]:
+    """Equal for histograms that are filled alike. Names and labels play no part."""
+    shape: list[Any] = [type(histogram._hist)]
+    for axis in histogram.axes:
+        shape.append(type(axis._ax))
+        for part in axis._ax.__getstate__():
+            if type(part) is not dict:
+                shape.append(part.tobytes() if type(part) is np.ndarray else part)
+    if grows_in_order(histogram):
+        shape.append(np.asarray(histogram.view(flow=True)).tobytes())
+    try:
+        hash(key := tuple(shape))
+    except TypeError:
+        raise Unsupported("an axis with a transform of your own") from None
+    return key
+
+
+def blank_like(histogram: bh.Histogram[Any]) -> bh.Histogram[Any]:
+    """What fills start from. It has the contents only if they could not be added later."""
+    contents = histogram._hist.__copy__()
+    for k in range(contents.rank()):
+        contents._set_axis_metadata(k, {})
+    if not grows_in_order(histogram):
+        contents.reset()
+    return bh.Histogram(contents)
+
+
+def take_fills(histogram: bh.Histogram[Any], filled: bh.Histogram[Any]) -> None:
+    """`filled` was made from `blank_like` it."""
+    contents, added = histogram._hist, filled._hist.__copy__()
+    for k in range(contents.rank()):
+        added._set_axis_metadata(k, contents.axis(k).raw_metadata)
+    if grows_in_order(histogram):
+        histogram._hist = added
+    else:
+        contents += added
+    if grows(histogram):
+        histogram.axes = histogram._generate_axes_()
+
+
+def note_weights(histogram: bh.Histogram[Any]) -> None:
+    """A storage without variances no longer knows them once it took weights."""
+    if histogram.storage_type not in (bh.storage.Weight, bh.storage.Mean, bh.storage.WeightedMean):
+        histogram._variance_known = False
+
+
+def note_arithmetic(histogram: bh.Histogram[Any]) -> None:
+    histogram._variance_known = False

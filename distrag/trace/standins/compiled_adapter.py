@@ -1,0 +1,33 @@
+"""Gives real values to compiled code that would look at a stand-in's own type: Numba's functions, and `json`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from distrag.patches import AFTER_FUSE, Patch
+from distrag.trace.standins.base import StandIn, has_stand_ins, on_real_values
+
+
+def _on_real_values(_: None) -> Callable[..., Any]:
+    dispatch = sys.modules["numba._dispatcher"].Dispatcher.__call__
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or has_stand_ins(args) or tuple in map(type, args):
+            return on_real_values(dispatch, (self, *args), kwargs, "it is handed to Numba")
+        return dispatch(self, *args)
+
+    return call
+
+
+def _encoding(original: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, o: o._real("json") if isinstance(o, StandIn) else original(self, o)
+
+
+@AFTER_FUSE.wraps("Numba's functions and `json` are given the values of stand-ins.")
+def _patches() -> Iterator[Patch]:
+    yield json.JSONEncoder, "default", _encoding
+    if registry := sys.modules.get("numba.core.registry"):
+        yield registry.CPUDispatcher, "__call__", _on_real_values

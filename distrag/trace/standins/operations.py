@@ -1,0 +1,44 @@
+"""Operations that stand-ins need, and that Awkward has no function for."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import awkward as ak
+
+from distrag.compiler.ir.values import Failure, Value
+from distrag.trace.table import FINDERS, OPERATIONS, Entry, Operation
+from distrag.trace.traversal import align
+
+_MISMATCH = "the lengths {0} and {1} do not match"
+
+
+def assigned(array: ak.Array, what: Any, where: Any) -> ak.Array:
+    """`array[where] = what`, on a copy. Unlike `ak.with_field`, it keeps the array's own behaviour and attrs."""
+    result = copy.copy(array)
+    result[where] = what
+    return result
+
+
+def as_long_as(array: ak.Array, other: ak.Array, error: type[Exception]) -> ak.Array:
+    """The array, if the other is as long. NumPy insists on that where Awkward does not."""
+    if ak.backend(array) != "typetracer" and len(array) != len(other):
+        raise error(_MISMATCH.format(len(array), len(other)))
+    return array
+
+
+def _lower_as_long_as(op: Operation, array: Any, other: Any, error: type[Exception]) -> Value:
+    align(op.scope, [op.array(array), op.array(other)], Failure(error, _MISMATCH))
+    return op.array(array)
+
+
+def _lower_assigned(op: Operation, *args: Any) -> Any:
+    return OPERATIONS[ak.with_field].lower(op, *args)
+
+
+_ENTRIES: dict[Any, Entry] = {
+    assigned: Entry(_lower_assigned, "Records", (), ""),
+    as_long_as: Entry(_lower_as_long_as, "Structure", (), ""),
+}
+FINDERS.append(_ENTRIES.get)

@@ -1,0 +1,59 @@
+"""Operands are taken as they are at the operation, and a buffer that Python was handed stays its array's storage."""
+
+import awkward as ak
+import hist
+import numpy as np
+import pytest
+
+import distrag
+from tests.helpers.scenarios import assert_same_call, flat, lists
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, ak.Array])
+def test_an_operand_is_taken_by_value(wrap):
+    def function(x):
+        buffer, products = np.arange(6.0), []
+        operand = wrap(buffer)
+        for _ in range(2):
+            products.append(x * operand)
+            buffer *= 2
+        return products
+
+    assert_same_call(function, flat)
+
+
+def doubled_through(convert):
+    def function(x):
+        before, view = x + 1, x[1:]
+        buffer = convert(x)
+        between = x + 1
+        buffer *= 2
+        del buffer
+        return before, between, x + 1, view, x
+
+    return function
+
+
+@pytest.mark.parametrize("convert", [ak.to_numpy, np.asarray, lambda x: np.asarray(x)[::2], lambda x: x.layout.data])
+@pytest.mark.parametrize("source", [lambda x: x, lambda x: x * 2], ids=["given", "computed"])
+def test_a_write_is_seen_by_later_operations_only(convert, source):
+    assert_same_call(lambda x: doubled_through(convert)(source(x)), flat)
+
+
+def test_a_write_reaches_the_records_and_lists_around_the_buffer():
+    def function(events):
+        histogram = hist.Hist.new.Reg(2, 0, 60).Double().fill(ak.flatten(events.x))
+        earlier = events[ak.sum(events.x, axis=1) > 55]
+        np.asarray(ak.flatten(events.x))[:] += 1
+        return histogram, len(earlier), len(events[ak.sum(events.x, axis=1) > 55]), events.x
+
+    assert_same_call(function, lambda: ak.Array({"x": lists()}))
+
+
+def test_equal_results_do_not_share_a_buffer():
+    def function(x):
+        return x + 1, x + 1
+
+    first, second = distrag.fuse(function)(flat())
+    np.asarray(first)[:] = 0
+    assert second.to_list() == (flat() + 1).to_list()

@@ -1,0 +1,121 @@
+"""What coffea's processors do, under `fuse`. Plain coffea gives the answers."""
+
+import awkward as ak
+import numpy as np
+import pytest
+
+import distrag
+from tests.helpers.scenarios import assert_same_call, flat, reasons_for_pauses
+
+tools = pytest.importorskip("coffea.analysis_tools")
+processor = pytest.importorskip("coffea.processor")
+nanoevents = pytest.importorskip("coffea.nanoevents")
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+@pytest.fixture
+def load(data):
+    def events(name="nano_dy.root", **options):
+        return nanoevents.NanoEventsFactory.from_root({str(data / name): "Events"}, mode="virtual", **options).events()
+
+    return events
+
+
+def two_cuts(x):
+    cuts = tools.PackedSelection()
+    cuts.add("constant", np.arange(6) > 0)
+    cuts.add("computed", ak.mask(x > 2.0, x != 4.0))
+    return cuts
+
+
+def test_a_selection_gives_numpy_arrays():
+    def function(x):
+        cuts = two_cuts(x)
+        mask = cuts.all("constant")
+        mask &= ~cuts.all("computed")
+        return mask, mask.sum(), mask.astype(int), cuts.all("constant"), isinstance(mask, np.ndarray), mask.shape
+
+    assert_same_call(function, flat)
+    assert reasons_for_pauses() == []
+
+
+@pytest.mark.parametrize("kind", ["cutflow", "nminusone"])
+def test_the_yields_of_a_selection(kind):
+    assert_same_call(lambda x: getattr(two_cuts(x), kind)("constant", "computed").yieldhist(), flat)
+
+
+def test_a_cut_of_the_wrong_length_is_refused():
+    with pytest.raises(ValueError, match="lengths 5 and 6"):
+        distrag.fuse(lambda x: (cuts := two_cuts(x)).add("short", x[1:] > 0) or cuts.all())(flat())
+
+
+def test_weights_made_after_a_cut():
+    def function(x):
+        x = x[x > 0.0]
+        weights, up = tools.Weights(len(x)), x * 4
+        weights.add("constant", np.full(len(x), 0.5))
+        weights.add("computed", x, weightUp=up)
+        return weights.weight(), weights.weight("computedDown"), vars(weights.weightStatistics["computed"]), up
+
+    assert_same_call(function, flat)
+    assert reasons_for_pauses() == ["len()"]
+
+
+def test_weights_divide_the_callers_variation_in_place():
+    def function(events):
+        before, weights = events.up + 1, tools.Weights(len(events))
+        weights.add("given", events.nominal, weightUp=events.up)
+        return before, events.up + 1, weights.weight("givenUp")
+
+    assert_same_call(function, lambda: ak.Array({"nominal": flat(), "up": flat() * 4}))
+
+
+def test_accumulators():
+    def function(x):
+        each = {"total": ak.sum(x), "mask": processor.column_accumulator(two_cuts(x).all())}
+        merged = processor.accumulate([each, each])
+        return merged["total"], merged["mask"].value
+
+    assert_same_call(function, flat)
+
+
+def test_cross_references_and_the_caller_see_an_assigned_field(load):
+    def function(events):
+        events["Jet", "pt"] = events.Jet.pt * 2
+        return events.Muon.matched_jet.pt
+
+    plain, fused = load(), load()
+    assert distrag.fuse(function, fallback="raise")(fused).to_list() == function(plain).to_list()
+    assert fused.Jet.pt.to_list() == plain.Jet.pt.to_list()
+
+
+def test_a_systematic_variation(load):
+    def function(events):
+        muons = events.Muon
+        muons.add_systematic("scale", "UpDownSystematic", "pt", lambda pt: pt[:, None] * np.float32([1.5, 0.5]))
+        return muons.systematics.scale.up.pt.to_list()
+
+    assert distrag.fuse(function, fallback="ignore")(load()) == function(load())
+
+
+def test_selected_events_stay_virtual_and_keep_their_metadata(load, monkeypatch):
+    def branches(wrap, dataset):
+        log = []
+        selected = wrap(lambda events: events[ak.num(events.Jet) > 3])(load(access_log=log, metadata={"name": dataset}))
+        return selected.MET.pt.to_list(), selected.metadata, {entry.branch for entry in log}
+
+    assert branches(distrag.fuse, "first") == branches(lambda function: function, "first")
+    # Another chunk, with other metadata, has the same routine.
+    monkeypatch.setattr("distrag.trace.deferred.evaluation.tracing", None)
+    assert branches(distrag.fuse, "second") == branches(lambda function: function, "second")
+
+
+def test_random_numbers_follow_the_file_and_the_entry(load):
+    @distrag.fuse
+    def drawn(events):
+        return distrag.random(events[events.MET.pt > 20].MET.pt, "uniform", seed=1).to_list()
+
+    whole = drawn(load())
+    assert drawn(load(entry_stop=15)) + drawn(load(entry_start=15)) == whole
+    assert len({*whole, *drawn(load("nano_dimuon.root"))}) > len(whole) + 10
+    assert len(set(whole)) == len(whole)
