@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import astuple, dataclass, field
 from functools import reduce
 from operator import or_
@@ -16,7 +16,6 @@ from distrag.columns.spans import Skipped, without_overlaps
 from distrag.display import markup
 from distrag.display.bars import Progress
 from distrag.metering import Pause
-from distrag.partition.skips import Skipper
 
 THIS_PROCESS = "this process"
 # What one task measured, in plain values that travel between processes.
@@ -132,9 +131,9 @@ class Computation:
     """The records of one computation's tasks. A task that ran twice is kept once."""
 
     def __init__(
-        self, layers: Mapping[str, Expected], skipped: Iterable[Skipped] = (), skippers: Iterable[Skipper] = ()
+        self, layers: Mapping[str, Expected], skipped: Iterable[Skipped] = (), checks: Iterable[Callable[[], None]] = ()
     ) -> None:
-        self.skippers = list(skippers)
+        self._checks = list(checks)
         self.layers, self.skipped, self.started = dict(layers), list(skipped), time.perf_counter()
         self.records: dict[tuple[str, Any], Record] = {}
         self._events: Counter[str] = Counter()
@@ -155,8 +154,8 @@ class Computation:
 
     def require_same_rows(self) -> None:
         """Once it has ended, this raises if its results do not all leave out the same rows."""
-        for skipper in self.skippers:
-            skipper.require_same_rows()
+        for check in self._checks:
+            check()
 
     def progress(self) -> Progress:
         with self._lock:

@@ -40,7 +40,7 @@ def optimize(graph: Any, keys: Any, **_: Any) -> Any:
     for listener in listeners:
         listener(result)
     report_fallbacks(result.fallbacks, settings.fallback)
-    computation = Computation(result.expected, result.skipped, result.skippers)
+    computation = Computation(result.expected, result.skipped, result.checks)
     futures.share_records(computation)
     measuring.follow(computation, client)
     progress_adapter.expect(computation)

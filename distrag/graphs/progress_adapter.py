@@ -34,8 +34,7 @@ def _optimise(*args: Any, **kwargs: Any) -> Any:
 
 class _Waiting(shorten_traceback):
     def __enter__(self) -> None:
-        computation = self._computation = _optimised.get()
-        self._bar = ExitStack()
+        computation, self._bar = _optimised.get(), ExitStack()
         _optimised.set(None)
         if computation is not None and computation.layers and current_worker() is None:
             self._bar.enter_context(bars.showing(computation.progress))
@@ -43,8 +42,6 @@ class _Waiting(shorten_traceback):
     def __exit__(self, *outcome: Any) -> None:
         self._bar.__exit__(*outcome)
         super().__exit__(*outcome)
-        if self._computation is not None and outcome[0] is None:
-            self._computation.require_same_rows()
 
 
 @ENABLED.replaces("`compute` shows a progress bar while it waits.")

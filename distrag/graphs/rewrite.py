@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -22,6 +22,7 @@ from distrag.engine.reports import Expected
 from distrag.errors import Fallback
 from distrag.gpu.codegen.kernel import kernels_of
 from distrag.graphs import dak_adapter, dask_adapter, reductions
+from distrag.graphs.checking.outdated import tallies_in, with_recounts
 from distrag.graphs.checking.realigning import with_checks
 from distrag.graphs.dask_adapter import LayerCall
 from distrag.graphs.files.inputs_adapter import FileInput, source_of
@@ -31,7 +32,6 @@ from distrag.graphs.layer_query import LayerQuery, Subgraph
 from distrag.graphs.layers import Applied, Declared
 from distrag.graphs.survey import UNKNOWN, Survey
 from distrag.partition.reader import Reader
-from distrag.partition.skips import Skipper
 from distrag.runtime import devices
 from distrag.runtime.chunks import for_a_chunk
 from distrag.scheduler.roles import Role
@@ -45,7 +45,8 @@ from distrag.trace.tracer import Tracer, symbol_of
 class Rewritten:
     """`fused` counts the layers whose work is now a kernel's, or none at all.
 
-    `libraries` tells what another library decodes, and `skipped` what was left out before any task. For the plan's
+    `libraries` tells what another library decodes, and `skipped` what was left out before any task. The `checks`
+    raise if the run's results leave out different rows. For the plan's
     picture, `before` and `after` are the layers that `regions` were found in and made into, each still apart.
     """
 
@@ -58,7 +59,7 @@ class Rewritten:
     fused: int = 0
     libraries: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
-    skippers: list[Skipper] = field(default_factory=list)
+    checks: list[Callable[[], None]] = field(default_factory=list)
     expected: dict[str, Expected] = field(default_factory=dict)
 
     @property
@@ -102,7 +103,9 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
     if not isinstance(graph, HighLevelGraph):
         graph = HighLevelGraph.from_collections(str(id(graph)), graph, dependencies=())
     wanted = _layers_of(graph, keys)
-    graph, declined = _with_own_readers(with_checks(graph), client)
+    graph = with_checks(with_recounts(graph, wanted))
+    tallies = tallies_in(graph)
+    graph, declined = _with_own_readers(graph, client)
     own = dask_adapter.culled(reductions.with_own_reductions(graph, settings.fan_in), wanted)
     with for_a_chunk(), tracing() as trace:
         rewriter = _Rewriter(Survey(own, trace), settings)
@@ -123,10 +126,11 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
             made.layers.update(
                 {name: x for name, x in optimize_columns(graph, keys).layers.items() if name in projections}
             )
+    result.checks = [tally.require_current for tally in tallies]
     result.libraries = list(dict.fromkeys(reason for name, reason in declined.items() if name in own.layers))
     for source in filter(None, map(made.source, own.layers)):
         result.libraries += source.reader.libraries()
-        result.skippers += filter(None, [source.reader.skipper])
+        result.checks += [source.reader.skipper.require_same_rows] if source.reader.skipper else []
         result.skipped += source.reader.forecast.skipped if source.reader.forecast else ()
     for region, query in planned:
         region.layer = made.add(query, region.inputs, region.trees, region.arrays)

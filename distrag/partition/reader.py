@@ -62,7 +62,7 @@ class Reader:
     @property
     def state(self) -> str:
         """What its rows depend on, beside the collection's name."""
-        return f"{self.versions} {self.skipper.ledger.count() if self.skipper else 0}"
+        return f"{self.versions} {self.skipper.ledger.tally().rows if self.skipper else 0}"
 
     def __getstate__(self) -> dict[str, Any]:
         """As in Awkward, attrs that start with @ stay in their process."""

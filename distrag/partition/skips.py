@@ -6,9 +6,11 @@ import threading
 import uuid
 import warnings
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import astuple, dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from distrag import metering
 from distrag.columns.spans import Skipped, Span, count_of, without_overlaps
@@ -18,6 +20,17 @@ from distrag.partition.storage import UnreadableFileError
 # The ledger's name, the computation's number, the (handle, start, stop) that were read, and the fields of what was not.
 Message = tuple[str, int, Sequence[Sequence[Any]], Sequence[Sequence[Any]]]
 _originals: weakref.WeakValueDictionary[str, Ledger] = weakref.WeakValueDictionary()
+_counting = ContextVar("counting", default=False)
+
+
+@contextmanager
+def counting() -> Iterator[None]:
+    """Around a computation that only counts rows for another, and so gives the user no result."""
+    token = _counting.set(True)
+    try:
+        yield
+    finally:
+        _counting.reset(token)
 
 
 class Channel(Protocol):
@@ -28,6 +41,11 @@ class Channel(Protocol):
     def send(self, message: Message) -> None: ...
 
 
+def has_happened() -> bool:
+    """Whether any collection of this process has skipped rows while it was computed."""
+    return any(ledger.skipped for ledger in list(_originals.values()))
+
+
 def deliver(message: Message) -> bool:
     """False if the ledger is not in this process."""
     name, number, served, skipped = message
@@ -36,10 +54,15 @@ def deliver(message: Message) -> bool:
     return ledger is not None
 
 
+class OutdatedRowsError(UnreadableFileError):
+    """Rows were skipped when a computation had already used or counted them. Computing again leaves them out."""
+
+
 class Ledger:
     """What one collection has skipped so far, by each file's handle. A pickle is a copy, which tells the original.
 
-    `splits` has, by a computation's number, rows that it read in one pass over the files and skipped in another.
+    Its computations are numbered, and those that only count rows for another have negative numbers. `splits` has, by
+    that number, rows that a computation read in one pass over the files and skipped in another.
     """
 
     def __init__(self, channel: Channel | None = None) -> None:
@@ -47,10 +70,11 @@ class Ledger:
         _originals[self.name] = self
 
     def _start(self, name: str, channel: Channel | None, skipped: Mapping[str, list[Skipped]]) -> None:
-        self.name, self.channel, self.skipped, self.computations = name, channel, dict(skipped), 0
+        self.name, self.channel, self.skipped, self._computations = name, channel, dict(skipped), 0
         self.splits: dict[int, Skipped] = {}
+        self.latest: Skipped | None = None
         self._found_in: dict[int, list[Skipped]] = {}
-        # For the rows that were read, the first and the latest computation that did.
+        # For the rows that were read: the first computation that made results of them, and the latest to read them.
         self._served: dict[str, dict[tuple[int, int], tuple[int, int]]] = {}
         self._lock = threading.Lock()
 
@@ -60,17 +84,17 @@ class Ledger:
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._start(*state)
 
-    def count(self) -> int:
+    def tally(self) -> Tally:
         with self._lock:
-            return sum(map(count_of, self.skipped.values()))
+            return Tally(self, sum(map(count_of, self.skipped.values())))
 
     def begin(self) -> Skipper:
         """For a computation that is being planned."""
         if self.channel is not None:
             self.channel.listen()
         with self._lock:
-            self.computations += 1
-            return Skipper(self, self.computations)
+            self._computations += 1
+            return Skipper(self, -self._computations if _counting.get() else self._computations)
 
     def tell(self, number: int, served: Sequence[Sequence[Any]], skipped: Sequence[Skipped]) -> None:
         message = self.name, number, served, [astuple(each) for each in skipped]
@@ -78,30 +102,50 @@ class Ledger:
             self.channel.send(message)
 
     def hear(self, number: int, served: Iterable[Sequence[Any]], skipped: Iterable[Skipped]) -> None:
-        late = []
         with self._lock:
             for handle, start, stop in served:
-                readers = self._served.setdefault(handle, {})
-                readers[start, stop] = readers.get((start, stop), (number,))[0], number
-                for each in self._found_in.get(number, ()):
-                    if each.handle == handle and _overlap(each, start, stop):
-                        self.splits[number] = each
-            for each in skipped:
-                known = self.skipped.get(each.handle, [])
-                self.skipped[each.handle] = without_overlaps([*known, each])
-                self._found_in.setdefault(number, []).append(each)
-                numbers = {
-                    n for rows, ns in self._served.get(each.handle, {}).items() if _overlap(each, *rows) for n in ns
-                }
-                if number in numbers:
-                    self.splits[number] = each
-                if numbers and self.skipped[each.handle] != known:
-                    late.append(each)
+                self._add_served(number, handle, start, stop)
+            late = [each for each in skipped if self._add_skipped(number, each)]
         for each in late:
+            rows = f"rows {each.start:,} to {each.stop:,} of {each.file}"
             advice = "results that were computed earlier from this collection include them, so compute those again"
-            warnings.warn(
-                f"skipped rows {each.start:,} to {each.stop:,} of {each.file} only now: {advice}", stacklevel=2
-            )
+            warnings.warn(f"skipped {rows} only now: {advice}", stacklevel=2)
+
+    def _add_served(self, number: int, handle: str, start: int, stop: int) -> None:
+        readers = self._served.setdefault(handle, {})
+        readers[start, stop] = readers.get((start, stop), (0, 0))[0] or max(number, 0), number
+        for each in self._found_in.get(number, ()):
+            if each.handle == handle and _overlap(each, start, stop):
+                self.splits[number] = each
+
+    def _add_skipped(self, number: int, skipped: Skipped) -> bool:
+        """True if they are new, and another computation has made results of them."""
+        known = self.skipped.get(skipped.handle, [])
+        self.skipped[skipped.handle] = without_overlaps([*known, skipped])
+        self._found_in.setdefault(number, []).append(skipped)
+        readers = [pair for rows, pair in self._served.get(skipped.handle, {}).items() if _overlap(skipped, *rows)]
+        if any(number in pair for pair in readers):
+            self.splits[number] = skipped
+        if is_new := count_of(self.skipped[skipped.handle]) > count_of(known):
+            self.latest = skipped
+        return is_new and any(first not in (0, number) for first, _ in readers)
+
+
+class Tally(NamedTuple):
+    """How many rows a ledger had at some moment, as when a collection's other rows were counted."""
+
+    ledger: Ledger
+    rows: int
+
+    def is_current(self) -> bool:
+        return self.ledger.tally().rows == self.rows
+
+    def loss(self) -> str:
+        return f"more were skipped ({self.ledger.latest})"
+
+    def require_current(self) -> None:
+        if not self.is_current():
+            raise OutdatedRowsError(f"this computation relies on a count of rows, but {self.loss()}; compute again")
 
 
 def _overlap(skipped: Skipped, start: int, stop: int | None) -> Skipped | None:
@@ -152,6 +196,6 @@ class Skipper:
     def require_same_rows(self) -> None:
         """For a computation that has ended. Its passes agree on damage, but a server may have failed in just one."""
         if self.number and (split := self.ledger.splits.get(self.number)):
-            raise UnreadableFileError(
+            raise OutdatedRowsError(
                 f"only some results of this computation leave out {split}; compute again, and all will leave them out"
             )

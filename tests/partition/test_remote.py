@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+import threading
 import traceback
 import warnings
 
@@ -14,6 +15,8 @@ import uproot
 
 import distrag
 from distrag.columns.spans import public_name, split_query
+from distrag.partition import remote
+from distrag.partition.decoding.targets import Target
 from tests.helpers.columns import total, write
 from tests.helpers.web import serving
 
@@ -69,6 +72,11 @@ def test_other_libraries_inputs_use_renewed_credentials(server, tmp_path):
         assert total(dak.from_parquet(f"{server.url}/a.parquet", storage_options=options)) == 10_000
 
 
+def test_brackets_in_a_web_address_are_no_pattern(server, tmp_path):
+    write(tmp_path / "b[1].root", x=[3])
+    assert total(distrag.read(f"{server.url}/b[1].root")) == 3
+
+
 def test_a_tree_can_be_named_before_the_query(server):
     server.token = SECRET
     assert total(distrag.read(f"{server.url}/a.root:Events{QUERY}")) == 10_000
@@ -92,6 +100,7 @@ def test_no_token_is_shown(server, tmp_path, how):
     fails(lambda: with_token(server, "page.root", how), r"page\.root is neither")
     fails(lambda: with_token(server, "a.root", how, tree="Runs"), r"a\.root has no tree")
     fails(lambda: with_token(server, "*.parquet", how), "no file matches")
+    fails(lambda: distrag.read(f"zip://a.root::{server.url}/gone.zip{QUERY}"), r"gone\.zip does not exist")
     server.token = "another"
     fails(lazy.compute, r"a\.root cannot be read: .*403")
     with warnings.catch_warnings(record=True) as caught:
@@ -137,6 +146,40 @@ def test_only_the_ranges_that_failed_are_asked_for_again(server, tmp_path):
     assert total(events) == 300_000
     assert failed
     assert len(server.requests) < 32 + 2 * len(failed) + 8
+
+
+def test_several_files_are_in_flight_and_each_takes_few_round_trips(server, tmp_path, monkeypatch):
+    urls = [f"{server.url}/{k}.root" for k in range(4)]
+    for k in range(4):
+        write(tmp_path / f"{k}.root", x=np.ones(10_000), y=np.ones(10_000))
+    together, trips, ranges = threading.Barrier(4, timeout=20), [], remote.Connection.ranges
+
+    def counted(connection, asked):
+        trips.append(len(asked))
+        together.wait()
+        return ranges(connection, asked)
+
+    monkeypatch.setattr(remote.Connection, "ranges", counted)
+    events = distrag.read(urls)
+    assert len(trips) <= 4 * 3
+    trips.clear()
+    assert total(events) == 40_000
+    assert trips == [3] * 4  # the merged baskets, and the file's two ends
+
+
+def test_later_chunks_are_fetched_while_one_is_decoded(server, monkeypatch, small_chunks):
+    events, fetches, overlaps = distrag.read(f"{server.url}/a.root"), threading.Semaphore(0), []
+    ranges, decode = remote.Connection.ranges, Target.decode
+
+    def waiting(*arguments):
+        if not overlaps:
+            overlaps.append(all(fetches.acquire(timeout=20) for _ in range(3)))
+        return decode(*arguments)
+
+    monkeypatch.setattr(remote.Connection, "ranges", lambda *arguments: fetches.release() or ranges(*arguments))
+    monkeypatch.setattr(Target, "decode", waiting)
+    assert distrag.compute(ak.sum(events.x), device="cpu") == (10_000,)
+    assert overlaps == [True]
 
 
 def test_without_xrootds_client(monkeypatch):

@@ -32,6 +32,7 @@ from distrag.graphs.layers import (
     is_typetracer,
     map_arguments,
 )
+from distrag.partition.skips import Tally
 from distrag.trace.sinks.sink import Merge
 from distrag.trace.tree import leaves
 
@@ -41,6 +42,12 @@ LAZY = (dak.Array, dak.Scalar)
 
 class Presumed(tuple[int, ...]):
     """Known divisions that hold only if the operands on the way to them turn out to have matching partitions."""
+
+
+class Provisional(Presumed):
+    """Divisions that were counted in a collection that skips rows. They hold while the `tallies` do."""
+
+    tallies: Sequence[Tally] = ()
 
 
 def is_counted(array: dak.Array) -> bool:
@@ -177,11 +184,15 @@ def across(
     divisions: Divisions,
     sketch: Callable[..., Any] | None = None,
     moves_rows: bool = True,
+    name: str | None = None,
 ) -> Any:
     """One partition for each of the `tasks`: a function, and the keys of its arguments."""
-    name = f"{label}-{tokenize(tasks, declared.form)}"
+    name = name or f"{label}-{tokenize(tasks, declared.form)}"
     graph = {(name, k): dask_adapter.task((name, k), function, keys) for k, (function, keys) in enumerate(tasks)}
     layer = Across(name, graph, [x.name for x in inputs], sketch or declared, moves_rows, None)
+    if tallies := [tally for x in inputs for tally in getattr(getattr(x, "divisions", ()), "tallies", ())]:
+        layer.tallies = tallies
+        divisions = divisions if divisions[0] is None else Presumed(divisions)
     return collection(name, layer, inputs, declared, divisions)
 
 

@@ -12,6 +12,7 @@ import dask_awkward as dak
 import numpy as np
 
 from distrag.graphs.building import calls, graphs, placement
+from distrag.graphs.building.recounting import recounted
 from distrag.graphs.checking.meetings import Pairing
 from distrag.graphs.layers import Declared
 from distrag.trace.types import is_text, leaf_type, parts
@@ -61,9 +62,9 @@ def getitem(array: dak.Array, where: Any) -> Any:
     if _is_all(head):
         return _each(array, *items) if rest else array
     if isinstance(head, slice) and not graphs.lazy_among(head):
-        return getitem(sliced(array, head), (_ALL, *rest))
+        return getitem(recounted(sliced, array, head), (_ALL, *rest))
     if isinstance(head, (int, np.integer)) or (isinstance(head, np.ndarray) and not head.ndim):
-        return row(array, operator.index(head), rest)
+        return recounted(row, array, operator.index(head), rest)
     if not _is_index(head):
         return _on_whole(array, items)
     return _by_array(array, head, rest)
@@ -86,8 +87,8 @@ def _by_array(array: dak.Array, head: Any, rest: list[Any]) -> Any:
             operator.getitem, (placement.gathered("slicing", array), where), {}, declared, index.divisions
         )
     if is_mask and index.ndim == 1 and layout.is_numpy:
-        return _by_positions(array, ak.Array(np.flatnonzero(index.to_numpy())), rest)
-    return _on_whole(array, [head, *rest]) if is_mask else _by_positions(array, index, rest)
+        return recounted(_by_positions, array, ak.Array(np.flatnonzero(index.to_numpy())), rest)
+    return _on_whole(array, [head, *rest]) if is_mask else recounted(_by_positions, array, index, rest)
 
 
 def _is_mask(index: ak.contents.Content) -> bool:

@@ -18,6 +18,7 @@ from distrag.graphs import dak_adapter
 from distrag.graphs.building import calls, graphs, placement
 from distrag.graphs.building.bodies import bodies_of
 from distrag.graphs.building.operands import by_value, token_of
+from distrag.graphs.building.recounting import ledgers_of
 from distrag.graphs.layers import map_arguments
 from distrag.patches import ENABLED, Patch
 
@@ -123,9 +124,23 @@ def _repartition(own: Callable[..., Any]) -> Callable[..., Any]:
             return result
         length = placement.measure(self)[0][-1]
         step = rows_per_partition or max(math.ceil(length / (npartitions or 1)), 1)
-        return own(self, divisions=tuple(divisions or (*range(0, length, step), length))) if length else self
+        result = own(self, divisions=tuple(divisions or (*range(0, length, step), length))) if length else self
+        if not graphs.is_counted(self):
+            dak_adapter.set_divisions(result, graphs.Presumed(result.divisions))
+        return result
 
     return repartition
+
+
+def _counting(own: Callable[[dak.Array], None]) -> Callable[[dak.Array], None]:
+    @functools.wraps(own)
+    def eager_compute_divisions(self: dak.Array) -> None:
+        if ledgers_of(self):
+            placement.measure(self)
+        else:
+            own(self)
+
+    return eager_compute_divisions
 
 
 @ENABLED.wraps("Collections take their arguments by value, and their names follow the values.")
@@ -139,3 +154,8 @@ def _patches() -> Iterator[Patch]:
         lambda own: lambda source, *args, **kwargs: own(by_value(source), *args, **kwargs),
     )
     yield dak.Array, "repartition", _repartition
+
+
+@ENABLED.wraps("The divisions of a collection that skips rows are counted again where they matter.")
+def _divisions() -> Iterator[Patch]:
+    yield dak.Array, "eager_compute_divisions", _counting

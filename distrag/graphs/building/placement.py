@@ -20,8 +20,10 @@ from distrag.graphs import dak_adapter
 from distrag.graphs.building import graphs
 from distrag.graphs.building.graphs import Divisions, Presumed, Together, is_counted
 from distrag.graphs.building.operands import by_value
+from distrag.graphs.building.recounting import ledgers_of, recounted
 from distrag.graphs.checking.meetings import Pairing
 from distrag.graphs.layers import Across, Declared, map_arguments
+from distrag.partition import skips
 from distrag.trace.recorder import name_of
 from distrag.trace.sinks.sink import Merge
 
@@ -55,12 +57,25 @@ def borders(counts: Sequence[Any]) -> tuple[int, ...]:
     return tuple(itertools.accumulate(map(int, counts), initial=0))
 
 
+def counted(lazy: Any) -> Any:
+    """Computes counts that the user did not ask for."""
+    with skips.counting():
+        return dask.compute(lazy)[0]
+
+
+def set_counted(array: dak.Array, divisions: tuple[int, ...]) -> None:
+    if ledgers := ledgers_of(array):
+        divisions = graphs.Provisional(divisions)
+        divisions.tallies = [ledger.tally() for ledger in ledgers]
+    dak_adapter.set_divisions(array, divisions)
+
+
 def measure(*arrays: dak.Array) -> list[tuple[int, ...]]:
     """The divisions. As in dask-awkward's own slicing, unknown ones are computed now, and the array keeps them."""
     missing = [array for array in arrays if not is_counted(array)]
     for group in groupby(operator.attrgetter("npartitions"), missing).values():  # only these can share a pass
-        for array, counts in zip(group, dask.compute(*[totals(ak.num, x, axis=0) for x in group]), strict=True):
-            dak_adapter.set_divisions(array, borders(counts))
+        for array, counts in zip(group, counted([totals(ak.num, x, axis=0) for x in group]), strict=True):
+            set_counted(array, borders(counts))
     return [tuple(map(int, array.divisions)) for array in arrays]
 
 
@@ -80,7 +95,7 @@ def redivided(array: Any, divisions: Sequence[int], sketch: Callable[..., Any] |
         parts: list[Any] = [(functools.partial(identity, piece), []) for piece in pieces]
         return graphs.across("constant", parts, [], Declared.of(array), tuple(divisions), moves_rows=False)
     (old,) = measure(array)
-    if old == tuple(divisions):
+    if old == tuple(divisions) and is_counted(array):
         return array
     tasks = []
     for start, stop in spans:
@@ -91,6 +106,12 @@ def redivided(array: Any, divisions: Sequence[int], sketch: Callable[..., Any] |
     whole = all(len(keys) == 1 for _, keys in tasks)
     sketch = operator.itemgetter(slice(0, 1)) if whole else sketch
     return graphs.across("redivide", tasks, [array], declared_of(array), tuple(divisions), sketch)
+
+
+def _divided_like(array: dak.Array, divisions: Sequence[int]) -> dak.Array:
+    """All its rows, cut at those of the divisions that it reaches."""
+    length = measure(array)[0][-1]
+    return redivided(array, [*(min(row, length) for row in divisions[:-1]), length])
 
 
 def moves_of(array: dak.Array) -> set[str]:
@@ -128,7 +149,12 @@ def aligned(
     lazy = [x for x in arrays if isinstance(x, dak.Array)]
     long = [x for x in arrays if not (rule is Pairing.BROADCAST and _is_one_row(x))] or lazy
     if not _may_match(long):
-        measure(*lazy)
+        counts = measure(*lazy)
+        if len(lazy) == len(arrays) and len({own[-1] for own in counts}) == 1 and not all(map(is_counted, lazy)):
+            # They skip rows, so their lengths may yet change.
+            divisions = counts[0] if keeps_first else max(counts, key=len)
+            lazy = [recounted(_divided_like, x, divisions) for x in lazy]
+            return Aligned(lazy, Presumed(divisions), Together(rule, lazy))
         return Aligned(*recut(operation, arrays, rule, keeps_first), Together(rule))
     leader = next((x for x in long if x.known_divisions), long[0])
     is_presumed = leader.known_divisions and not all(map(is_counted, long))

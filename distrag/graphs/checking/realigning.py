@@ -7,7 +7,6 @@ from dataclasses import replace
 from typing import Any
 
 import awkward as ak
-import dask
 import dask_awkward as dak
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import HighLevelGraph, Layer
@@ -72,9 +71,9 @@ def _realigned(graph: HighLevelGraph, name: str, meeting: Meeting) -> HighLevelG
     """The layer keeps its name and its number of partitions, so the layers below it stay as they are."""
     layer: Any = graph.layers[name]
     operands = _operands(graph, name, meeting)
-    divisions = [placement.borders(counts) for counts in dask.compute(*_rows(meeting, operands))]
+    divisions = [placement.borders(counts) for counts in placement.counted(_rows(meeting, operands))]
     for operand, own in zip(operands, divisions, strict=True):
-        dak_adapter.set_divisions(operand, own)
+        placement.set_counted(operand, own)
     if meeting.rule is not Pairing.COUNTS:
         operands, _ = placement.recut(operation_of(name), operands, meeting.rule, sketch=_all_of)
     elif divisions[0][-1] == divisions[1][-1] and list(divisions[1]) == sorted(divisions[1]):
@@ -115,6 +114,6 @@ def search(graph: HighLevelGraph, counts_too: bool = True) -> None:
     rows = {
         meeting.name: _rows(meeting, _operands(graph, name, meeting)) for name, meeting in _doubtful(graph, counts_too)
     }
-    for name, (first, *others) in dask.compute(rows)[0].items():
+    for name, (first, *others) in placement.counted(rows).items():
         if any(counts != first for counts in others):
             uneven.add(name)
