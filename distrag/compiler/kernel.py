@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from distrag.compiler.abi import ARGUMENT_BYTES, CONTEXT
 from distrag.compiler.ir.expr import Expr
+from distrag.compiler.ir.scalar import given_number
 
 
 class Argument(NamedTuple):
@@ -36,7 +37,7 @@ class Fields(NamedTuple):
         fields, ranks = cls([], {}, [], [], []), []
         for argument in arguments:
             kind, value = argument
-            if value.op == "param":
+            if value.op == "param" and given_number(value) is None:
                 fields.constants.append(value.attr[0].ljust(8, b"\0"))
                 ranks.append((0, 0))
             elif value.op in ("column", "extent"):

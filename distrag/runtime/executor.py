@@ -39,16 +39,20 @@ def run(
     backend: str = "cpu",
     partition: int | None = None,
     first_row: int = 0,
+    numbers: Sequence[float] = (),
 ) -> Any:
-    """`inputs` are by source number, and start at `first_row` of their partition. Result arrays are on `backend`."""
-    state = _Run(routine, inputs, device, partition, first_row)
+    """`inputs` are by source number, and start at `first_row` of their partition. Result arrays are on `backend`.
+
+    `numbers` are the values of the program's given parameters.
+    """
+    state = _Run(routine, inputs, numbers, device, partition, first_row)
     try:
         results = state.results_on(backend)
     except _Untidy:
         state.assumes_tidy = False
     # Outside the handler, so that the first attempt's outputs are freed, and an error is not chained to it.
     if not state.assumes_tidy:
-        bound, state = state.bound, _Run(routine, inputs, device, partition, first_row, assumes_tidy=False)
+        bound, state = state.bound, _Run(routine, inputs, numbers, device, partition, first_row, assumes_tidy=False)
         state.bound.update({source: bound[source] for source in bound.keys() & state.sources.keys()})
         results = state.results_on(backend)
     if metering.current():
@@ -83,13 +87,14 @@ class _Run:
         self,
         routine: Routine,
         inputs: Mapping[int, Any],
+        numbers: Sequence[float],
         device: Device,
         partition: int | None,
         first_row: int,
         assumes_tidy: bool = True,
     ) -> None:
         self.routine, self.device, self.partition, self.first_row = routine, device, partition, first_row
-        self.assumes_tidy = assumes_tidy
+        self.numbers, self.assumes_tidy = numbers, assumes_tidy
         self.written_bytes = 0
         self.sources = {**routine.constants, **inputs}
         self.bound: dict[int, sources.Bound] = {}
@@ -109,6 +114,10 @@ class _Run:
         if expr.op == "param" and expr.dtype == INDEX:
             return int.from_bytes(expr.attr[0], "little", signed=True)
         return self.extent(expr) if expr.op == "extent" else int(self.value(expr))
+
+    def given(self, number: int, dtype: str) -> Any:
+        with np.errstate(over="ignore"):
+            return np.array(self.numbers[number], dtype)[()]
 
     def _bound(self, source: int) -> sources.Bound:
         if source not in self.bound:
@@ -225,7 +234,10 @@ class _Run:
         for source, read in inputs.items():
             values += map(self._bound(source).__getitem__, read)
         for kind, expr in variables:
-            values.append((self._address(expr) if kind == "array" else self.integer(expr)).to_bytes(8, "little"))
+            if expr.op == "param":
+                values.append(self.value(expr).tobytes().ljust(8, b"\0"))
+            else:
+                values.append((self._address(expr) if kind == "array" else self.integer(expr)).to_bytes(8, "little"))
 
         def arguments(cells: Sequence[Cells]) -> bytes:
             laid_out = values + [CELLS.pack(*cells[places[result]]) for result in written]

@@ -35,11 +35,13 @@ def _patch_libraries() -> None:
         _modules_seen = len(sys.modules)
 
 
-def _execute(device: Device | None, backend: str, routine: Routine, inputs: Mapping[int, ak.Array]) -> Any:
+def _execute(
+    device: Device | None, backend: str, routine: Routine, inputs: Mapping[int, ak.Array], numbers: Sequence[float]
+) -> Any:
     if device is None:
         raise Unsupported(NO_COMPILER)
     with metering.stage("compute"):
-        return executor.run(routine, inputs, device, backend)
+        return executor.run(routine, inputs, device, backend, numbers=numbers)
 
 
 def _arrays_among(given: Sequence[Any]) -> list[ak.Array]:

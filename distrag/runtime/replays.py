@@ -31,7 +31,7 @@ class Replay(NamedTuple):
 
     def run(self, recording: Recording, arrays: Sequence[ak.Array]) -> Any:
         inputs = {**self.constants, **{source: arrays[k] for source, k in self.arguments.items()}}
-        result = recording.evaluator.execute(self.schedule.routine, inputs)[0]
+        result = recording.evaluator.execute(self.schedule.routine, inputs, ())[0]
         return map_leaves(recording.evaluator.with_real_attrs, result) if recording.operands.baggage.objects else result
 
 
@@ -82,7 +82,7 @@ def replay_of(recording: Recording, result: Any, arrays: Sequence[ak.Array]) -> 
         tree = map_leaves(lambda x: made[graph.places[nodes[id(x)]]] if id(x) in nodes else x, result)
         return tree, [history_of(made[graph.places[node]]) for node in recording.unchecked]
 
-    schedule = recording.evaluator.schedule(graph, results_of)
+    schedule = recording.evaluator.schedule(graph, results_of, {})
     if isinstance(schedule, Refusal) or schedule.fallbacks:
         return None
     read = {source: graph.distinct[place] for source, place in schedule.sources.items()}

@@ -1,6 +1,7 @@
 """When `fuse` pauses, what a pause computes, and what `pure=True` skips."""
 
 import inspect
+from functools import partial
 
 import awkward as ak
 import hist
@@ -18,9 +19,9 @@ def sources(monkeypatch):
     """The source of each routine that has run."""
     found, run = [], executor.run
 
-    def spy(routine, *args):
+    def spy(routine, *args, **kwargs):
         found.append("".join(launch.kernel(build_kernel).source for launch in routine.program.launches))
-        return run(routine, *args)
+        return run(routine, *args, **kwargs)
 
     monkeypatch.setattr(executor, "run", spy)
     return found
@@ -73,6 +74,18 @@ def test_pauses_share_a_costly_value_and_a_kernel(sources):
     assert_same_call(function, lists)
     assert ["tanh" in source for source in sources] == [True, False, False, False]
     assert len(set(sources)) == 2
+
+
+def test_a_number_that_changes_is_soon_given_to_one_routine(monkeypatch):
+    def function(x, scale, cut):
+        passing = x[x > cut]
+        filled = hist.Hist.new.Reg(2, 0, 60).Weight().fill(passing * 2.0, weight=scale)
+        return filled, len(passing), len(x[x > 2.0]), ak.sum(x) * scale
+
+    for k, (scale, cut) in enumerate([(0.5, 1.0), (0.25, 3.0), (1.5, -0.0), (8.0, 4.0)]):
+        if k == 2:
+            monkeypatch.setattr("distrag.trace.deferred.evaluation.tracing", None)
+        assert_same_call(partial(function, scale=scale, cut=cut), lambda: ak.values_astype(flat(), "float32"))
 
 
 def test_an_operation_that_is_not_fused_gets_only_the_columns_that_it_touches():

@@ -8,6 +8,7 @@ import numpy as np
 
 from distrag.compiler.ir.expr import Expr, walk
 from distrag.compiler.ir.ops import ARRAYS, Trait, having
+from distrag.compiler.ir.scalar import given_number
 
 _ON_HOST = having(Trait.ON_HOST | Trait.UFUNC)
 
@@ -20,6 +21,8 @@ class Memory(Protocol):
     def item(self, leaf: Expr, index: int) -> np.generic: ...
 
     def extent(self, leaf: Expr) -> int: ...
+
+    def given(self, number: int, dtype: str) -> Any: ...
 
 
 def runs_on_host(expr: Expr) -> bool:
@@ -41,7 +44,8 @@ def _scalar(expr: Expr, memory: Memory, known: dict[Expr, Any]) -> Any:
     if op == "const":
         return kind(expr.attr)
     if op == "param":
-        return np.frombuffer(expr.attr[0], kind)[0]
+        number = given_number(expr)
+        return np.frombuffer(expr.attr[0], kind)[0] if number is None else memory.given(number, expr.dtype)
     if op == "extent":
         return kind(memory.extent(expr))
     if op == "size":

@@ -14,6 +14,7 @@ import numpy as np
 from distrag.compiler.ir.expr import Expr, walk
 from distrag.compiler.ir.loops import FIRST_LEVEL, VARIATION
 from distrag.compiler.ir.ops import BINDERS, INLINE, STATEMENTS
+from distrag.compiler.ir.scalar import given_number
 
 _INFIX = {
     "add": "+",
@@ -65,6 +66,8 @@ def _words(place: object) -> Iterator[str]:
 def _leaf(expr: Expr) -> str:
     if expr.op == "const":
         return str(bool(expr.attr) if expr.dtype == "bool" else expr.attr)
+    if (number := given_number(expr)) is not None:
+        return f"$given{number}"
     if expr.op == "param":
         return f"${np.frombuffer(expr.attr[0], expr.dtype)[0]!s}"
     if expr.op == "data":

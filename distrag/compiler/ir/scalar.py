@@ -20,6 +20,9 @@ def is_float(dtype: str) -> bool:
     return dtype[0] == "f"
 
 
+_GIVEN = "given "
+
+
 def const(value: Numeric, dtype: str = INDEX) -> Expr:
     """A number that is part of the program."""
     # Floats are keyed by text, because NaN differs from itself and -0.0 equals 0.0.
@@ -32,6 +35,17 @@ def param(value: Numeric, dtype: str = INDEX, role: str = "") -> Expr:
     Equal numbers share a slot only if their roles are equal too.
     """
     return node("param", dtype, (), (np.array(value, dtype).tobytes(), role))
+
+
+def given(number: int, dtype: str) -> Expr:
+    """A parameter whose value comes with each run, at this place among its numbers."""
+    return param(0, dtype, f"{_GIVEN}{number}")
+
+
+def given_number(expr: Expr) -> int | None:
+    """The place of a `given` parameter."""
+    is_given = expr.op == "param" and expr.attr[1].startswith(_GIVEN)
+    return int(expr.attr[1].removeprefix(_GIVEN)) if is_given else None
 
 
 def data(array: np.ndarray) -> Expr:

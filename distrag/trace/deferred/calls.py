@@ -12,7 +12,7 @@ import numpy as np
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.trace.advice import without_fused_form
-from distrag.trace.deferred.nodes import TypedCall
+from distrag.trace.deferred.nodes import Real, TypedCall
 from distrag.trace.inference import Inference, is_elementwise
 from distrag.trace.standins.operations import assigned
 from distrag.trace.table import find_entry
@@ -37,7 +37,7 @@ def typed_call(inference: Inference, function: Any, args: tuple[Any, ...], kwarg
     try:
         if find_entry(function) is None:
             raise Unsupported(without_fused_form(function))
-        call.results = inference.result_of(function, args, kwargs)
+        call.results = inference.result_of(function, tuple(x.kind(1) if type(x) is Real else x for x in args), kwargs)
     except Unsupported as reason:
         call.obstacle = str(reason)
         return call

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import awkward as ak
@@ -21,16 +22,21 @@ from distrag.trace.planning import Routine, build_routine
 from distrag.trace.recorder import name_of, tracing
 from distrag.trace.tree import leaves, map_leaves
 
-# Runs a routine on its inputs, which are by source number. It raises `Unsupported` if it cannot.
-Execute = Callable[[Routine, Mapping[int, ak.Array]], Any]
+# Runs a routine on its inputs, which are by source number, and its given numbers. It may raise `Unsupported`.
+Execute = Callable[[Routine, Mapping[int, ak.Array], Sequence[float]], Any]
 
 
 class Schedule(NamedTuple):
-    """A graph's routine. Nodes are named by their places among its distinct ones."""
+    """A graph's routine. Nodes and real numbers are named by their places among its distinct ones.
+
+    It holds the numbers that are `fixed`, which lets the compiler make loops of them. One that has been seen to change
+    is given with each run.
+    """
 
     routine: Routine
     sources: dict[int, int]
     fallbacks: list[tuple[int, Fallback]]
+    fixed: set[tuple[str, int]]
 
 
 class Refusal(NamedTuple):
@@ -64,6 +70,7 @@ class Graph:
         self.distinct: list[Node] = []
         self.places: dict[Node, int] = {}
         self.leaves: set[Node] = set()
+        self.reals: dict[str, int] = {}
         places, parts, lengths = self.places, dict[tuple[Any, ...], int](), dict[int, int]()
         for node in self.nodes:
             if node.is_stored and node not in redone:
@@ -72,6 +79,8 @@ class Graph:
                 part: tuple[Any, ...] = (node.meta, meta, aliases, len(parts), lengths.setdefault(length, len(parts)))
             else:
                 part = (node.call, node.part, *[places[operand] for operand in node.operands])
+                for number in node.reals:
+                    part += (self.reals.setdefault(number, len(self.reals)),)
             places[node] = parts.setdefault(part, len(parts))
             if len(parts) > len(self.distinct):
                 self.distinct.append(node)
@@ -170,8 +179,9 @@ class Evaluator:
         tested = tuple([places[node] for node in checked if node in places])
         key = graph.key, written, tested
         schedule = memo.plans.get(key)
-        if schedule is None:
-            schedule = self.schedule(graph, lambda made, history_of: _results(made, history_of, written, tested))
+        if schedule is None or (type(schedule) is Schedule and not schedule.fixed <= graph.reals.items()):
+            given = {} if schedule is None else dict(graph.reals.items() - schedule.fixed)
+            schedule = self.schedule(graph, partial(_results, written, tested), given)
             if graph.is_repeatable:
                 memo.keep_plan(key, schedule)
         if isinstance(schedule, Refusal):
@@ -179,16 +189,17 @@ class Evaluator:
         for place, fallback in schedule.fallbacks:
             self.note_fallback(*fallback, graph.distinct[place].site)
         inputs = {source: in_memory(graph.distinct[place].value) for source, place in schedule.sources.items()}
-        for node, value in zip(wanted, self.execute(schedule.routine, inputs)[0], strict=True):
+        results, _ = self.execute(schedule.routine, inputs, list(map(float.fromhex, graph.reals)))
+        for node, value in zip(wanted, results, strict=True):
             node.store(self.with_real_attrs(value))
         return None
 
-    def schedule(self, graph: Graph, results_of: Callable[..., Any]) -> Schedule | Refusal:
+    def schedule(self, graph: Graph, results_of: Callable[..., Any], given: Mapping[str, int]) -> Schedule | Refusal:
         """`results_of` chooses the routine's results from what each place gave, and how to find its history."""
         made: list[Any] = []
         sources, blamed = {}, {}
         with tracing(self._operands.memo.inference) as trace:
-            lowerer = Lowerer(trace, self.storage_of)
+            lowerer = Lowerer(trace, self.storage_of, given)
             for place, node in enumerate(graph.distinct):
                 first = len(trace.sources)
                 if node in graph.leaves:
@@ -205,7 +216,8 @@ class Evaluator:
             except Unsupported as reason:
                 return Refusal(None, str(reason))
         eager = zip(sorted(routine.steps), routine.fallbacks, strict=True)
-        return Schedule(routine, sources, [(blamed[source], fallback) for source, fallback in eager])
+        fallbacks = [(blamed[source], fallback) for source, fallback in eager]
+        return Schedule(routine, sources, fallbacks, graph.reals.items() - given.items())
 
     def with_real_attrs(self, value: Any) -> Any:
         if self._operands.baggage.objects and isinstance(value, (ak.Array, ak.Record)):
@@ -237,12 +249,12 @@ class Evaluator:
             assert call is not None
             key = id(node.operands)  # the results of one call share the list
             if key not in made:
-                args, kwargs = call.arguments(moved([operand.value for operand in node.operands], backend))
+                args, kwargs = call.arguments(moved([operand.value for operand in node.operands], backend), node.reals)
                 if kwargs.get("attrs"):
                     kwargs["attrs"] = self._operands.baggage.unpacked(kwargs["attrs"])
                 made[key] = leaves(moved(call.function(*args, **kwargs), self._backend))
             node.value, node.has_value = made[key][node.part], True
 
 
-def _results(made: list[Any], history_of: Callable[[Any], Any], written: Sequence[int], tested: Sequence[int]) -> Any:
+def _results(written: Sequence[int], tested: Sequence[int], made: list[Any], history_of: Callable[[Any], Any]) -> Any:
     return [made[place] for place in written], [history_of(made[place]) for place in tested]

@@ -38,6 +38,7 @@ class Foresight:
         self.lengths: dict[object, int] = {}
         self._facts: WeakKeyDictionary[Node, Facts] = WeakKeyDictionary()
         self._leaves: list[int] = []  # their lengths
+        self._reals: dict[str, int] = {}  # only which are equal counts
         self._lowered: dict[Facts, Any] = {}
         self._rows: dict[Expr, object] = {}
         self._lowerer: Lowerer | None = None
@@ -62,14 +63,15 @@ class Foresight:
                 facts[each] = shared.setdefault(key, Facts())
                 self.lengths[facts[each].rows] = length
             else:
-                key = (each.call, each.part, *[facts[operand] for operand in each.operands])
+                reals = [self._reals.setdefault(number, len(self._reals)) for number in each.reals]
+                key = (each.call, each.part, *reals, *[facts[operand] for operand in each.operands])
                 facts[each] = shared.get(key) or shared.setdefault(key, self._learn(each))
         return facts[node]
 
     def _learn(self, node: Node) -> Facts:
         if self._lowerer is None:
             self._workspace.enter_context(workspace())
-            self._lowerer = Lowerer(Trace(self._memo.inference), self._storage_of)
+            self._lowerer = Lowerer(Trace(self._memo.inference), self._storage_of, self._reals)
         facts, lowered = self._facts, self._lowered
         with TRACING.lasting():
             for each in ancestors(node.operands, lambda x: facts[x] in lowered):

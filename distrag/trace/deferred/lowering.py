@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from distrag.compiler.ir import lists
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr
-from distrag.compiler.ir.values import Lst, Scope
-from distrag.trace.deferred.nodes import Node, StoredArray
+from distrag.compiler.ir.values import Lst, Num, Scope
+from distrag.trace.deferred.nodes import Node, Real, StoredArray, plain_real
 from distrag.trace.recorder import Trace
 from distrag.trace.tracer import History, Symbol, Symbolic, symbol_of, wrap
 from distrag.trace.tree import leaves
 
 
 class Lowerer:
-    def __init__(self, trace: Trace, storage_of: Callable[[Node], StoredArray]) -> None:
-        self.trace, self._storage_of = trace, storage_of
+    """The real numbers in `given` become parameters, whose values come with each run, at these places."""
+
+    def __init__(self, trace: Trace, storage_of: Callable[[Node], StoredArray], given: Mapping[str, int]) -> None:
+        self.trace, self._storage_of, self._given = trace, storage_of, given
         self._rows: dict[int, Expr | None] = {}
         self._made: dict[tuple[Any, ...], list[Any]] = {}
 
@@ -35,14 +39,20 @@ class Lowerer:
         number = self.trace.inference.meta_of(node.value)
         return wrap(Symbol(self.trace, number, lists.at(Scope(), items, s.ZERO), History()))
 
+    def _real(self, place: Real, number: str) -> Any:
+        if number not in self._given:
+            return plain_real(place, number)
+        meta = self.trace.inference.meta_of(np.ones((), place.dtype))
+        return wrap(Symbol(self.trace, meta, Num(s.given(self._given[number], place.dtype)), History()))
+
     def result(self, node: Node, operands: Sequence[Any]) -> Any:
         """A tracer, or the target of a sink."""
         call = node.call
         assert call is not None
-        args, kwargs = call.arguments(operands)
+        args, kwargs = call.arguments(operands, node.reals, self._real)
         if call.results is None:
             return call.function(*args, **kwargs)
-        key = (call, *map(id, operands))
+        key = (call, *node.reals, *map(id, operands))
         if key not in self._made:
             self._made[key] = leaves(self.trace.call(call.function, args, kwargs))
         return self._made[key][node.part]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +21,14 @@ class Site(NamedTuple):
 
     file: str
     line: int
+
+
+@dataclass(frozen=True)
+class Real:
+    """Holds the place of a real number whose value plays no part in the types. A kernel takes it as a `dtype`."""
+
+    kind: type
+    dtype: str
 
 
 @dataclass(eq=False)
@@ -52,9 +60,29 @@ class TypedCall:
     # Its result depends on where its first operand's rows were in their source.
     needs_origin: bool = False
 
-    def arguments(self, operands: Iterable[Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        given = iter(operands)
-        return map_arguments(lambda x: next(given) if isinstance(x, Meta) else x, self.args, self.kwargs)
+    def arguments(
+        self, operands: Iterable[Any], reals: Iterable[str], real_of: Callable[[Real, str], Any] | None = None
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """With the arrays and the real numbers in their places. `real_of` may give something else for a number."""
+        arrays, numbers = iter(operands), iter(reals)
+
+        def fill(x: Any) -> Any:
+            if isinstance(x, Real):
+                return (real_of or plain_real)(x, next(numbers))
+            return next(arrays) if isinstance(x, Meta) else x
+
+        return map_arguments(fill, self.args, self.kwargs)
+
+
+def plain_real(place: Real, number: str) -> Any:
+    return place.kind(float.fromhex(number))
+
+
+class Taken(NamedTuple):
+    """What one call takes by value. Its `reals` are written by `float.hex`, so that equal ones have equal bits."""
+
+    nodes: list[Node]
+    reals: list[str]
 
 
 class StoredArray(NamedTuple):
@@ -81,15 +109,17 @@ class Node:
         "operands",
         "order",
         "part",
+        "reals",
         "site",
         "storage",
         "value",
     )
 
     def __init__(
-        self, call: TypedCall | None, operands: Sequence[Node], meta: Any, site: Site | None = None, part: int = 0
+        self, call: TypedCall | None, taken: Taken, meta: Any, site: Site | None = None, part: int = 0
     ) -> None:
-        self.call, self.operands, self.site, self.part, self.order = call, operands, site, part, _next_order()
+        self.call, self.site, self.part, self.order = call, site, part, _next_order()
+        self.operands, self.reals = taken
         self.meta: Meta = meta  # None for what was added to a sink
         self.value: Any = None
         self.storage: StoredArray | None = None
@@ -100,7 +130,7 @@ class Node:
 
     def detach(self) -> None:
         """Forget how the value was made."""
-        self.call, self.operands, self.is_stored = None, (), True
+        self.call, self.operands, self.is_stored = None, [], True
 
 
 def ancestors(roots: Iterable[Node], is_known: Callable[[Node], bool]) -> list[Node]:

@@ -6,6 +6,7 @@ import copy
 import operator
 import weakref
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 import awkward as ak
@@ -17,11 +18,18 @@ from distrag.trace.binding import signature
 from distrag.trace.deferred.baggage import Baggage, BaggageSlot
 from distrag.trace.deferred.buffers import buffers_of, have_same_bits, is_heavy
 from distrag.trace.deferred.memo import Memo, shared_memo
-from distrag.trace.deferred.nodes import Node, StoredArray
+from distrag.trace.deferred.nodes import Node, Real, StoredArray, Taken
 from distrag.trace.source import as_array
 from distrag.trace.standins.base import StandIn
+from distrag.trace.types import Meta, leaf_type
 
 _EXACT = frozenset({int, bool, bytes, range, type(Ellipsis)})
+REALS = frozenset({float, np.float32, np.float64})
+# With these a new cut or cross-section needs no new routine. An exponent shapes the program.
+_WITH_A_REAL = frozenset(
+    {np.add, np.subtract, np.multiply, np.true_divide, np.floor_divide, np.remainder, np.minimum, np.maximum}
+    | {np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal}
+)
 
 
 class _Identity:
@@ -54,6 +62,17 @@ def thawed(key: Any) -> Any:
     return kind(parts[0]) if kind in (float, complex) else parts[0]
 
 
+@lru_cache(maxsize=4096)
+def _real_beside(ufunc: np.ufunc, array: Meta, kind: type, place: int) -> tuple[type, Real] | None:
+    """The key of a real number in a ufunc, if the other operand holds plain numbers."""
+    item = leaf_type(array.item)
+    if not isinstance(item, ak.types.NumpyType) or array.names or array.obstacle:
+        return None
+    kinds = [ak.types.primitive_to_dtype(item.primitive)]
+    kinds.insert(place, float if kind is float else np.dtype(kind))
+    return type, Real(kind, ufunc.resolve_dtypes((*kinds, None))[place].name)
+
+
 class Operands:
     """The arrays that one call has been given or has met."""
 
@@ -63,13 +82,11 @@ class Operands:
         self.baggage = Baggage()
         # By the id of the caller's array: that array, its stand-in, and that one's first node.
         self.arguments: dict[int, tuple[ak.Array, Any, Node]] = {}
-        # By the id of a number that a pause gave. As an operand it is read, so that a new value needs no new routine.
-        self.numbers: dict[int, Node] = {}
         self._copies: dict[int, tuple[Any, Node]] = {}
         self._sizes: dict[int, int] = {}
 
     def let_go(self) -> None:
-        self.arguments, self.numbers, self._copies = {}, {}, {}
+        self.arguments, self._copies = {}, {}
 
     def tables_hold(self, tables: tuple[Any, ...]) -> bool:
         """Whether the memo's types still follow from these behaviours. If not, it is replaced."""
@@ -84,7 +101,9 @@ class Operands:
     def leaf(self, value: Any) -> Node:
         """A node for an array or a NumPy number that nothing else will change."""
         storage = self.storage_of(value)
-        node = Node(None, (), storage.meta if isinstance(value, ak.Array) else self.memo.inference.meta_of(value))
+        node = Node(
+            None, Taken([], []), storage.meta if isinstance(value, ak.Array) else self.memo.inference.meta_of(value)
+        )
         node.store(value)
         node.storage = storage
         return node
@@ -103,9 +122,19 @@ class Operands:
             meta = self.memo.layouts[key] = self.memo.inference.meta_of(example)
         return StoredArray(meta, described.aliases, len(array))
 
-    def key_of(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], nodes: list[Node]) -> Any:
-        """The function and the keys of its arguments. `nodes` gets those of the arrays, in order."""
-        if function is np.digitize or (function is operator.getitem and type(args[1]) is tuple):
+    def key_of(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], taken: Taken) -> Any:
+        """The function and the keys of its arguments. What is not in the key goes to `taken`, in order."""
+        nodes = taken.nodes
+        if function in _WITH_A_REAL and not kwargs and (type(args[0]) in REALS) != (type(args[1]) in REALS):
+            place = int(type(args[1]) in REALS)
+            other = self._key(args[1 - place], nodes)
+            number = _real_beside(function, other, type(args[place]), place) if type(other) is Meta else None
+            if number is None:
+                number = self._key(args[place], nodes)
+            else:
+                taken.reals.append(float(args[place]).hex())
+            given = (tuple, other, number) if place else (tuple, number, other)
+        elif function is np.digitize or (function is operator.getitem and type(args[1]) is tuple):
             # Bins and inner indices shape the program.
             given = (tuple, self._key(args[0], nodes), *[self._key(x, nodes, is_table=True) for x in args[1:]])
         else:
@@ -152,9 +181,8 @@ class Operands:
         if isinstance(x, np.generic) or (type(x) is np.ndarray and (is_table or not x.ndim)):
             if x.dtype.hasobject or not x.dtype.itemsize:
                 raise Unsupported(f"{x.dtype} values are not fused")
-            by_value = np.generic if isinstance(x, np.generic) else np.ndarray, x.dtype, x.shape, x.tobytes()
-            return self.numbers.get(id(x), by_value)
-        if isinstance(x, (type, np.dtype, BaggageSlot)):
+            return np.generic if isinstance(x, np.generic) else np.ndarray, x.dtype, x.shape, x.tobytes()
+        if isinstance(x, (type, np.dtype, BaggageSlot, Real)):
             return type, x
         if isinstance(x, ak.Array) and id(x) in self.arguments:
             return self.arguments[id(x)][1]._operand()

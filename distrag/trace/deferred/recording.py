@@ -24,7 +24,7 @@ from distrag.trace.deferred.calls import typed_call
 from distrag.trace.deferred.evaluation import Evaluator, Execute, moved
 from distrag.trace.deferred.foresight import Foresight
 from distrag.trace.deferred.frames import look_up_to
-from distrag.trace.deferred.nodes import Node, Site, TypedCall, is_view
+from distrag.trace.deferred.nodes import Node, Site, Taken, TypedCall, is_view
 from distrag.trace.deferred.operands import Operands, thawed
 from distrag.trace.inference import is_elementwise
 from distrag.trace.recorder import name_of
@@ -115,9 +115,9 @@ class Recording:
         return known[id(array)][1]
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        operands: list[Node] = []
+        operands, _ = taken = Taken([], [])
         try:
-            call = self._typed(self.operands.key_of(function, args, kwargs, operands))
+            call = self._typed(self.operands.key_of(function, args, kwargs, taken))
         except Unsupported as reason:
             call = TypedCall(function, (), {})
             call.obstacle = str(reason) if find_entry(function) else without_fused_form(function)
@@ -132,8 +132,8 @@ class Recording:
             for operand in operands[: 1 if function is operator.getitem else None]:
                 operand.is_aliased = True
         if type(call.results) is Meta:
-            return self._result(Node(call, operands, call.results, site), call, is_handled)
-        nodes = [Node(call, operands, meta, site, k) for k, meta in enumerate(leaves(call.results))]
+            return self._result(Node(call, taken, call.results, site), call, is_handled)
+        nodes = [Node(call, taken, meta, site, k) for k, meta in enumerate(leaves(call.results))]
         results = iter([self._result(node, call, is_handled and not node.part) for node in nodes])
         return map_leaves(lambda _: next(results), call.results)
 
@@ -156,15 +156,10 @@ class Recording:
             reason = "a behaviour of the user's" if call.runs_users_code else "a result that may be None, or one item"
             self._at_once(node, reason, needs_value=True)
             if not isinstance(node.value, ak.Array):
-                return self._handed_number(node.value)
+                return node.value
         elif is_handled:
             self.check(node)
         return self.stand_in_for(node)
-
-    def _handed_number(self, value: Any) -> Any:
-        if isinstance(value, np.floating):
-            self.operands.numbers[id(value)] = self.operands.leaf(value)
-        return value
 
     def alone(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], obstacle: str | None) -> Any:
         """Make the call in eager Awkward now. The arrays that it gives are deferred again."""

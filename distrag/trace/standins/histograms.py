@@ -15,8 +15,8 @@ import boost_histogram as bh
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.patches import AFTER_FUSE, Patch
-from distrag.trace.deferred.nodes import Node, Site, TypedCall
-from distrag.trace.deferred.operands import thawed
+from distrag.trace.deferred.nodes import Node, Real, Site, Taken, TypedCall
+from distrag.trace.deferred.operands import REALS, thawed
 from distrag.trace.recorder import tracing
 from distrag.trace.sinks.arrays import Outputs
 from distrag.trace.standins import boost_adapter as adapter
@@ -69,7 +69,8 @@ class Fills:
         known = self.recording.operands.memo.calls
         if calls not in known:
             known[calls] = TypedCall(calls[0].function, tuple([call.args[0] for call in calls]), {})
-        return Node(known[calls], [operand for node in self.each for operand in node.operands], None, self._site)
+        taken = Taken([x for node in self.each for x in node.operands], [x for node in self.each for x in node.reals])
+        return Node(known[calls], taken, None, self._site)
 
     def apply(self, histogram: bh.Histogram[Any]) -> None:
         node = self.sealed()
@@ -183,21 +184,25 @@ def as_one_node(histogram: Any) -> Node | None:
     start, node = _unsettled(copy.deepcopy, histogram), first.sealed()
     if node.call is None or not start.empty(flow=True):
         return None
-    return Node(TypedCall(BlankFiller(start), node.call.args, {}), node.operands, None, node.site)
+    return Node(TypedCall(BlankFiller(start), node.call.args, {}), Taken(node.operands, node.reals), None, node.site)
 
 
-def _typed_fill(recording: Recording, histogram: Any, fill: tuple[Any, ...], operands: list[Node]) -> TypedCall:
+def _typed_fill(recording: Recording, histogram: Any, fill: tuple[Any, ...], taken: Taken) -> TypedCall:
     """Raises the errors that the types decide."""
-    key = recording.operands.key_of(adapter.shape_of(histogram), (fill,), {}, operands)
+    coordinates, weight, sample = fill
+    if type(weight) in REALS:
+        taken.reals.append(float(weight).hex())
+        weight = Real(type(weight), "float64")
+    key = recording.operands.key_of(adapter.shape_of(histogram), ((coordinates, weight, sample),), {}, taken)
     memo = recording.operands.memo
     if key not in memo.calls:
         call = TypedCall(BlankFiller(adapter.blank_like(histogram)), thawed(key[1]), {})
         with suspended(), tracing(memo.inference) as trace:
             given = [
-                x.meta.example if x.meta.is_scalar else trace.source(x.meta.example, meta=x.meta) for x in operands
+                x.meta.example if x.meta.is_scalar else trace.source(x.meta.example, meta=x.meta) for x in taken.nodes
             ]
             try:
-                filled = call.function(*call.arguments(given)[0])
+                filled = call.function(*call.arguments(given, taken.reals)[0])
                 trace.sinks[id(filled)].lower(trace, Outputs())
             except Unsupported as reason:
                 call.obstacle = str(reason)
@@ -216,15 +221,15 @@ def _record_fill(histogram: Any, recording: Recording, fill: tuple[Any, ...]) ->
     steps = getattr(_waiting.get(id(histogram)), "steps", None)
     if steps and not _is_open(steps[-1], recording) and adapter.grows_in_order(histogram):
         settle(histogram)  # these fills start from what the earlier steps leave
-    operands: list[Node] = []
+    taken = Taken([], [])
     try:
-        call = _typed_fill(recording, histogram, fill, operands)
+        call = _typed_fill(recording, histogram, fill, taken)
     except Unsupported as reason:
         return str(reason)
     if call.obstacle is not None:
         return call.obstacle
     site, is_handled = recording.look()
-    node = Node(call, operands, None, site)
+    node = Node(call, taken, None, site)
     recording.mind_writes(node)
     if is_handled:
         recording.check(node)
