@@ -63,7 +63,8 @@ def _content(scanner: Scanner) -> tuple[int, int, int, int]:
     features = scanner.take(1)[0] if scanner.unpack(_SIZES)[0] < 0 else 0
     if features & ~_GENERATE_OFFSET_MAP:
         raise NotImplementedError(f"a basket has the unknown I/O features {features:#04x}")
-    return features, *scanner.unpack(_CONTENT)
+    entries, end, flag = scanner.unpack(_CONTENT)
+    return features, entries, end, flag
 
 
 def _numbers(scanner: Scanner, count: int) -> np.ndarray:

@@ -70,7 +70,7 @@ def source() -> str:
 @cache
 def _list_branches() -> Callable[..., int]:
     function, address, number = toolchain.library(source()).list_branches, ctypes.c_void_p, ctypes.c_int64
-    function.argtypes = [address, number, number, number, *[address, number] * 3, number, address]
+    function.argtypes = (address, number, number, number, *(address, number) * 3, number, address)
     return function
 
 

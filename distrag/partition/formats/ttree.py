@@ -89,8 +89,8 @@ class TreeTable(Table):
         if cluster_rows and self.entries // cluster_rows < self.storage.size:
             self.borders = np.arange(0, self.entries, cluster_rows)
         else:
-            rows = self._basket_index(listed.names[0]).rows[:-1] if listed.names else []
-            self.borders = np.unique(np.array(rows, np.int64))
+            rows = self._basket_index(listed.names[0]).rows if listed.names else np.zeros(0)
+            self.borders = np.unique(rows[:-1]).astype(np.int64)
 
     def _library(self) -> LibraryTree:
         """Opened at the first branch that our own parser does not know. Callers hold the lock."""

@@ -51,6 +51,7 @@ class _Source(Source):
         return Chunk(self, start, stop, uproot.source.futures.TrivialFuture(data))
 
     def chunks(self, ranges: list[tuple[int, int]], notifications: Any) -> list[Chunk]:
+        """For a user's own interpretation, which may ask uproot for another branch's baskets."""
         inside = [(min(int(start), self._num_bytes), min(int(stop), self._num_bytes)) for start, stop in ranges]
         chunks = []
         for (start, stop), data in zip(ranges, self.storage.read_many(inside), strict=True):

@@ -42,10 +42,9 @@ class PageLists:
 
     def __init__(self, envelopes: Iterable[Frame], columns: int) -> None:
         self._lengths, self._rows = list[int](), 0
-        parts = [part for envelope in envelopes for part in self._parts(envelope, columns)]
-        pages, clusters, owners = (
-            np.concatenate([np.zeros(0, dtype), *parts[k::3]]) for k, dtype in enumerate((_PAGE, np.int32, np.int32))
-        )
+        nothing = np.zeros(0, _PAGE), np.zeros(0, np.int32), np.zeros(0, np.int32)
+        parts = [nothing, *(self._parts(envelope, columns) for envelope in envelopes)]
+        pages, clusters, owners = map(np.concatenate, zip(*parts, strict=True))
         order = np.argsort(owners, kind="stable")
         order = order[pages["entries"][order] != 0]
         self._pages, self._clusters = pages[order], clusters[order]

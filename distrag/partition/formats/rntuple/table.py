@@ -40,7 +40,7 @@ class NtupleTable(Table):
         self._streams: dict[str, dict[Column, PageStream] | None] = {}
 
     def describe(self) -> Description:
-        form, aliases, firsts, unfused = self._fields.form, {}, dict[str, Path](), {}
+        form, aliases, firsts, unfused = self._fields.form, dict[Path, Path](), dict[str, Path](), {}
         for name, field in children(form):
             self._weigh(name, field)
             if not self._is_native(field):
