@@ -15,7 +15,8 @@ from benchmarks.results import Table
 from benchmarks.timing import copy_bandwidth, first_and_warm, hardware, timed, timed_on_gpu
 from distrag.demo import adl
 
-OURS, OWN_OFFSETS, BY_HAND, EAGER = "distrag", "distrag, own offsets", "hand-written", "eager Awkward"
+OURS, PURE, OWN_OFFSETS = "distrag", "distrag, pure", "distrag, pure, own offsets"
+BY_HAND, EAGER = "hand-written", "eager Awkward"
 PIECE = 5_000_000
 
 
@@ -82,12 +83,12 @@ def needed_bytes(name, columns):
 
 
 @cache
-def fused(name, device):
-    return distrag.fuse(partial(filled, adl.QUERIES[name]), device=device, fallback="raise")
+def fused(name, device, pure=False):
+    return distrag.fuse(partial(filled, adl.QUERIES[name]), pure=pure, device=device, fallback="raise")
 
 
 def time_ours(table, peer, name, device, events):
-    got, ms = timed(partial(fused(name, device), events), 9 if device == "gpu" else 5)
+    got, ms = timed(partial(fused(name, device, peer in (PURE, OWN_OFFSETS)), events), 9 if device == "gpu" else 5)
     table.time(name, peer, got.values(flow=True), ms)
     return ms
 
@@ -110,8 +111,9 @@ def one_core():
 def against_hand_written(device, columns, queries, place):
     count, by_hand = len(columns["MET"][1]["pt"]), ceiling.on_gpu if device == "gpu" else ceiling.on_cpu
     table = Table(f"{count:,} resident events on {place}, ms", count)
-    samples = {OURS: as_events(columns, own_offsets=False), OWN_OFFSETS: as_events(columns, own_offsets=True)}
-    compile_side_by_side(queries, device, *samples.values())
+    shared, own = as_events(columns, own_offsets=False), as_events(columns, own_offsets=True)
+    samples = {OURS: shared, PURE: shared, OWN_OFFSETS: own}
+    compile_side_by_side(queries, device, shared, own)
     with ThreadPoolExecutor() as pool:
         written = [name for name in queries if name in ceiling.BODIES]
         hands = dict(pool.map(lambda name: (name, by_hand(name, ceiling.buffers(columns), count)), written))
@@ -168,7 +170,7 @@ def on_gpu(results, queries, scale):
     table = Table(f"Needed bytes, in % of the device's copy rate of {rate / 1e6:,.0f} GB/s, and temporary memory")
     for name in queries:
         table.put(name, "needed GB", (size := needed_bytes(name, columns)) / 1e9)
-        for peer in (OURS, OWN_OFFSETS):
+        for peer in (PURE, OWN_OFFSETS):
             table.put(name, f"{peer}, %", 100 * size / times.cells[name][peer] / rate)
         call = partial(fused(name, "gpu"), as_events(columns, own_offsets=False))
         table.put(name, "temporary MB", temporary_megabytes(call))

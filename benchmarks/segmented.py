@@ -65,7 +65,7 @@ def reductions(total):
         offsets = cp.asarray(borders)
         x = lists(offsets, values)
         for name, (reducer, ufunc, kind, start) in REDUCERS.items():
-            got, ours = timed_on_gpu(partial(distrag.fuse(partial(reducer, axis=1), fallback="raise"), x))
+            got, ours = timed_on_gpu(partial(distrag.fuse(partial(reducer, axis=1), pure=True, fallback="raise"), x))
             eager = timed_on_gpu(partial(reducer, x, axis=1), 5)[1]
             numpy = timed(partial(ufunc.reduceat, on_host, borders[:-1]), 1)[1]
             want = ufunc.reduceat(on_host, borders[:-1], dtype=np.float64) / (np.diff(borders) if name == "mean" else 1)
@@ -86,7 +86,7 @@ def slices():
         arrays = (x, picks, *[ak.from_cupy(rng.integers(0, size, count)) for size in (count, length)])
         on_host = [ak.to_backend(array, "cpu") for array in arrays]
         for name, function in SLICES.items():
-            got, ours = timed_on_gpu(partial(distrag.fuse(function, fallback="raise"), *arrays), 51)
+            got, ours = timed_on_gpu(partial(distrag.fuse(function, pure=True, fallback="raise"), *arrays), 51)
             assert ak.array_equal(ak.to_backend(got, "cpu"), function(*on_host), same_content_types=False)
             eager = timed_on_gpu(partial(function, *arrays), 51)[1]
             row(f"{count:,} of {length:,}", name, ours, eager, eager / ours)

@@ -12,7 +12,7 @@ from functools import partial
 FEW = 1000
 
 
-def call_of(name, device):
+def call_of(name, device, pure=False):
     from benchmarks import adl
 
     columns = adl.generate(FEW)
@@ -20,7 +20,7 @@ def call_of(name, device):
         import cupy as cp
 
         columns = adl.moved(columns, cp.asarray)
-    return partial(adl.fused(name, device), adl.as_events(columns, own_offsets=True))
+    return partial(adl.fused(name, device, pure), adl.as_events(columns, own_offsets=True))
 
 
 def measure(name, device):
@@ -52,6 +52,7 @@ def fixed_costs(results, queries, device):
                 table.put(name, column, run["first"])
     for name in queries:
         table.put(name, "cached call, µs", 1e3 * timed(call_of(name, device), 500)[1])
+        table.put(name, "with pure=True, µs", 1e3 * timed(call_of(name, device, pure=True), 500)[1])
     results.add(f"{device}-fixed-costs", table)
 
 
