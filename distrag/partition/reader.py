@@ -95,12 +95,13 @@ class Reader:
         return self.narrowed(column for column in self.schema.columns() if is_named(name_of(column.path)))
 
     def necessary_columns(self, report: Any, state: None) -> frozenset[str]:
-        return self.names(self.project(report, state).request)
+        return self.names(Request(self.schema, self.schema.touched(report)))
 
     def narrowed(self, columns: Iterable[Column]) -> Self:
         """The reader of one computation."""
         other = copy.copy(self)
-        other.columns, other.skipper = frozenset(columns), self.skipper and self.skipper.ledger.begin()
+        other.columns = frozenset(columns)
+        other.skipper = self.skipper and self.skipper.ledger.begin(other.columns)
         return other
 
     def of_versions(self, versions: str) -> Self:
@@ -110,7 +111,9 @@ class Reader:
 
     @cached_property
     def request(self) -> Request:
-        return Request(self.schema, self.schema.columns() if self.columns is None else self.columns)
+        if self.columns is None:
+            return Request(self.schema, self.schema.columns())
+        return Request(self.schema, self.columns.union(self.skipper.columns) if self.skipper else self.columns)
 
     def stored(self, request: Request) -> Request:
         """What the files must give for it."""

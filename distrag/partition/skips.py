@@ -9,13 +9,15 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 from distrag import metering
+from distrag.columns.buffers import Column
 from distrag.columns.spans import Skipped, Span, count_of, without_overlaps
 from distrag.errors import warn
 from distrag.partition.storage import UnreadableFileError
+from distrag.patches import ENABLED
 
 # The ledger's name, the computation's number, the (handle, start, stop) that were read, and the fields of what was not.
 Message = tuple[str, int, Sequence[Sequence[Any]], Sequence[Sequence[Any]]]
@@ -73,6 +75,7 @@ class Ledger:
         self.name, self.channel, self.skipped, self._computations = name, channel, dict(skipped), 0
         self.splits: dict[int, Skipped] = {}
         self.latest: Skipped | None = None
+        self._planned: Skipper | None = None
         self._found_in: dict[int, list[Skipped]] = {}
         # For the rows that were read: the first computation that made results of them, and the latest to read them.
         self._served: dict[str, dict[tuple[int, int], tuple[int, int]]] = {}
@@ -88,13 +91,23 @@ class Ledger:
         with self._lock:
             return Tally(self, sum(map(count_of, self.skipped.values())))
 
-    def begin(self) -> Skipper:
-        """For a computation that is being planned."""
+    def begin(self, columns: Iterable[Column]) -> Skipper:
+        """For a computation that is being planned, and that reads these columns.
+
+        Without distrag's optimiser, Dask plans the histograms of one `compute` apart from its arrays. So then all
+        that is planned before anything is read is one computation.
+        """
         if self.channel is not None:
             self.channel.listen()
         with self._lock:
-            self._computations += 1
-            return Skipper(self, -self._computations if _counting.get() else self._computations)
+            if self._planned is None or ENABLED.has_begun:
+                self._computations += 1
+                skipper = Skipper(self, -self._computations if _counting.get() else self._computations)
+            else:
+                skipper = self._planned
+            skipper.columns.update(columns)
+            self._planned = None if ENABLED.has_begun else skipper
+        return skipper
 
     def tell(self, number: int, served: Sequence[Sequence[Any]], skipped: Sequence[Skipped]) -> None:
         message = self.name, number, served, [astuple(each) for each in skipped]
@@ -103,6 +116,7 @@ class Ledger:
 
     def hear(self, number: int, served: Iterable[Sequence[Any]], skipped: Iterable[Skipped]) -> None:
         with self._lock:
+            self._planned = None
             for handle, start, stop in served:
                 self._add_served(number, handle, start, stop)
             late = [each for each in skipped if self._add_skipped(number, each)]
@@ -156,10 +170,11 @@ def _overlap(skipped: Skipped, start: int, stop: int | None) -> Skipped | None:
 
 @dataclass(frozen=True)
 class Skipper:
-    """One computation's use of a ledger. Its spans all have a stop."""
+    """One computation's use of a ledger. All its readers read these `columns`. Its spans all have a stop."""
 
     ledger: Ledger
     number: int = 0
+    columns: set[Column] = field(default_factory=set)
 
     def known(self, span: Span) -> list[Skipped]:
         """The span's rows that were skipped before."""

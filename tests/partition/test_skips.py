@@ -80,7 +80,9 @@ def test_with_distrag_disabled(damaged, scheduler):
     kept = distrag.persist(events)
     assert ak.sum(kept.row).compute() == ROWS.sum()
     distrag.disable()
-    assert total(events) == ak.sum(events.row).compute() == GOOD.sum()
+    weights, filled = dask.compute(ak.sum(events.row), hist.dask.Hist.new.Reg(1, 0, 4000).Double().fill(events.x))
+    assert (weights, filled.sum()) == (GOOD.sum(), 3000)
+    assert ak.sum(events.row).compute() == GOOD.sum()
     assert distrag.compute(ak.sum(kept.row)) == (GOOD.sum(),)
 
 
