@@ -17,7 +17,7 @@ pytestmark = pytest.mark.timeout(300)
 COUNT = 120
 FLOWS = [{"underflow": under, "overflow": over} for under, over in itertools.product([True, False], repeat=2)]
 ORDERED = [*FLOWS, {"circular": True}, {"growth": True}]
-TRANSFORMS = [axis.transform.log, axis.transform.sqrt, axis.transform.Pow(2), axis.transform.Pow(-0.5)]
+TRANSFORMS = [axis.transform.log, axis.transform.sqrt, *map(axis.transform.Pow, [2, -0.5, -1])]
 UNORDERED = [{}, {"overflow": False}, {"growth": True}]
 KINDS = [
     *[(axis.Regular, options) for options in ORDERED + [{"transform": each} for each in TRANSFORMS]],
@@ -32,7 +32,7 @@ WORDS = ["e", "mu", "", "τ", "muon", "e "]
 def around(rng, edges, dtype, grows):
     """On the edges, those beyond the ends included, next to them, between them, and no number at all."""
     period = edges[-1] - edges[0]
-    on = np.concatenate([edges, edges + period, edges - period]).astype(dtype)
+    on = np.concatenate([edges, edges + period, edges - period, -edges]).astype(dtype)
     beside = [np.nextafter(on, limit) for limit in np.array([-np.inf, np.inf], dtype)]
     odd = [np.nan, np.inf, -np.inf, -0.0, *([] if grows else [1e30, -1e30])]
     pools = [on, np.concatenate(beside), rng.uniform(on.min(), on.max(), 20), odd]
@@ -76,10 +76,10 @@ def assert_equal(want, got, where):
         np.testing.assert_allclose(b[field], a[field], rtol=1e-9, atol=1e-9, err_msg=where)
 
 
-def check(seed, dtype, shift, route):
+def check(kinds, seed, dtype, shift, route):
     """The kinds take the storages in turn, from `shift` on. Other seeds need no other kernels."""
     rng = np.random.default_rng(seed)
-    axes, columns = zip(*[drawn(rng, *kind, dtype) for kind in KINDS], strict=True)
+    axes, columns = zip(*[drawn(rng, *kind, dtype) for kind in kinds], strict=True)
     extras = {"weight": rng.integers(1, 9, COUNT) / 4, "sample": rng.normal(size=COUNT)}
     events = ak.Array({str(k): column for k, column in enumerate(columns)} | extras)
 
@@ -101,7 +101,13 @@ def check(seed, dtype, shift, route):
         assert_equal(want, got, f"seed {seed}: {each!r} with {want.storage_type.__name__}")
 
 
-@pytest.mark.parametrize(("route", "dtype", "shift"), [("fuse", "float64", 0), ("graph", "float32", 4)])
-def test_every_axis(route, dtype, shift):
+def test_every_axis_under_fuse():
     for seed in range(4):
-        check(seed, dtype, shift, route)
+        check(KINDS, seed, "float64", 0, "fuse")
+
+
+def test_axes_over_partitions():
+    """Those that grow, and those for which the width of a float matters. Others add up alike."""
+    kinds = [(kind, options) for kind, options in KINDS if "growth" in options or kind is axis.Regular]
+    for seed in range(4):
+        check(kinds, seed, "float32", 4, "graph")

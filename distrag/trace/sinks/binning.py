@@ -14,7 +14,7 @@ from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.ufuncs import truth
 from distrag.compiler.ir.values import Lst, Scope, Value
 from distrag.trace.sinks.boost_adapter import regular_range, variable_edges
-from distrag.trace.sinks.thresholds import thresholds
+from distrag.trace.sinks.thresholds import ranges, thresholds
 from distrag.trace.table import Operation
 from distrag.trace.traversal import number
 
@@ -35,7 +35,9 @@ def bin_of(op: Operation, scope: Scope, axis: Any, value: Value) -> Expr:
     size, traits = _setting(axis.size, "size", s.INDEX), axis.traits
     if isinstance(axis, bh.axis.Boolean):
         return s.cast(truth(number(value)), s.INDEX)
-    if isinstance(axis, bh.axis.Regular):
+    if isinstance(axis, bh.axis.Regular) and axis.transform is not None:
+        index = _transformed(axis, s.cast(number(value), REAL), size)
+    elif isinstance(axis, bh.axis.Regular):
         x = number(value)
         quick = _by_thresholds(axis, x if x.dtype == "float32" else s.cast(x, REAL))
         if quick and traits.underflow and traits.overflow:
@@ -60,23 +62,20 @@ def bin_of(op: Operation, scope: Scope, axis: Any, value: Value) -> Expr:
     return place if traits.overflow or traits.circular else s.select(s.lt(index, size), place, -1)
 
 
-def _fraction(axis: Any, x: Expr) -> Expr:
-    """Where a value lies on a regular axis, from 0 at its start to 1 at its end."""
-    transform = axis.transform
-    if isinstance(transform, bh.axis.transform.Pow):
-        x = s.apply("power", x, _setting(transform.power, "power"))
-    elif transform is not None:
-        name = next((name for name in ("log", "sqrt") if repr(transform) == name), None)
-        if name is None:
-            raise Unsupported("an axis whose transform is a user's function")
-        x = s.apply(name, x)
-    start, width = regular_range(axis)
-    return s.div(s.sub(x, _setting(start, "start")), _setting(width, "width"))
+def _transformed(axis: Any, x: Expr, size: Expr) -> Expr:
+    if not isinstance(axis.transform, bh.axis.transform.Pow) and repr(axis.transform) not in ("log", "sqrt"):
+        raise Unsupported("an axis whose transform is a user's function")
+    starts, bins = map(s.data, ranges(axis))
+    index = s.lookup(bins, s.sub(s.search(starts, s.ZERO, s.size(starts), x), 1))
+    if axis.index(-0.0) != axis.index(0.0):  # an odd negative power
+        is_minus_zero = s.both(s.eq(x, 0), s.lt(s.div(s.const(1, REAL), x), 0))
+        index = s.select(is_minus_zero, _setting(axis.index(-0.0), "bin", s.INDEX), index)
+    return s.select(s.eq(x, x), index, size)
 
 
 def _by_thresholds(axis: Any, x: Expr) -> Expr | None:
     """Boost's bin, counted from underflow, without its division: an estimate, and one comparison to mend it."""
-    if axis.transform is not None or axis.traits.circular or axis.size > _MOST_THRESHOLDS:
+    if axis.traits.circular or axis.size > _MOST_THRESHOLDS:
         return None
     found = thresholds(*regular_range(axis), axis.size, axis.traits.overflow, x.dtype)
     if found is None:
@@ -96,7 +95,8 @@ def _by_thresholds(axis: Any, x: Expr) -> Expr | None:
 
 
 def _regular(axis: Any, x: Expr, size: Expr) -> Expr:
-    z = _fraction(axis, x)
+    start, width = regular_range(axis)
+    z = s.div(s.sub(x, _setting(start, "start")), _setting(width, "width"))
     if axis.traits.circular:
         z = s.sub(z, s.apply("floor", z))
     inside = s.apply("truncate", s.mul(z, _setting(axis.size, "size")), dtype=s.INDEX)

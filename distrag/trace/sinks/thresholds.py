@@ -2,9 +2,24 @@
 
 from __future__ import annotations
 
+import threading
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from cachetools import LRUCache, cached
+
+from distrag.trace.sinks.boost_adapter import regular_range
+
+
+def _real(rank: np.ndarray, dtype: str) -> np.ndarray:
+    """Floats in ascending order are their bits in sign and magnitude."""
+    bits = abs(rank).astype(f"int{np.dtype(dtype).itemsize * 8}")
+    return np.copysign(bits.view(dtype), rank.astype(dtype))
+
+
+def _halfway(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    return (low >> 1) + (high >> 1) + (low & high & 1)
 
 
 @lru_cache(maxsize=1024)
@@ -20,10 +35,6 @@ def thresholds(
         return None
     bins, integer = np.arange(size + 1), np.dtype(f"int{np.dtype(dtype).itemsize * 8}")
 
-    def real(rank: np.ndarray) -> np.ndarray:
-        """Floats in ascending order are their bits in sign and magnitude."""
-        return np.copysign(abs(rank).astype(integer).view(dtype), rank.astype(dtype))
-
     def is_beyond(x: np.ndarray) -> np.ndarray:
         z = (x.astype(np.float64) - start) / width
         past_the_end = size + 1 if overflow else np.where(z == 1, size, size + 1)
@@ -33,13 +44,41 @@ def thresholds(
     low, high = np.full(size + 1, -infinite), np.full(size + 1, infinite)
     with np.errstate(all="ignore"):
         while (low + 1 < high).any():
-            middle = (low >> 1) + (high >> 1) + (low & high & 1)
-            beyond = is_beyond(real(middle))
+            middle = _halfway(low, high)
+            beyond = is_beyond(_real(middle, dtype))
             low, high = np.where(beyond, low, middle), np.where(beyond, middle, high)
         scale, shift = np.array([size / width, 0.5 - start * size / width], dtype)
         # The estimate only rises with x, so it is right everywhere if it is on both sides of each threshold.
-        estimates = real(np.stack([low, high])) * scale + shift
+        estimates = _real(np.stack([low, high]), dtype) * scale + shift
         if not (np.floor(estimates) == bins).all():
             return None
     margin = abs(estimates - np.floor(estimates) - 0.5).max()
-    return np.append(real(high), np.array(np.nan, dtype)), float(scale), float(shift), float(margin)
+    return np.append(_real(high, dtype), np.array(np.nan, dtype)), float(scale), float(shift), float(margin)
+
+
+def _binning_of(axis: Any) -> tuple[Any, ...]:
+    return axis.size, *regular_range(axis), repr(axis.transform), getattr(axis.transform, "power", None)
+
+
+@cached(LRUCache(256), _binning_of, threading.Lock())
+def ranges(axis: Any) -> tuple[np.ndarray, np.ndarray]:
+    """For an axis with a logarithm, a root or a power: where each range of numbers with one bin starts, and that bin.
+
+    The axis itself is asked, because a GPU's `log` and `pow` differ from the host's in the last digit. On either side
+    of zero the bin moves only one way, so a range whose ends have the same bin holds no other.
+    """
+
+    def bin_at(rank: np.ndarray) -> np.ndarray:
+        return np.asarray(axis.index(_real(rank, "float64")))
+
+    infinite = int(np.array(np.inf).view(np.int64))
+    ends = np.array([-infinite, 1 - infinite, -1, 0, 1, infinite - 1, infinite])
+    low, high, starts = ends[:-1], ends[1:], [ends[:1]]
+    while len(low):
+        changes = bin_at(low) != bin_at(high)
+        starts.append(high[changes & (low + 1 == high)])
+        low, high = (x[changes & (low + 1 < high)] for x in (low, high))
+        middle = _halfway(low, high)
+        low, high = np.concatenate([low, middle]), np.concatenate([middle, high])
+    ranks = np.sort(np.concatenate(starts))
+    return _real(ranks, "float64"), bin_at(ranks).astype(np.int64)
