@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import awkward as ak
 import dask_awkward as dak
 import numpy as np
+from awkward.typetracer import unknown_length
 
 from distrag.graphs import dak_adapter
 from distrag.graphs.building import calls, graphs
@@ -92,6 +93,22 @@ def _statistic(name: str, call: LazyCall) -> Statistic:
     return Statistic(summaries.positions, "x", (largest,), part(summaries.merge_positions, largest), _position)
 
 
+def _in_type(array: ak.Array, item: ak.types.Type) -> ak.Array:
+    """`enforce_type`, where a typetracer may have left the size of a regular dimension unknown."""
+    unknown: list[int] = []
+
+    def loosened(part: Any, axis: int) -> Any:
+        if not hasattr(part, "content"):
+            return part
+        content = loosened(part.content, axis + (not isinstance(part, ak.types.OptionType)))
+        if getattr(part, "size", 0) is not unknown_length:
+            return part.copy(content=content)
+        unknown.append(axis)
+        return ak.types.ListType(content, parameters=part.parameters or None)
+
+    return functools.reduce(ak.to_regular, unknown, ak.enforce_type(array, loosened(item, 1)))
+
+
 @dataclass(frozen=True)
 class _Merger:
     """`kept` counts the dimensions of size one that `keepdims` adds."""
@@ -129,7 +146,7 @@ class _Merger:
                 array = self._array(cells, result, valid)
             form = self.declared.form
             if not (self.declared.record and self.masked):
-                array = ak.enforce_type(array, form.type)
+                array = _in_type(array, form.type)
         array = ak.Array(array, behavior=self.declared.behavior, attrs=self.declared.attrs)
         return array[0] if self.declared.record else array
 
