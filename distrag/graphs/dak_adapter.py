@@ -213,6 +213,7 @@ _CALLERS: dict[type, Callable[..., Any]] = {
     structure._BroadcastArraysFn: ak.broadcast_arrays,
     structure._CartesianFn: ak.cartesian,
     structure._CombinationsFn: ak.combinations,
+    structure._DropNoneFn: ak.drop_none,
     structure._FlattenFn: ak.flatten,
     structure._PadNoneFn: ak.pad_none,
     structure._SortFn: ak.sort,
@@ -236,6 +237,12 @@ def awkward_call(function: Any, kwargs: Mapping[str, Any]) -> tuple[Any, Mapping
     ) and "behavior" in kwargs
     is_ufunc = isinstance(function, np.ufunc) or getattr(type(function), "is_elementwise", False)
     return (function, kwargs) if is_awkwards or is_ufunc or function is operator.getitem else None
+
+
+def shares_of_slice(layer: Layer) -> list[tuple[int, slice]]:
+    """If this is dask-awkward's own slice of the first axis: each partition that it takes, and the rows of that."""
+    tasks = layer.values() if type(layer) is AwkwardMaterializedLayer else ()
+    return [(x[1][1], x[2]) for x in tasks if isinstance(x, tuple) and x[0] is core._zero_getitem]
 
 
 def method_of(function: Any) -> tuple[str, dict[str, Any]] | None:

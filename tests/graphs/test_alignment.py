@@ -238,6 +238,7 @@ def test_a_graph_from_before_enable_is_realigned(name):
     """ak.sort(e.x); ak.argsort(e.x); ak.local_index(e.x); ak.local_index(e.j, axis=0); ak.local_index(e.j, axis=-2);
     ak.pad_none(e.x, 5, axis=0); ak.combinations(e.x, 2, axis=-1); ak.argcombinations(e.x, 2, axis=0);
     ak.run_lengths(e.x); ak.ravel(e); ak.flatten(e, axis=None); ak.unflatten(e.x, 3); e.x[ak.num(e.j)];
+    e.x[5:2]; e.x.repartition(divisions=(0, 1, 2, 12))[::2]; ak.drop_none(ak.mask(e.x, e.x > 1))[2:7];
     e.x + np.arange(4); ak.sort(e.x.map_partitions(lambda x: x))""".split(";"),
 )
 def test_a_first_axis_call_from_before_enable_is_refused(text):
@@ -249,7 +250,9 @@ def test_a_first_axis_call_from_before_enable_is_refused(text):
 def test_other_calls_from_before_enable_are_not_refused():
     def calls(j, x):
         inner = [ak.sort(j), ak.local_index(j), j[ak.argsort(j)], ak.flatten(j, axis=None), ak.run_lengths(j)]
-        return dict(enumerate([*inner, ak.sort(x)]))
+        return dict(
+            enumerate([*inner, ak.sort(x), j[1::2], ak.drop_none(ak.mask(j, ak.num(j) > 1)), ak.drop_none(j)[3:]])
+        )
 
     lazy = calls(dak.from_awkward(-LISTS, 3), dak.from_awkward(-FLAT, 1))
     assert_same(calls(-LISTS, -FLAT), distrag.compute(lazy, fallback="raise")[0])

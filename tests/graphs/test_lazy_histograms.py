@@ -6,6 +6,7 @@ import awkward as ak
 import dask
 import dask.array as da
 import dask_awkward as dak
+import dask_histogram
 import hist
 import hist.dask
 import numpy as np
@@ -84,6 +85,14 @@ def test_fill_flattened():
         }
 
     assert_as_eager(function)
+
+
+def test_a_factory_takes_its_arguments_as_a_fill_does():
+    x, weights, axes = dak.from_awkward(EVENTS, 3).x, np.ones(6), [hist.axis.Regular(2, 0, 6)]
+    by_value = dask_histogram.factory(x, weights=weights, axes=axes)
+    weights[:] = 5
+    uneven = dask_histogram.factory(x[x >= 3], weights=x[x < 3], axes=axes)
+    assert [each.values().tolist() for each in dask.compute(by_value, uneven)] == [[3, 3], [0, 3]]
 
 
 def test_dask_arrays_still_fill():

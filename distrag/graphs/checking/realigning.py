@@ -15,7 +15,7 @@ from dask_awkward.layers import AwkwardInputLayer
 from distrag.graphs import dak_adapter, dask_adapter
 from distrag.graphs.building import graphs, placement
 from distrag.graphs.checking.meetings import Meeting, Pairing
-from distrag.graphs.checking.unguarded import guards_for
+from distrag.graphs.checking.unguarded import guarded
 from distrag.graphs.layers import Applied, Broadcasting, Declared, Guarded
 from distrag.graphs.names import operation_of
 
@@ -29,17 +29,9 @@ def _meetings(layer: Layer) -> list[Meeting]:
     return [x for x in function.guards if isinstance(x, Meeting)] if isinstance(function, (Applied, Guarded)) else []
 
 
-def _guarded(graph: HighLevelGraph) -> HighLevelGraph:
-    layers: dict[str, Any] = dict(graph.layers)
-    for name, layer in layers.items():
-        if guards := guards_for(name, layer):
-            layers[name] = dask_adapter.altered(layer, Guarded(layer.task.func, guards))
-    return HighLevelGraph(layers, graph.dependencies)
-
-
 def with_checks(graph: HighLevelGraph) -> HighLevelGraph:
     """The graph with a check at every meeting, but for those that are known to be uneven, which are realigned."""
-    graph = _guarded(graph)
+    graph = guarded(graph)
     for name in dask_adapter.in_order(graph) if uneven else ():
         for meeting in _meetings(graph.layers[name]):
             if meeting.name in uneven:
@@ -110,7 +102,7 @@ def _doubtful(graph: HighLevelGraph, counts_too: bool) -> Iterator[tuple[str, Me
 
 def search(graph: HighLevelGraph, counts_too: bool = True) -> None:
     """Add to `uneven` by counting, in one pass, the rows at the meetings that are in doubt. Most graphs have none."""
-    graph = _guarded(graph)
+    graph = guarded(graph)
     rows = {
         meeting.name: _rows(meeting, _operands(graph, name, meeting)) for name, meeting in _doubtful(graph, counts_too)
     }

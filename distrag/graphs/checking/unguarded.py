@@ -9,8 +9,8 @@ from typing import Any
 
 import awkward as ak
 import numpy as np
-from dask.highlevelgraph import Layer
-from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardInputLayer
+from dask.highlevelgraph import HighLevelGraph
+from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardInputLayer, AwkwardMaterializedLayer
 
 from distrag.graphs import dak_adapter, dask_adapter
 from distrag.graphs.building import calls, indexing
@@ -27,6 +27,14 @@ _BY_TYPE = (ak.run_lengths, ak.ravel, ak.flatten, ak.unflatten, operator.getitem
 class BuiltWithoutDistrag(NotImplementedError):
     """A layer would give an answer for each partition, where eager Awkward gives one for the whole array."""
 
+    @classmethod
+    def by(cls, function: Any) -> BuiltWithoutDistrag:
+        return cls(
+            f"{name_of(function)} was called while distrag was not enabled, so its answer would depend on where each "
+            "partition ends. Call distrag.enable() before you build the graph; or, to treat each partition alone, "
+            "give your own function to map_partitions"
+        )
+
 
 def _has_several_leaves(array: ak.Array) -> bool:
     return any(len(getattr(part, "contents", ())) > 1 for part in parts(array.layout.form.type))
@@ -40,6 +48,8 @@ def _spans_partitions(function: Any, axis: Any, args: Sequence[Any], is_lazy: Se
         return bool(array.layout.minmax_depth[0] == 1)
     if function in (ak.ravel, ak.flatten):
         return axis is None and _has_several_leaves(array)
+    if function is ak.drop_none:
+        return bool(array.layout.is_option and not calls.depth_of_axis(array, axis))
     if function is ak.unflatten:
         return not is_lazy[1] and calls.depth_of_axis(array, axis) == 0
     if function is operator.getitem:
@@ -59,11 +69,7 @@ class _FirstAxis:
     def __call__(self, inputs: Sequence[Any]) -> Sequence[Any]:
         examples = [symbol_of(x).meta.example if isinstance(x, Tracer) else x for x in inputs]
         if _spans_partitions(self.function, self.axis, examples, [k in self.lazy for k in range(len(inputs))]):
-            raise BuiltWithoutDistrag(
-                f"{name_of(self.function)} was called while distrag was not enabled, so it would treat each partition "
-                "as if it were the whole array. Call distrag.enable() before you build the graph; or, if that is what "
-                "you want, give your own function to map_partitions"
-            )
+            raise BuiltWithoutDistrag.by(self.function)
         return inputs
 
 
@@ -73,8 +79,30 @@ def _rule_of(function: Any, options: Mapping[str, Any]) -> Pairing | None:
     return Pairing.MASK if function is operator.getitem else Pairing.BROADCAST
 
 
-def guards_for(name: str, layer: Layer) -> tuple[Guard, ...]:
+def _is_cut_later(graph: HighLevelGraph, name: str) -> bool:
+    """Whether a layer below this one may rely on its divisions, which dask-awkward keeps even when rows are dropped."""
+    below, seen = [name], {name}
+    for current in below:
+        for each in graph.dependents[current] - seen:
+            if isinstance(graph.layers[each], AwkwardMaterializedLayer) and not each.startswith("concatenate"):
+                return True
+            below.append(each)
+            seen.add(each)
+    return False
+
+
+def _check_slice(graph: HighLevelGraph, name: str) -> None:
+    """dask-awkward's own takes rows if it ends before it starts, and stops at a partition that its step skips."""
+    if shares := dak_adapter.shares_of_slice(graph.layers[name]):
+        (above,), (last, rows) = graph.dependencies[name], shares[-1]
+        may_stop_early = rows.step > 1 and (above, last + 1) in graph.layers[above].get_output_keys()
+        if may_stop_early or any(rows.stop < 0 for _, rows in shares):
+            raise BuiltWithoutDistrag.by(operator.getitem)
+
+
+def _guards_for(graph: HighLevelGraph, name: str) -> tuple[Guard, ...]:
     """None for a function of the user's own, which sees one partition on purpose."""
+    layer = graph.layers[name]
     if not isinstance(layer, AwkwardBlockwiseLayer) or isinstance(layer, AwkwardInputLayer):
         return ()
     function = layer.task.func
@@ -90,6 +118,8 @@ def guards_for(name: str, layer: Layer) -> tuple[Guard, ...]:
         rule = _rule_of(called, options)
         if called is operator.getitem:
             is_in_doubt = len(places) > 1
+        elif called is ak.drop_none:
+            is_in_doubt = _is_cut_later(graph, name)
         else:
             has_rows = any(isinstance(x, (np.ndarray, ak.Array, list)) for x, _ in layer.indices)
             is_in_doubt = has_rows or called in (*_BY_AXIS, *_BY_TYPE)
@@ -101,3 +131,12 @@ def guards_for(name: str, layer: Layer) -> tuple[Guard, ...]:
     for k, columns in enumerate(dak_adapter.columns_of_fills(function, len(layer.indices))):
         guards.append(Meeting(f"{name}/{k}", Pairing.EQUAL, tuple(place for place in places if place in columns)))
     return tuple(guards)
+
+
+def guarded(graph: HighLevelGraph) -> HighLevelGraph:
+    layers: dict[str, Any] = dict(graph.layers)
+    for name, layer in layers.items():
+        _check_slice(graph, name)
+        if guards := _guards_for(graph, name):
+            layers[name] = dask_adapter.altered(layer, Guarded(layer.task.func, guards))
+    return HighLevelGraph(layers, graph.dependencies)

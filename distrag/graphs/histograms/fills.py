@@ -75,6 +75,11 @@ def _placed(given: Arguments) -> _Placed:
     return _Placed(arguments, len(aligned.divisions) - 1, aligned.together)
 
 
+def in_step(given: Arguments) -> Arguments:
+    """One fill's arguments, with columns that are known to differ cut to match."""
+    return _placed(given).arguments
+
+
 def _summed(filling: Filling, fills: Sequence[_Placed]) -> dak.Scalar:
     """Of fills with the same number of partitions. Beside longer ones, a fill would be repeated for each of theirs."""
     arguments = tuple(fill.arguments for fill in fills)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import boost_histogram as bh
@@ -14,9 +14,10 @@ from dask_histogram import core
 from dask_histogram.boost import Histogram
 
 from distrag.graphs.building import graphs
+from distrag.graphs.building.bodies import bodies_of
 from distrag.graphs.building.operands import by_value
 from distrag.graphs.histograms import fills
-from distrag.patches import ENABLED, Replacement
+from distrag.patches import ENABLED, Patch, Replacement
 
 _UNBUILT = "__not_yet_calculated__"
 
@@ -43,10 +44,15 @@ def _start(self: Histogram) -> bh.Histogram[Any]:
     return start
 
 
+def _has_foreign(arguments: fills.Arguments) -> bool:
+    """Dask's arrays and data frames are left to dask-histogram."""
+    return any(not isinstance(x, graphs.LAZY) and is_dask_collection(x) for x in arguments)
+
+
 def _build(self: Histogram) -> None:
     """dask-histogram's own drops `sample=`, and forgets the fills so far once the graph has been looked at."""
     staged = [[*fill["args"], fill["kwargs"]["weight"], fill["kwargs"]["sample"]] for fill in self._staged]
-    if any(not isinstance(x, graphs.LAZY) and is_dask_collection(x) for fill in staged for x in fill):
+    if any(map(_has_foreign, staged)):
         data, weights, samples = zip(*[(tuple(fill[:-2]), *fill[-2:]) for fill in staged], strict=True)
         parts = core._partitioned_histogram_multifill(data, self._histref, weights, samples)
         result = core._reduction(parts, self._split_every)
@@ -76,6 +82,20 @@ def _in_memory(results: list[Any], kind: type, attributes: dict[str, Any]) -> An
 def _postcompute(self: Histogram) -> tuple[Any, ...]:
     """dask-histogram's own holds the lazy histogram and its graph, so `Client.compute` cannot pickle it."""
     return _in_memory, (self._in_memory_type, {key: x for key, x in vars(self).items() if not key.startswith("_")})
+
+
+def _factory(own: Callable[..., Any]) -> Callable[..., Any]:
+    def partitioned_factory(*data: Any, weights: Any = None, sample: Any = None, **options: Any) -> Any:
+        given = by_value([*data, weights, sample])
+        *columns, weights, sample = given if _has_foreign(given) else fills.in_step(given)
+        return own(*columns, weights=weights, sample=sample, **options)
+
+    return partitioned_factory
+
+
+@ENABLED.wraps("dask-histogram's factories take their arguments as a fill does.")
+def _patches() -> Iterator[Patch]:
+    yield bodies_of(core), "partitioned_factory", _factory
 
 
 @ENABLED.replaces("Lazy histograms give what `hist` gives for the same fills, and `Client.compute` takes them.")
