@@ -2,7 +2,7 @@
 
 python -m benchmarks.decoding RESULTS [--scale 0.1] [--files FOLDER]
 
-The files come from workloads/nanoaod.py, under $DISTRAG_SHARED or ../shared. At full scale they take 35 GB.
+The files come from workloads/nanoaod.py, under $DISTRAG_SHARED or ../shared. At full scale they take 38 GB.
 A first pass is the whole call, building the collection included, on a running cluster whose kernels are built, over
 files that no process has seen. Without a GPU, only the part for one core runs.
 """
@@ -35,6 +35,7 @@ from distrag.gpu import probe
 
 BRANCHES = ["Jet_*", "Muon_*", "Electron_*"]
 CODECS, REPEATS = ("lzma", "zstd"), 3
+ONE_CORE_FILES, SUMS_FILES, Q3_FILES = 3, 32, 128
 _FRAME_HEADER = 9
 
 
@@ -52,7 +53,7 @@ def write_first(folder, codec, events):
 
 def copies_of(first, count):
     paths = [first.removesuffix("0.root") + f"{k}.root" for k in range(count)]
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(2) as pool:
         list(pool.map(lambda path: os.path.exists(path) or copyfile(first, path), paths))
     return paths
 
@@ -94,10 +95,11 @@ def first_pass(query, paths, expected):
     return seconds_of(query, workload().renewed(paths), expected)
 
 
-def on_one_core(path, expected):
-    """In a process of its own: the baskets' bytes, and the seconds of liblzma and of distrag, taken in turns."""
+def on_one_core(paths, expected):
+    """In a process of its own: one file's bytes of baskets, and the seconds of liblzma for those and of distrag for
+    all the files, taken in turns."""
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    content = Path(path).read_bytes()
+    path, content = paths[0], Path(paths[0]).read_bytes()
     with uproot.open({path: "Events"}) as tree:
         keys = [x.basket_key(k) for x in tree.values(filter_name=BRANCHES) for k in range(x.num_baskets)]
     streams = [content[key.fSeekKey + key.fKeylen + _FRAME_HEADER : key.fSeekKey + key.fNbytes] for key in keys]
@@ -107,16 +109,16 @@ def on_one_core(path, expected):
             lzma.decompress(stream)
 
     with distrag.enable("cpu", "raise"), dask.config.set(scheduler="sync"):
-        sums([path], expected)
-        turns = [(seconds_of(by_liblzma), first_pass(sums, [path], expected)) for _ in range(REPEATS)]
+        first_pass(sums, [path], expected)
+        turns = [(seconds_of(by_liblzma), first_pass(sums, paths, expected)) for _ in range(REPEATS)]
     return sum(key.fObjlen for key in keys), *map(statistics.median, zip(*turns, strict=True))
 
 
 def median_first_pass(query, paths, expected):
-    query(paths, expected)
-    seconds = statistics.median(first_pass(query, paths, expected) for _ in range(REPEATS))
-    print(f"{query.__name__} of {len(paths)} files like {Path(paths[0]).name}: {seconds:.2f} s\n{distrag.report()}")
-    return seconds
+    first_pass(query, paths, expected)  # builds the kernels
+    seconds = [first_pass(query, paths, expected) for _ in range(REPEATS)]
+    print(f"{query.__name__} of {len(paths)} like {Path(paths[0]).name}: {np.round(seconds, 2)} s\n{distrag.report()}")
+    return statistics.median(seconds)
 
 
 def peaks_of(client, paths, expected):
@@ -134,7 +136,11 @@ def measure(results, folder, events, has_gpu):
     with ProcessPoolExecutor(len(CODECS), get_context("spawn")) as pool:
         firsts = list(pool.map(write_first, [folder] * len(CODECS), CODECS, [events] * len(CODECS)))
         expected = Expected(firsts[1])
-        size, theirs, ours = pool.submit(on_one_core, firsts[0], expected).result()
+        one_core = pool.submit(on_one_core, copies_of(firsts[0], ONE_CORE_FILES), expected)
+        with ThreadPoolExecutor() as copiers:
+            paths = dict(zip(CODECS, copiers.map(copies_of, firsts, [Q3_FILES * has_gpu] * 2), strict=True))
+        size, theirs, ours = one_core.result()
+    print(f"on one core: liblzma {theirs:.2f} s for a file, distrag {ours:.2f} s for {ONE_CORE_FILES}")
     table = Table(
         f"From files of {events:,} events, on {hardware('cpu')}" + (f" and {hardware('gpu')}" if has_gpu else "")
     )
@@ -148,13 +154,12 @@ def measure(results, folder, events, has_gpu):
             table.put(line, "times liblzma", files * theirs / seconds)
 
     put("liblzma on one core, the baskets alone", 1, theirs)
-    put("sums, one core", 1, ours)
+    put("sums, one core", ONE_CORE_FILES, ours)
     if has_gpu:
-        paths = {codec: copies_of(first, 128) for codec, first in zip(CODECS, firsts, strict=True)}
         with client_of(gpus=1) as client, distrag.enable("gpu", "raise"):
-            put("sums, GPU", 32, median_first_pass(sums, paths["lzma"][:32], expected))
+            put("sums, GPU", SUMS_FILES, median_first_pass(sums, paths["lzma"][:SUMS_FILES], expected))
             for codec in CODECS:
-                put(f"Q3, GPU, {codec}", 128, median_first_pass(q3, paths[codec], expected), is_sums=False)
+                put(f"Q3, GPU, {codec}", Q3_FILES, median_first_pass(q3, paths[codec], expected), is_sums=False)
             results.add("decoding-memory", peaks_of(client, paths["lzma"], expected))
     results.add("decoding", table)
 
