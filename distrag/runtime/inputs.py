@@ -102,6 +102,8 @@ def bind(binding: Binding, source: ak.Array | Buffers, device: Device) -> Bound:
     if len(kept) >= _MOST_KEPT:
         kept.clear()
     if found is _USED_ONCE:
-        kept[key] = (binding, bound) if bound.is_in_place(binding.bind(layout)[0]) else _COPIED
+        # A store's buffer gives way to a copy on the host, once Python asks for one.
+        is_lasting = not binding.reads_a_store(layout) and bound.is_in_place(binding.bind(layout)[0])
+        kept[key] = (binding, bound) if is_lasting else _COPIED
     kept.setdefault(key, _USED_ONCE)
     return bound

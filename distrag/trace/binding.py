@@ -13,6 +13,7 @@ from awkward import contents
 from awkward.contents import Content
 
 from distrag.columns import awkward_adapter as adapter
+from distrag.columns import virtual_adapter as virtual
 from distrag.columns.buffers import CONTENT, Buffers, Column, Path
 
 UNBOUNDED = 2**62
@@ -39,7 +40,7 @@ def signature(layout: Content) -> Signature:
     if found is None:
         lists: dict[Path, Any] = {}
         described, firsts = repr(_describe(layout, (), lists)), dict[object, Path]()
-        pairs = [(path, firsts.setdefault(adapter.buffer_identity(offsets), path)) for path, offsets in lists.items()]
+        pairs = [(path, firsts.setdefault(virtual.identity(offsets), path)) for path, offsets in lists.items()]
         unread = frozenset(path for path, offsets in lists.items() if adapter.is_placeholder(offsets))
         found = _signatures[key] = Signature(described, tuple(pair for pair in pairs if pair[0] != pair[1]), unread)
         weakref.finalize(layout, _signatures.pop, key, None)
@@ -105,24 +106,30 @@ class Binding:
     def _search(self, layout: Content) -> tuple[dict[Column, Any], dict[Path, int]]:
         nodes: dict[Path, Any] = {(): self._standard(layout)}
         buffers, limits = {}, dict.fromkeys(self.levels, UNBOUNDED)
-        for column in self.columns:
-            holder = self._node(nodes, self.stored_as(column).path)
-            if column.role == "size":
-                buffers[column] = np.array([holder.inner_shape[0] if holder.is_numpy else holder.size], np.int64)
-                continue
-            holder = (
-                holder if column.role == "data" else getattr(holder, "mask" if column.role == "bits" else column.role)
-            )
-            buffer = _readable(adapter.loaded(adapter.raw(holder)))
+        for column, buffer in zip(self.columns, virtual.loaded_together(self._raw(nodes)), strict=True):
+            buffers[column] = _readable(buffer)
             if self.flexible and column.role in ("starts", "stops", "index"):
-                buffer = buffer.astype(np.int64, copy=False)
-            buffers[column] = buffer
+                buffers[column] = buffers[column].astype(np.int64, copy=False)
         for level, members in self.levels.items():
             for path in members:
                 length = adapter.known_length(self._node(nodes, path)) if path else int(layout.length)
                 if length is not None:
                     limits[level] = min(limits[level], length)
         return buffers, limits
+
+    def reads_a_store(self, layout: Content) -> bool:
+        return any(map(virtual.is_in_store, self._raw({(): self._standard(layout)})))
+
+    def _raw(self, nodes: dict[Path, Any]) -> list[Any]:
+        """Each column's buffer, not loaded if it is virtual."""
+        found = []
+        for column in self.columns:
+            node, role = self._node(nodes, self.stored_as(column).path), column.role
+            if role == "size":
+                found.append(np.array([node.inner_shape[0] if node.is_numpy else node.size], np.int64))
+            else:
+                found.append(adapter.raw(node if role == "data" else getattr(node, "mask" if role == "bits" else role)))
+        return found
 
     def _node(self, nodes: dict[Path, Any], path: Path) -> Any:
         found = nodes.get(path)
