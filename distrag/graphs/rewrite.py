@@ -25,7 +25,7 @@ from distrag.graphs import dak_adapter, dask_adapter, reductions
 from distrag.graphs.checking.outdated import tallies_in, with_recounts
 from distrag.graphs.checking.realigning import with_checks
 from distrag.graphs.dask_adapter import LayerCall
-from distrag.graphs.files.inputs_adapter import FileInput, source_of
+from distrag.graphs.files.inputs_adapter import FileInput, source_of, with_report
 from distrag.graphs.files.residences import held_by, residence_of
 from distrag.graphs.fused_layers import FusedLayers
 from distrag.graphs.layer_query import LayerQuery, Subgraph
@@ -155,6 +155,8 @@ def _with_own_readers(graph: HighLevelGraph, client: Any) -> tuple[HighLevelGrap
         found: FileInput | str | None = None
         if isinstance(layer, AwkwardInputLayer) and not layer.has_been_unpickled:
             found = held[name].source if name in held else source_of(layer)
+            if reporting := with_report(layer):
+                layers[name] = dak_adapter.input_layer(name, *reporting)
         elif name in held and residence_of(name, held[name].source, client):
             found, dependencies[name] = held[name].source, set()
         if isinstance(found, str):

@@ -312,8 +312,8 @@ def test_other_libraries_inputs_use_the_reader(tmp_path, monkeypatch, small_chun
 
 def test_inputs_that_keep_their_own_reader_are_named(tmp_path):
     paths, expected = files.write_several(tmp_path, [100])
-    events, _ = uproot.dask(paths, allow_read_errors_with_report=True)
-    assert "uproot reads some files itself, because its own report" in repr(distrag.explain(ak.sum(events.met)))
+    events = uproot.dask(paths, open_files=False, allow_missing=True)
+    assert "uproot reads some files itself, because allow_missing" in repr(distrag.explain(ak.sum(events.met)))
     assert_same(query(expected), computed(query(events)))
 
 

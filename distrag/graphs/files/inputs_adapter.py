@@ -15,6 +15,7 @@ from dask_awkward.lib.io import parquet
 from uproot import _dask, _util
 
 from distrag.columns.spans import BY_CLUSTER, File, Partition, Span
+from distrag.graphs.files.reporting_adapter import ReportingReader
 from distrag.partition import coffea_adapter, dataset
 from distrag.partition.catalogue import table_of
 from distrag.partition.formats.root_file import TREES
@@ -27,6 +28,8 @@ _ROOT_READERS = (_dask._UprootRead, _dask._UprootOpenAndRead)
 _PARQUET_READERS = (parquet.FromParquetFileWiseFn, parquet.FromParquetFragmentWiseFn)
 # The versions of more files than this are found by the workers, if there are any.
 _FILES_FOR_THE_CLIENT = 256
+# Where bad files are expected, so many are tried for one that tells what the others are like.
+_FILES_TRIED = 4
 _PLAIN_HANDLERS = (None, uproot.MemmapSource, uproot.MultithreadedFileSource, uproot.source.fsspec.FSSpecSource)
 
 
@@ -53,14 +56,29 @@ def source_of(layer: Any) -> FileInput | str | None:
     """
     if isinstance(layer.io_func, Reader):
         return FileInput(layer.io_func, layer.inputs)
-    if id(layer) not in _known:
-        _keep(_known, layer, _recognised(layer.io_func, layer.inputs))
-    if not isinstance(found := _known[id(layer)], FileInput):
+    if not isinstance(found := _found(layer), FileInput):
         return found
+    if layer.io_func.return_report:
+        return None
     found = _pinned.get(id(layer)) or _with_versions(found, layer.io_func)
     if id(layer) in _pinned:
         _pinned[id(layer)] = found
     return found
+
+
+def with_report(layer: Any) -> tuple[ReportingReader, list[tuple[Partition, Any]]] | None:
+    """The function and the inputs that replace those of a layer whose partitions each come with a row of a report."""
+    if type(layer.io_func) not in _ROOT_READERS or not layer.io_func.return_report:
+        return None
+    if not isinstance(found := _found(layer), FileInput):
+        return None
+    return ReportingReader(found.reader, layer.io_func), list(zip(found.partitions, layer.inputs, strict=True))
+
+
+def _found(layer: Any) -> FileInput | str | None:
+    if id(layer) not in _known:
+        _keep(_known, layer, _recognised(layer.io_func, layer.inputs))
+    return _known[id(layer)]
 
 
 def _keep(table: dict[int, Any], layer: Any, value: Any) -> None:
@@ -117,12 +135,16 @@ def _recognised(function: Any, inputs: Sequence[Any]) -> FileInput | str | None:
         return f"{'uproot' if is_root else 'dask-awkward'} reads some files itself, because {reason}"
 
 
-def _forecast(file: File) -> Forecast:
-    try:
-        table = table_of(file)
-        return Forecast(table.description, table.entries)
-    except ReadError as error:
-        raise Declined(f"the first could not be inspected from here ({error})") from error
+def _forecast(*files: File) -> Forecast:
+    """From the first of these that can be inspected."""
+    errors = []
+    for file in files:
+        try:
+            table = table_of(file)
+            return Forecast(table.description, table.entries)
+        except ReadError as error:
+            errors.append(error)
+    raise Declined(f"the first could not be inspected from here ({errors[0]})") from errors[0]
 
 
 def _root_file(path: Any, tree: str | None, options: dict[str, Any], classes: Any) -> File:
@@ -135,8 +157,6 @@ def _root_file(path: Any, tree: str | None, options: dict[str, Any], classes: An
 
 def _from_uproot(function: Any, inputs: Sequence[Any]) -> FileInput:
     info, partitions = function.form_mapping_info, list[Partition]()
-    if function.return_report:
-        raise Declined("its own report was asked for")
     if type(info) is not _dask.TrivialFormMappingInfo and not coffea_adapter.is_mapping(info):
         raise Declined("they have a form mapping of their own")
     if set(function.common_keys) != set(function.base_form.fields):
@@ -154,7 +174,8 @@ def _from_uproot(function: Any, inputs: Sequence[Any]) -> FileInput:
         for path, tree, first, second, is_range in inputs:
             file = _root_file(path, tree, function.real_options, function.custom_classes)
             partitions.append((Span(file, int(first), int(second)) if is_range else Span(file, first, None, second),))
-    forecast = _forecast(partitions[0][0].file)
+    distinct = list({partition[0].file.url: partition[0].file for partition in partitions}.values())
+    forecast = _forecast(*distinct[: _FILES_TRIED if function.return_report else 1])
     if coffea_adapter.is_mapping(info):
         return FileInput(
             coffea_adapter.NanoEventsReader(function.expected_form, forecast, function.base_form, info), partitions
