@@ -21,6 +21,7 @@ from distrag.gpu import probe
 from tests.helpers.samples import TTBAR
 
 ROOT = Path(__file__).parents[1]
+GPU = ["gpu", "nvcomp"]
 
 
 def test_importing_loads_nothing_optional():
@@ -63,14 +64,19 @@ def test_no_files_import_each_other_in_a_circle():
     assert len(graph.modules) > 100
 
 
-@pytest.mark.parametrize(("name", "extras"), [("cpu", []), ("gpu", ["gpu", "nvcomp"])])
+@pytest.mark.parametrize(
+    ("name", "extras"), [("cpu", []), ("gpu", GPU), ("current-dask", []), ("current-dask-gpu", GPU)]
+)
 def test_the_lock_files_meet_the_requirements(name, extras):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     text = (ROOT / "requirements" / f"{name}.txt").read_text()
-    pins = [Requirement(line) for line in text.splitlines() if not line.startswith("#")]
+    pins = [Requirement(line) for line in text.splitlines() if line and not line.startswith("#")]
     added = (project["optional-dependencies"][extra] for extra in ("slurm", "kubernetes", "udf", "xrootd", *extras))
     for needed in map(Requirement, itertools.chain(project["dependencies"], *added)):
         versions = [each.version for pin in pins if pin.name == needed.name for each in pin.specifier]
+        if "current" in name and needed.name in ("dask", "dask-cuda", "dask-awkward", "dask-histogram"):
+            assert bool(versions) == (needed.name in ("dask", "dask-cuda")), f"{needed}: run make lock"
+            continue
         assert versions and all(version in needed.specifier for version in versions), f"{needed}: run make lock"
     assert "://" not in text
 

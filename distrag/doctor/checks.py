@@ -14,12 +14,17 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 import distrag
 from distrag import cache, settings
 from distrag.cpu import toolchain
 from distrag.doctor import kept_kernels
 from distrag.gpu import probe
+
+_GPU_PYTHON = {"python_version": "3.12", "python_full_version": "3.12.0"}
+# Only dask-awkward holds Dask back.
+_WITHOUT_DASK_AWKWARD = {"dask": ">=2025.2", "dask-cuda": ">=25.4", "dask-awkward": None, "dask-histogram": None}
 
 
 class Finding(NamedTuple):
@@ -38,21 +43,26 @@ def _installed(package: str) -> str | None:
 
 
 def _unmet(extra: str) -> Iterator[str]:
-    """Of distrag's own requirements, or of those that an extra adds."""
+    """Of distrag's own requirements, or of those that an extra adds, whatever the Python."""
     for needed in map(Requirement, metadata.requires("distrag") or ()):
-        if needed.marker.evaluate({"extra": extra}) if needed.marker else not extra:
+        if needed.marker.evaluate({"extra": extra, **_GPU_PYTHON}) if needed.marker else not extra:
+            if not _installed("dask-awkward") and needed.name in _WITHOUT_DASK_AWKWARD:
+                if (specifier := _WITHOUT_DASK_AWKWARD[needed.name]) is None:
+                    continue
+                needed.specifier = SpecifierSet(specifier)
             found = _installed(needed.name)
             if found is None or not needed.specifier.contains(found, prereleases=True):
                 yield f"{needed.name} is {found or 'missing'} (needs {needed.specifier})"
 
 
 def _versions() -> Iterator[Finding]:
-    limit = "" if probe.suits_python() else " (for the CPU only: a GPU needs Python 3.11 or 3.12)"
-    yield Finding("Python", f"{platform.python_version()} at {sys.executable}{limit}")
+    yield Finding("Python", f"{platform.python_version()} at {sys.executable}")
     if unmet := ", ".join(_unmet("")):
         yield Finding("packages", unmet, "install distrag again, as with pip install . in its checkout")
     else:
-        shown = (f"{name} {_installed(name)}" for name in ("awkward", "dask", "dask-awkward", "uproot"))
+        shown = [f"{name} {_installed(name)}" for name in ("awkward", "dask", "uproot")]
+        lazy = _installed("dask-awkward")
+        shown.append(f"dask-awkward {lazy}" if lazy else "no dask-awkward (which enable, read and persist need)")
         yield Finding("packages", f"distrag {distrag.__version__}, {', '.join(shown)}")
 
 
@@ -83,8 +93,6 @@ def _gpus() -> Iterator[Finding]:
 
 
 def _gpu_packages(usable: int) -> Finding:
-    if not probe.suits_python():
-        return Finding("GPU packages", "they do not support this Python", probe.how_to_install(probe.EXTRAS[usable]))
     afresh = f"install distrag with its {probe.EXTRAS[usable]} extra in a new environment"
     present = [major for major in probe.EXTRAS if _installed(f"cupy-cuda{major}x")]
     if len(present) > 1:

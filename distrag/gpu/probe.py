@@ -19,13 +19,15 @@ _MAJOR, _MINOR = 75, 76  # the driver's numbers for the parts of a compute capab
 
 
 def suits_python() -> bool:
+    """Whether the GPU extras install anything."""
     return sys.version_info[:2] <= _NEWEST_PYTHON
 
 
 def how_to_install(extra: str = "gpu") -> str:
     if suits_python():
         return how_to_add(extra)
-    return f"make an environment with Python 3.11 or 3.12, and install distrag there with its {extra} extra"
+    older = f"make an environment with Python 3.11 or 3.12, and install distrag there with its {extra} extra"
+    return f"{older}; or, to do without dask-awkward, install requirements/current-dask-gpu.txt"
 
 
 @cache
@@ -86,8 +88,6 @@ def obstacle() -> str | None:
     """Why kernels cannot run on a GPU here."""
     if not count():
         return "no GPU was found: there is no NVIDIA driver, or CUDA_VISIBLE_DEVICES hides every GPU"
-    if not suits_python():
-        return f"there is a GPU, but its packages do not support this Python; {how_to_install()}"
     if (cuda := fitting_cuda()) is None:
         return f"there is a GPU, but distrag needs at least {misfit(min(EXTRAS))}"
     for module, package in (("cupy", "CuPy"), ("cuda", "cuda-cccl"), ("cuda.compute", "cuda-cccl")):

@@ -81,6 +81,12 @@ def test_a_package_of_another_version(monkeypatch):
     assert "dask is 2026.1.0 (needs <2025.4,>=2025.2); install distrag again" in problems()["packages"]
 
 
+def test_a_newer_dask_is_fine_without_dask_awkward(monkeypatch):
+    pretend(monkeypatch, {"dask": "2026.1.0", "dask-awkward": None, "dask-histogram": None})
+    assert "packages" not in problems()
+
+
+@pytest.mark.skipif(probe.count() > 0, reason="the GPU's packages are installed")
 def test_a_gpu_under_a_python_that_is_too_new(monkeypatch):
     monkeypatch.setattr(probe, "driver_version", lambda: (13, 0))
     monkeypatch.setattr(probe, "count", lambda: 1)
