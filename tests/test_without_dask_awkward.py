@@ -8,17 +8,8 @@ from tests.helpers import files
 SCRIPT = """
 import math, sys
 sys.modules["dask_awkward"] = sys.modules["dask_histogram"] = None
-import awkward as ak, hist, distrag
+import awkward as ak, hist, pytest, distrag
 from distributed import Client
-from distrag.columns.spans import File, Span
-from distrag.engine.feeds import Feed
-from distrag.engine.place import Place
-from distrag.engine.query import Query
-from distrag.engine.scanning import scan
-from distrag.partition.catalogue import table_of
-from distrag.partition.reader import Reader
-from distrag.settings import current
-from distrag.trace.sinks.histogram import HistogramSink
 
 x = ak.Array([[1.0, 4.0], [], [9.0]])
 root = distrag.udf(lambda value: math.sqrt(value))
@@ -29,13 +20,12 @@ with distrag.cluster(gpus=0, workers=1, processes=False) as cluster, Client(clus
     assert client.submit(lambda: distrag.fuse(ak.sum, device="cpu")(ak.Array([5, 9]))).result() == 14
 
 def above_mean(events):
-    return (hist.Hist.new.Bool().Int64().fill(events.row > ak.mean(events.row)),)
+    return hist.Hist.new.Bool().Int64().fill(events.row > ak.mean(events.row))
 
-partitions = [(Span(File(path)),) for path in sys.argv[1:]]
-reader = Reader(table_of(partitions[0][0].file).description.form, None)
-query = Query(above_mean, [HistogramSink.merge], current({"fallback": "raise"}))
-(counts,) = scan(query, Feed(reader, range(2), partitions), Place(query.settings))
-assert counts.values().tolist() == [16, 15], counts
+assert distrag.run(above_mean, sys.argv[1:], fallback="raise").values().tolist() == [16, 15]
+for function in (distrag.enable, distrag.read):
+    with pytest.raises(ImportError, match="needs dask-awkward"):
+        function()
 """
 
 

@@ -89,7 +89,7 @@ class Schema:
         return Schema, (self.form,)
 
     @cached_property
-    def _keyed(self) -> tuple[Any, dict[str, tuple[Column, np.dtype[Any]]]]:
+    def keyed(self) -> tuple[Any, dict[str, tuple[Column, np.dtype[Any]]]]:
         keyed = ak.forms.form_with_unique_keys(self.form, ("",))
         columns = {}
         for k, (path, node) in enumerate(walk(keyed)):
@@ -147,7 +147,7 @@ class Schema:
 
     def layout(self, buffers: Buffers) -> Any:
         """What is not among the buffers fails if it is used."""
-        keyed, columns = self._keyed
+        keyed, columns = self.keyed
         container = {
             key: buffers.arrays[column] if column in buffers.arrays else adapter.placeholder(dtype)
             for key, (column, dtype) in columns.items()

@@ -52,6 +52,12 @@ def table_of(file: File) -> Table:
     return table
 
 
+def forget(file: File) -> None:
+    """For a version of a file that will not be read again soon."""
+    with _lock:
+        _tables.pop((file.handle, file.version), None)
+
+
 def _opened(storage: Storage, tree: str | None) -> Table:
     try:
         with metering.stage("read"), blaming(storage.url, "reading its metadata"):

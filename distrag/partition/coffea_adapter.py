@@ -108,7 +108,7 @@ class NanoEventsReader(Reader):
         for column, dtype in request.columns.items():
             if own := self._own(column):
                 array = loaded.arrays[own]
-                array = _running_total(array) if own.role != column.role else array
+                array = running_total(array) if own.role != column.role else array
             else:
                 computed = computed or self._computed(loaded, inputs)
                 array = np.ascontiguousarray(computed[self._keys[column]]).reshape(-1)
@@ -122,7 +122,7 @@ class NanoEventsReader(Reader):
         return self.info.load_buffers(tree, frozenset(names), 0, loaded.length, None, None, {"ak_add_doc": False})
 
 
-def _running_total(counts: Any) -> Any:
+def running_total(counts: Any) -> Any:
     """NumPy hands these calls to CuPy for an array of CuPy's."""
     offsets = np.zeros_like(counts, np.int64, shape=len(counts) + 1)
     offsets[1:] = counts.cumsum(dtype=np.int64)

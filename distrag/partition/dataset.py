@@ -83,7 +83,7 @@ def dataset_of(
     """The arguments are `read`'s. The inspectors are asked for once those are found sound."""
     if on_error not in ("raise", "skip"):
         raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
-    step, skips = _step(step_size), on_error == "skip"
+    step, skips = step_of(step_size), on_error == "skip"
     given, where = listing.listed(files, tree, options), inspectors()
     jobs = [partial(_inspect, batch, k == 0) for k, batch in enumerate(where.batches(given))]
     results = list(concat(where.results(jobs)))
@@ -118,7 +118,7 @@ def digest(facts: object) -> str:
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 
 
-def _step(given: Any) -> int | None:
+def step_of(given: Any) -> int | None:
     if isinstance(given, str):
         return size_in_bytes(given, "step_size")
     if given is not None and (isinstance(given, bool) or not hasattr(given, "__index__") or given < 1):

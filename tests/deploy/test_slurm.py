@@ -8,12 +8,17 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import awkward as ak
 import dask
+import hist
 import pytest
+from coffea import processor
+from coffea.nanoevents import BaseSchema
 from distributed import Client, Event, Security
 
 import distrag
 from distrag import doctor
+from distrag.demo.files import write_samples
 from tests.deploy import slurm_farm, workload
 from tests.deploy.servers import listening, until
 from tests.deploy.slurm_farm import jobs, output
@@ -72,6 +77,23 @@ def test_the_answer_survives_a_cancelled_job():
             cancelled.result()
         assert set(client.nthreads()) == set(job_of) - {victim}
     until(lambda: not jobs(), "closing the cluster to end its jobs")
+
+
+def test_a_coffea_job(tmp_path):
+    def spectra(events):
+        leading = ak.drop_none(ak.max(events.Jet_pt, axis=1))
+        return {"events": len(events), "leading": hist.Hist.new.Reg(20, 0, 200).Int64().fill(leading)}
+
+    paths = list(map(str, write_samples(tmp_path, files=2, events=500)))
+    with cluster(gpus=0, workers=2) as jobqueue, Client(jobqueue) as client:
+        got, wanted = (
+            kind(executor, schema=BaseSchema)({"a": paths}, spectra, treename="Events")
+            for kind, executor in [
+                (distrag.Runner, processor.DaskExecutor(client=client)),
+                (processor.Runner, processor.IterativeExecutor(status=False)),
+            ]
+        )
+    assert got == wanted and got["events"] == 1000
 
 
 def test_text_stays_text_and_only_the_key_gets_in(tmp_path, capsys):

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import awkward as ak
 import numpy as np
+import uproot
 from correctionlib import schemav2 as schema
 from markdown_it import MarkdownIt
 
@@ -44,6 +45,8 @@ def write_files(folder):
     for name in ("run", "luminosityBlock", "event"):  # coffea insists on them
         events[name] = np.arange(len(events))
     write_tree(folder / "events.root", events)
+    with uproot.update(folder / "events.root") as file:
+        file.mktree("Runs", {"genEventSumw": "float64"}).extend({"genEventSumw": np.array([1000.0])})
     kinds = {"abseta": "real", "pt": "real", "variation": "string"}
     correction = schema.Correction(
         name="id",

@@ -1,10 +1,5 @@
 """A query with a known answer, and things that go wrong on the worker that reads one of its partitions."""
 
-import logging
-import os
-import signal
-import time
-from contextlib import contextmanager
 from functools import cache, partial
 
 import awkward as ak
@@ -12,7 +7,6 @@ import dask_awkward as dak
 import hist
 import hist.dask
 import numpy as np
-from distributed import Client
 
 import distrag
 from distrag.cpu.device import Cpu
@@ -21,26 +15,6 @@ from distrag.demo.files import write_events
 from distrag.gpu import health
 
 ROWS, PARTITIONS = 2000, 12
-
-
-@contextmanager
-def started(device, workers=2, **options):
-    options = {"silence_logs": logging.CRITICAL, **options}
-    with distrag.cluster(gpus=int(device == "gpu"), workers=workers, **options) as cluster, Client(cluster) as client:
-        yield client
-
-
-def until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.02)
-    return found
-
-
-def pids(client):
-    """Of the workers, as the scheduler knows them."""
-    return client.run_on_scheduler(lambda dask_scheduler: {x.pid for x in dask_scheduler.running})
 
 
 def part(number):
@@ -82,19 +56,6 @@ def counts(events, cut=40, **options):
 @cache
 def expected(cut=40, partitions=PARTITIONS):
     return sum(query(part(k), cut).values(flow=True) for k in range(partitions)).tolist()
-
-
-def first_time(marker):
-    """True for one caller among all processes."""
-    try:
-        marker.touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
-
-
-def die():
-    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def poison(device):

@@ -17,14 +17,15 @@ from distrag.scheduler.plugin.coordinator import MOST_POISONINGS
 from distrag.scheduler.worker import check_cancelled, running, sharing
 from tests import kills
 from tests.helpers import mishaps
-from tests.helpers.mishaps import counts, expected, first_time, generated, pids, poison, until
+from tests.helpers.mishaps import counts, expected, generated, poison
+from tests.helpers.workers import first_time, pids, started, until
 
 
 @pytest.fixture(scope="module")
 def shared_client(device):
     """Any restart outlasts this timeout, after which Dask alone would close the worker for good."""
     impatient = dask.config.set({"distributed.deploy.lost-worker-timeout": "500ms"})
-    with impatient, mishaps.started(device, threads_per_worker=2) as client:
+    with impatient, started(device, threads_per_worker=2) as client:
         members(client)
         yield client
 
@@ -145,6 +146,7 @@ import pytest, sys
 from distributed import Client
 from distrag.scheduler.worker import running
 from tests.helpers.mishaps import counts, generated, poison
+from tests.helpers.workers import started, until
 
 with pytest.raises(RuntimeError, match="context was lost to an illegal memory access.*restart Python"):
     counts(generated(lambda k: k or poison(sys.argv[1]), 1), scheduler="threads")

@@ -25,7 +25,8 @@ from distrag.scheduler.plugin.kernel_store import KernelStore
 from distrag.scheduler.roles import Role
 from distrag.scheduler.worker import check_cancelled, running, sharing
 from tests.helpers import mishaps
-from tests.helpers.mishaps import counts, expected, first_time, generated, until
+from tests.helpers.mishaps import counts, expected, generated
+from tests.helpers.workers import die, first_time, pids, started, until
 
 LOOPBACK = {"host": "tcp://127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
 
@@ -44,7 +45,7 @@ def joining(client, **environment):
 
     nanny = client.sync(start)
     try:
-        until(lambda: nanny.pid in mishaps.pids(client))
+        until(lambda: nanny.pid in pids(client))
         yield nanny.worker_address
     finally:
         client.sync(nanny.close)
@@ -177,7 +178,7 @@ def test_each_kernel_is_built_once(empty, tmp_path, device):
         assert builds("plain") == 1
         outcomes = everywhere("fails", lambda: 1 / 0)
         assert {type(x.exception()) for x in outcomes} == {ZeroDivisionError, type(None)}
-        assert empty.gather(everywhere("dies", mishaps.die)) == [b"dies"] * 2
+        assert empty.gather(everywhere("dies", die)) == [b"dies"] * 2
         assert (builds("fails"), builds("dies")) == (2, 2)
 
         def forbid_building():
@@ -210,7 +211,7 @@ def test_the_store_is_bounded_and_serves_those_who_wait():
 
 
 def test_after_a_restart(device):
-    with mishaps.started(device, workers=1) as client:
+    with started(device, workers=1) as client:
         (before,) = members(client)
         client.restart()
         client.wait_for_workers(1)
@@ -246,7 +247,7 @@ def test_an_unfit_worker_is_named(stranger, empty, tmp_path, monkeypatch):
     def worker():
         with subprocess.Popen(command, cwd=tmp_path) as process:
             try:
-                yield until(lambda: process.poll() is not None or process.pid in mishaps.pids(empty))
+                yield until(lambda: process.poll() is not None or process.pid in pids(empty))
             finally:
                 process.kill()
 
@@ -255,7 +256,7 @@ def test_an_unfit_worker_is_named(stranger, empty, tmp_path, monkeypatch):
     waiting.release()
     with worker(), pytest.raises(RuntimeError, match=f"worker tcp://127.0.0.1:.* {problem}"):
         counts(generated())
-    until(lambda: not mishaps.pids(empty))
+    until(lambda: not pids(empty))
     assert members(empty) == []
 
 
@@ -288,7 +289,8 @@ def has_context():
 
 
 ON_ONE_GPU = """
-from tests.helpers.mishaps import counts, expected, generated, started
+from tests.helpers.mishaps import counts, expected, generated
+from tests.helpers.workers import started
 from tests.scheduler.test_workers import has_context, members, sharing
 
 with started("gpu") as client:

@@ -1,0 +1,268 @@
+"""A chunk as NanoEvents, through coffea's private names.
+
+coffea names each buffer by a small program over the branches, such as `Jet_pt,!load,!content`. Buffers that are a
+branch's own stay on the device. coffea computes the others on the host, such as cross-references.
+"""
+
+from __future__ import annotations
+
+import json
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property, lru_cache, partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import awkward as ak
+import fsspec
+import numpy as np
+import pyarrow.parquet as pq
+import uproot
+from cachetools import LRUCache
+from coffea.nanoevents import BaseSchema, NanoEventsFactory, factory
+from coffea.nanoevents.mapping import ParquetSourceMapping, UprootSourceMapping
+from coffea.nanoevents.mapping.base import Accessed, BaseSourceMapping
+from coffea.nanoevents.util import tuple_to_key
+
+from distrag import metering
+from distrag.columns import rows
+from distrag.columns import virtual_adapter as virtual
+from distrag.columns.buffers import CONTENT, Buffers, Column
+from distrag.columns.schema import own_columns, walk
+from distrag.engine.jobs.chunks import Chunk
+from distrag.engine.jobs.kinds import FileKind
+from distrag.engine.jobs.loading import ChunkColumns
+from distrag.engine.jobs.metadata import WatchedMetadata
+from distrag.engine.jobs.portions import OpenPortion
+from distrag.partition.coffea_adapter import running_total
+from distrag.partition.storage import blaming
+
+# Every chunk's buffers have the same keys, so that each key is parsed once.
+_key_of = partial(factory._key_formatter, "chunk/tree/0-0")
+_COUNTS = ("!counts2offsets", "!skip", "!offsets")
+# As JSON, by the files' columns and the options. A schema changes the one that it is given.
+_base_forms: LRUCache[object, str] = LRUCache(32)
+_lock = threading.Lock()
+
+
+@lru_cache(maxsize=1 << 14)
+def _program(key: str) -> tuple[str, ...]:
+    return tuple(BaseSourceMapping.interpret_key(key)[-1])
+
+
+def _branches(key: str) -> list[str]:
+    return [name for name, step in pairwise(_program(key)) if step.startswith("!load")]
+
+
+class _Built(NamedTuple):
+    """A schema's view of some branches. `added` is what the schema has put into the metadata."""
+
+    schema: Any
+    form: Any
+    dtypes: Mapping[str, np.dtype[Any]]
+    added: Mapping[str, Any]
+
+
+class _NanoStore(BaseSourceMapping):  # type: ignore[misc]
+    preloaded_arrays = None
+
+    def __init__(self, columns: ChunkColumns, dtypes: Mapping[str, np.dtype[Any]]) -> None:
+        super().__init__(None, 0, columns.length, access_log=[])
+        self._columns, self._dtypes = columns, dtypes
+        self._made: dict[str, Any] = {}
+
+    def _own(self, key: str) -> Column | None:
+        """The branch's buffer that this is, or whose running total it is."""
+        name, *rest = _program(key)
+        if rest[:1] != ["!load"] or len(_branches(key)) > 1:
+            return None
+        form, steps = self._columns.kind.field(name), tuple(rest[1:])
+        if form.is_numpy and not form.inner_shape and steps in ((), _COUNTS):
+            return Column((name,), "data")
+        if hasattr(form, "offsets") and form.content.is_numpy and not form.content.inner_shape:
+            if steps == ("!offsets",):
+                return Column((name,), "offsets")
+            if steps == ("!content",):
+                return Column((name, CONTENT), "data")
+        return None
+
+    def _whole(self, name: str) -> list[Column]:
+        nodes = walk(self._columns.kind.field(name), (name,))
+        return [column for path, node in nodes for column in own_columns(node, path)]
+
+    def identity(self, key: str) -> Hashable:
+        own = self._own(key) if _program(key)[1:] == ("!load", "!offsets") else None
+        return self._columns.identity(own) if own else _program(key)
+
+    def buffers(self, keys: Sequence[str]) -> list[Any]:
+        missing = {key: self._own(key) for key in keys if key not in self._made}
+        inputs = [x for key, own in missing.items() if not own for name in _branches(key) for x in self._whole(name)]
+        arrays = self._columns.buffers([*filter(None, missing.values()), *inputs]).arrays
+        for key, own in missing.items():
+            if own is None:
+                with metering.stage("compute"):
+                    array = np.ascontiguousarray(self[key]).reshape(-1)
+            else:
+                self._access_log.append(Accessed(str(own.path[0]), key))
+                array = running_total(arrays[own]) if _program(key)[2:] == _COUNTS else arrays[own]
+            self._made[key] = array.astype(self._dtypes[key], copy=False)
+        return [self._made[key] for key in keys]
+
+    def forget(self) -> None:
+        self._made = {}
+
+    # What coffea's programs ask of a source
+
+    def _column_source(self, uuid: str, path: str) -> None:
+        return None
+
+    def get_column_handle(self, source: None, name: str, allow_missing: bool) -> str:
+        return name
+
+    def extract_column(self, name: str, *_: Any, **__: Any) -> ak.Array:
+        request = self._columns.kind.request(self._whole(name) or [Column((name,), "data")])
+        arrays = self._columns.buffers(request.columns).arrays
+        buffers = Buffers(self._columns.length, {column: arrays[column] for column in request.columns})
+        layout = _without_options(request.schema.layout(rows.host_copy(buffers)).content(name), name)
+        return ak.Array(layout.to_ListOffsetArray64(True) if hasattr(layout, "offsets") else layout)
+
+    @classmethod
+    def _extract_base_form(cls, source: Any) -> Any:
+        raise NotImplementedError
+
+    def __len__(self) -> int:
+        return self._columns.length
+
+    def __iter__(self) -> Any:
+        return iter(self._dtypes)
+
+
+def _without_options(layout: Any, name: str) -> Any:
+    """Parquet's columns may all be declared to have nulls. NanoEvents have none, and coffea makes floats NaN."""
+    if hasattr(layout, "offsets"):
+        return layout.copy(content=_without_options(layout.content, name))
+    if not layout.is_option:
+        return layout
+    present = layout.project()
+    if present.length == layout.length:
+        return _without_options(present, name)
+    if present.is_numpy and present.dtype.kind == "f":
+        return ak.fill_none(layout, present.dtype.type("nan"), axis=0, highlevel=False)
+    if present.is_list:
+        return _without_options(ak.fill_none(layout, [], axis=0, highlevel=False).to_ListOffsetArray64(True), name)
+    raise ValueError(f"the column {name!r} has missing values, which NanoEvents cannot hold")
+
+
+class _ChunkFactory(NanoEventsFactory):  # type: ignore[misc]
+    """Cross-references find the events through it."""
+
+    def __init__(self, built: _Built, chunk: Chunk, open_file: Callable[[], Any]) -> None:
+        self._mode, self._schema, self._mapping = "virtual", built.schema, _NanoStore(chunk.columns, built.dtypes)
+        self._built, self._chunk, self._open_file = built, chunk, open_file
+        self._metadata = chunk.metadata()
+        self._metadata.update(built.added)
+        self._events: Callable[[], ak.Array | None] = lambda: None
+        chunk.at_end.append(self._mapping.forget)
+
+    @property
+    def _partition_key(self) -> str:
+        """As coffea has it. Random numbers are keyed by it."""
+        about = self._metadata
+        file, tree = about["fileuuid"], f"/{about['treename']}"
+        if not self._chunk.portions[0].table.uuid:
+            self._mapping._file_handle = self.file_handle
+            stated = self.file_handle.schema_arrow.metadata or {}
+            file, tree = (stated.get(name, b"None").decode() for name in (b"uuid", b"object_path"))
+        return str(tuple_to_key((file, tree, f"{about['entrystart']}-{about['entrystop']}")))
+
+    @cached_property
+    def file_handle(self) -> Any:
+        self._chunk.require_one_file()
+        handle = self._open_file()
+        self._chunk.at_end.append(handle.close)
+        return handle
+
+    def __len__(self) -> int:
+        return self._chunk.columns.length
+
+    def events(self) -> ak.Array:
+        events = self._events()
+        if events is None:
+            form = self._built.form
+            layout = virtual.virtual_layout(form, len(self), self._mapping, _key_of)
+            attrs = {"@events_factory": self, "@form": self._schema.form, "@buffer_key": _key_of}
+            layout = layout.with_parameter("metadata", self._metadata)
+            events = ak.Array(layout, behavior=self._schema.behavior(), attrs=attrs)
+            self._events = weakref.ref(events)
+        return events
+
+
+class NanoEventsMaker:
+    """Gives a chunk as NanoEvents. The schema is built once for each set of branches."""
+
+    def __init__(
+        self, schema: Any, uproot_options: Mapping[str, Any], iteritems_options: Mapping[str, Any] | None = None
+    ) -> None:
+        self._schema, self._options, self._iteritems_options = schema, uproot_options, iteritems_options or {}
+        self._built: LRUCache[FileKind, _Built] = LRUCache(16)
+
+    def __call__(self, chunk: Chunk) -> ak.Array:
+        with _lock:
+            built = self._built.get(chunk.columns.kind) or self._build(chunk)
+        return _ChunkFactory(built, chunk, partial(self._open, chunk.portions[0])).events()
+
+    def _open(self, each: OpenPortion) -> Any:
+        file = each.portion.span.file
+        if each.table.name:
+            return uproot.open({file.url: None}, **{**(file.options or {}), **self._options})
+        system, path = fsspec.core.url_to_fs(file.url, **(file.options or {}))
+        return pq.ParquetFile(path, filesystem=system)
+
+    def _base_form(self, each: OpenPortion) -> dict[str, Any]:
+        has_podio = factory._reads_podio_metadata(self._schema)
+        # The options may hold functions, which the key then keeps alive.
+        key = each.kind, has_podio, *[(name, _hashable(x)) for name, x in self._iteritems_options.items()]
+        if key not in _base_forms:
+            with (
+                metering.stage("read"),
+                blaming(each.table.storage.url, "listing its branches"),
+                self._open(each) as file,
+            ):
+                if each.table.name:
+                    tree = file[each.portion.span.file.tree or each.table.name]
+                    form = UprootSourceMapping._extract_base_form(tree, self._iteritems_options)
+                    form["typenames"] = tree.typenames()
+                    if has_podio:
+                        form["podio_collection_types"] = factory.podio_collection_types(tree)
+                else:
+                    form = ParquetSourceMapping._extract_base_form(file.schema_arrow)
+            _base_forms[key] = json.dumps(form)
+        found: dict[str, Any] = json.loads(_base_forms[key])
+        return found
+
+    def _build(self, chunk: Chunk) -> _Built:
+        base, given, reads = self._base_form(chunk.portions[0]), chunk.metadata().unwatched(), []
+
+        def on_read() -> None:
+            reads.append(True)
+            chunk.require_one_file()
+
+        metadata = base["parameters"]["metadata"] = WatchedMetadata(given, frozenset(given), on_read)
+        schema = self._schema(base)
+        if not isinstance(schema, BaseSchema):
+            raise TypeError(f"the schema must derive from coffea's BaseSchema, but gave {type(schema).__name__}")
+        parameters = schema.form["parameters"]
+        final = parameters.get("metadata", {})
+        final = metadata.unwatched() if final is metadata else final
+        added = {name: value for name, value in final.items() if name not in given or given[name] is not value}
+        parameters["metadata"] = {}
+        form = ak.forms.from_dict(schema.form)
+        built = _Built(schema, form, form.expected_from_buffers(_key_of), added)
+        if not reads:  # or else it depends on more than the branches
+            self._built[chunk.columns.kind] = built
+        return built
+
+
+def _hashable(option: Any) -> Hashable:
+    return option if callable(option) else repr(option)
