@@ -14,7 +14,7 @@ from distrag.gpu.codegen import drivers, tuning
 from distrag.gpu.codegen.kernel import GpuKernel
 from distrag.gpu.codegen.tuning import BLOCK, WARP
 from distrag.gpu.runtime import shapes
-from distrag.gpu.runtime.forecast import Forecast
+from distrag.gpu.runtime.appetite import Appetite
 from distrag.gpu.runtime.layout import layout_for
 from tests.helpers.cuda import Hopper
 from tests.helpers.samples import filled, kernels_of
@@ -27,7 +27,7 @@ FLAT = replace(PLAIN, is_flat=True)
 
 
 def test_it_imports_without_cuda():
-    modules = "codegen.drivers runtime.shapes runtime.layout runtime.forecast".split()
+    modules = "codegen.drivers runtime.shapes runtime.layout runtime.appetite".split()
     script = "import sys; sys.modules.update(cupy=None, cuda=None); import " + ", ".join(
         f"distrag.gpu.{name}" for name in modules
     )
@@ -138,10 +138,10 @@ def test_outputs_do_not_overlap(writers, share):
 
 
 def test_room_follows_the_last_launch():
-    forecast = Forecast(PAIRS)
-    assert (forecast.deferred_rows(10), forecast.scratch_bytes(10, 30)) == (10, 1280)
-    assert (forecast.deferred_rows(10**7), forecast.scratch_bytes(10**7, 0)) == (1 << 18, 16 << 20)
-    forecast.deferred_share, forecast.scratch_for_each_row = 0.5, 16
-    assert (forecast.deferred_rows(10**7), forecast.scratch_bytes(10**7, 0)) == (6_250_000, 200_000_000)
-    assert forecast.scratch_bytes(10**9, 0) == tuning.MOST_GUESSED_SCRATCH
-    assert (Forecast(PLAIN).deferred_rows(10), Forecast(PLAIN).scratch_bytes(10, 30)) == (0, 0)
+    appetite = Appetite(PAIRS)
+    assert (appetite.deferred_rows(10), appetite.scratch_bytes(10, 30)) == (10, 1280)
+    assert (appetite.deferred_rows(10**7), appetite.scratch_bytes(10**7, 0)) == (1 << 18, 16 << 20)
+    appetite.deferred_share, appetite.scratch_for_each_row = 0.5, 16
+    assert (appetite.deferred_rows(10**7), appetite.scratch_bytes(10**7, 0)) == (6_250_000, 200_000_000)
+    assert appetite.scratch_bytes(10**9, 0) == tuning.MOST_GUESSED_SCRATCH
+    assert (Appetite(PLAIN).deferred_rows(10), Appetite(PLAIN).scratch_bytes(10, 30)) == (0, 0)

@@ -10,14 +10,14 @@ from distrag.compiler.kernel import Kernel
 from distrag.gpu.codegen import drivers
 from distrag.gpu.codegen.kernel import GpuKernel
 from distrag.gpu.runtime import kernels, shapes
-from distrag.gpu.runtime.forecast import Forecast
+from distrag.gpu.runtime.appetite import Appetite
 
 
 class LoadedKernel:
-    """A kernel's driver, its recent shapes and its forecast. It is the `Occupancy` of its own `function`."""
+    """A kernel's driver, its recent shapes and its appetite. It is the `Occupancy` of its own `function`."""
 
     def __init__(self, kernel: GpuKernel) -> None:
-        self.kernel, self.forecast = kernel, Forecast(kernel)
+        self.kernel, self.appetite = kernel, Appetite(kernel)
         self.is_operator, self.is_state_in_memory = drivers.is_operator(kernel), drivers.is_state_in_memory(kernel)
         self.team_for = lru_cache(partial(shapes.team_for, kernel))
         self.grid_for = lru_cache(partial(shapes.grid_for, kernel, self))

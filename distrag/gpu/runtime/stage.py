@@ -28,7 +28,7 @@ class _RunningCall:
         self.call, self.loaded, self.kernel, self.rows = call, loaded, loaded.kernel, rows
         self.team = loaded.team_for(rows, items)
         self.writers = items + rows if self.team.threads > 1 or self.kernel.is_flat else rows
-        self.capacity, self.scratch = loaded.forecast.deferred_rows(rows), loaded.forecast.scratch_bytes(rows, items)
+        self.capacity, self.scratch = loaded.appetite.deferred_rows(rows), loaded.appetite.scratch_bytes(rows, items)
 
     def start(self, status: int, explain: int, memory: StageMemory) -> None:
         loaded, call, output_bytes = self.loaded, self.call, memory.layout.shared_bytes
@@ -104,7 +104,7 @@ class RunningStage:
         needed = {call: max(x.long_rows, x.giant_rows) for call, x in zip(self.calls, statuses, strict=True)}
         if any(rows > call.capacity for call, rows in needed.items()):
             for call, rows in needed.items():
-                call.capacity, call.loaded.forecast.deferred_share = rows, rows / call.rows
+                call.capacity, call.loaded.appetite.deferred_share = rows, rows / call.rows
             self._start()
         for call, status in zip(self.calls, statuses, strict=True):
             call.take_up(status)
@@ -116,7 +116,7 @@ class RunningStage:
         lacks = False
         for call, status in zip(self.calls, statuses, strict=True):
             if status.scratch_used:
-                call.loaded.forecast.scratch_for_each_row = status.scratch_used / call.rows
+                call.loaded.appetite.scratch_for_each_row = status.scratch_used / call.rows
             if status.scratch_used > call.scratch:
                 # A row stops at the first table that does not fit, so it may want more than it has asked for.
                 call.scratch, lacks = 2 * status.scratch_used, True

@@ -9,7 +9,7 @@ from distrag.gpu.codegen.kernel import GpuKernel
 
 
 @dataclass
-class Forecast:
+class Appetite:
     """What a kernel's launches last needed for each row."""
 
     kernel: GpuKernel
