@@ -23,11 +23,11 @@ def run_batch(seed, size=BATCH):
     from tests.helpers.generators.verdicts import Verdict, judge
 
     rng = random.Random(seed)
-    inputs = random_inputs(rng)
+    inputs, unanswered = random_inputs(rng), Counter()
     try:
-        return judge([random_program(rng, inputs) for _ in range(size)], inputs)
+        return judge([random_program(rng, inputs, unanswered=unanswered) for _ in range(size)], inputs), unanswered
     except Exception:  # one result that cannot be compared should not end a long run
-        return [Verdict(mismatch=traceback.format_exc())]
+        return [Verdict(mismatch=traceback.format_exc())], unanswered
 
 
 def main():
@@ -41,10 +41,11 @@ def main():
     os.environ.update(DASK_DISTRAG__DEVICE=options.device, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     sizes = [min(BATCH, options.programs - start) for start in range(0, options.programs, BATCH)]
     seeds = range(options.seed, options.seed + len(sizes))
-    started, verdicts = time.perf_counter(), []
+    started, verdicts, redrawn = time.perf_counter(), [], Counter()
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
-        for seed, batch in zip(seeds, pool.map(run_batch, seeds, sizes), strict=True):
+        for seed, (batch, unanswered) in zip(seeds, pool.map(run_batch, seeds, sizes), strict=True):
             verdicts += batch
+            redrawn += unanswered
             for verdict in batch:
                 if verdict.mismatch:
                     print(f"--seed {seed} --programs {BATCH}: {verdict.mismatch}", flush=True)
@@ -55,8 +56,11 @@ def main():
     print(f"{1 - fallbacks.total() / len(verdicts):.1%} wholly fused; the commonest reasons for the rest:")
     for reason, count in fallbacks.most_common(options.reasons):
         print(f"  {count:5} {reason}")
-    print(f"{faults.total()} differ because of a fault in eager Awkward")
+    print(f"{faults.total()} give the corrected answer, where eager Awkward has a fault")
     for fault, count in faults.most_common():
+        print(f"  {count:5} {fault}")
+    print(f"{redrawn.total()} calls were drawn again, because eager Awkward has a fault and there is no correction")
+    for fault, count in redrawn.most_common():
         print(f"  {count:5} {fault}")
     print(f"{mismatches} mismatches")
     return 1 if mismatches else 0

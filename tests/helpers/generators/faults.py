@@ -1,4 +1,4 @@
-"""The faults of eager Awkward on valid input. They are consulted only after distrag has given another answer."""
+"""Finds the right answer of a step, also where eager Awkward has a fault."""
 
 import ast
 import operator
@@ -9,32 +9,35 @@ import numpy as np
 from awkward import contents, index
 
 from distrag.trace.tree import leaves
-from tests.helpers.generators.corrections import CORRECTED, corrected
 from tests.helpers.generators.known_faults import KNOWN
 
 
-class Call:
-    """One eager call of a program, with its result or error, and why distrag did not fuse the program."""
+class NoAnswer(BaseException):
+    """Eager Awkward cannot be trusted with a call, and there is no correction. No `except Exception` takes this."""
 
-    def __init__(self, function, args, options, result, fallback):
-        self.name, self.args, self.options, self.result = function.__name__, args, options, result
-        self.fallback = fallback or ""
+
+class EagerCall:
+    """One call of a step, and what eager Awkward gives or raises for it."""
+
+    def __init__(self, function, args, options):
+        self.function, self.name, self.args, self.options = function, function.__name__, args, options
         self.arrays = [x for x in leaves((args, options)) if isinstance(x, ak.Array)]
         self.has_number = any(isinstance(x, (int, float, np.generic)) for x in leaves(args))
         self.types = "\n".join(str(array.type) for array in self.arrays)
-        self.error = f"{type(result).__name__}: {result}" if isinstance(result, Exception) else ""
+        try:
+            self.result, self.error = function(*args, **options), ""
+        except Exception as error:
+            self.result, self.error = error, f"{type(error).__name__}: {error}"
+        self.is_broken = is_broken(self.result)
 
 
-def in_result(result):
-    if isinstance(result, ak.Array) and ak.validity_error(result):
-        return "it gives an invalid layout"
-    if isinstance(result, ak.Array) and re.search(r"\?(char|byte)\b", str(result.type)):
-        return "it makes letters that may be missing, which it cannot read back"
-    if isinstance(result, (AssertionError, UnboundLocalError)) or "has no attribute" in str(
-        result if isinstance(result, AttributeError) else ""
-    ):
-        return "it fails inside its own code"
-    return None
+def is_broken(result):
+    """Whether eager Awkward has plainly failed: with an array that cannot be read, or inside its own code."""
+    if isinstance(result, ak.Array):
+        return bool(ak.validity_error(result) or re.search(r"\?(char|byte)\b", str(result.type)))
+    if isinstance(result, AttributeError):
+        return "has no attribute" in str(result)
+    return isinstance(result, (AssertionError, UnboundLocalError))
 
 
 def is_overtaken(program, error):
@@ -48,37 +51,39 @@ def is_overtaken(program, error):
     )
 
 
-def in_program(program, inputs, fallback, agrees):
-    """`agrees` tells whether distrag gave a certain result."""
-    calls = []
+def corrected(steps, known, plainly=False):
+    """The last step's right result or error, and the faults that may have shown. It may raise `NoAnswer`."""
+    suspects = []
 
-    def recorded(function, /, *args, **options):
-        try:
-            result = function(*args, **options)
-        except Exception as error:
-            calls.append(Call(function, args, options, error, fallback))
-            raise
-        calls.append(Call(function, args, options, result, fallback))
+    def answer(function, /, *args, **options):
+        call = EagerCall(function, *_plain((args, options)) if plainly else (args, options))
+        result = call.result
+        for fault in KNOWN:
+            if call.name in (fault.names or [call.name]) and fault.shows_in(call):
+                suspects.append(fault.description)
+                result = _correction(fault, call)
+                break
+        if is_broken(result):
+            raise NoAnswer("it gives an invalid layout, or fails inside its own code")
+        if isinstance(result, Exception):
+            raise result
         return result
 
-    def on_plain_layouts(function, /, *args, **options):
-        return function(*_plain(args), **_plain(options))
+    return _run(steps, known, answer), suspects
 
-    def corrected_on_plain_layouts(function, /, *args, **options):
-        return corrected(function, *_plain(args), **_plain(options))
 
-    if agrees(_run(program, inputs, on_plain_layouts)):
-        return "its answer depends on the layout, and distrag gives the one for the plainest"
-    _run(program, inputs, recorded)
-    suspects = [CORRECTED[call.name][0] for call in calls if call.name in CORRECTED]
-    if suspects and any(agrees(_run(program, inputs, how)) for how in (corrected, corrected_on_plain_layouts)):
-        return suspects[0]
-    for call in calls:
-        if found := in_result(call.result) or next(
-            (text for text, names, test in KNOWN if call.name in (names or [call.name]) and test(call)), None
-        ):
-            return found
-    return None
+def _correction(fault, call):
+    if fault.correction is None:
+        raise NoAnswer(fault.description)
+    try:
+        return fault.correction(call)
+    except Exception as error:
+        raise NoAnswer(fault.description) from error
+
+
+def on_plain_layouts(steps, known):
+    """Eager Awkward's own result or error, if every call is given the plainest layouts."""
+    return _run(steps, known, lambda function, /, *args, **options: function(*_plain(args), **_plain(options)))
 
 
 class _Intercept(ast.NodeTransformer):
@@ -94,10 +99,10 @@ class _Intercept(ast.NodeTransformer):
         return ast.Call(ast.Name("call", ast.Load()), [ast.Name("getitem", ast.Load()), node.value, where], [])
 
 
-def _run(program, inputs, call):
+def _run(steps, inputs, call):
     known = {"ak": ak, "np": np, "call": call, "getitem": operator.getitem, "where": np.s_, **inputs}
     try:
-        for k, step in enumerate(program.steps):
+        for k, step in enumerate(steps):
             tree = ast.fix_missing_locations(_Intercept().visit(ast.parse(step, mode="eval")))
             known[f"v{k}"] = result = eval(compile(tree, "", "eval"), known)
     except Exception as error:

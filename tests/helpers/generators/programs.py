@@ -1,14 +1,17 @@
 """Random chains of calls. Eager Awkward runs each step as it is drawn, so that the next one can suit its result."""
 
 import warnings
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 import awkward as ak
 import numpy as np
 
+from tests.helpers.generators import faults
 from tests.helpers.generators.calls import GENERATORS, WEIGHTS, Draw
+from tests.helpers.generators.differences import difference
 
+LAYOUT_MATTERS = "its answer depends on the layout, and distrag gives the one for the plainest"
 _DECK = [function for function in GENERATORS for _ in range(WEIGHTS.get(function, 1))]
 _LARGEST_RESULT = 20_000
 # Most calls that raise are drawn again: a program that fails at once tests little.
@@ -24,13 +27,19 @@ def quietly():
 
 @dataclass(frozen=True)
 class Program:
-    """Step k is an expression in the inputs and `v0` to `v{k-1}`. `wanted` is each one's eager value or error."""
+    """Step k is an expression in the inputs and `v0` to `v{k-1}`. `wanted` is each one's eager value or error.
+
+    `right` is the last step's right one. It differs from eager's only if there is a `fault`, which ends a program.
+    """
 
     steps: tuple[str, ...]
     wanted: tuple[object, ...]
+    right: object
+    fault: str | None = None
+    rounds: bool = False
 
     def prefix(self, length):
-        return Program(self.steps[:length], self.wanted[:length])
+        return Program(self.steps[:length], self.wanted[:length], self.wanted[length - 1])
 
     def __str__(self):
         return "; ".join(f"v{k} = {step}" for k, step in enumerate(self.steps))
@@ -43,38 +52,56 @@ def run_steps(steps, inputs):
     return result
 
 
-def _outcome(step, known):
+def _right_answer(step, known):
     try:
-        with quietly():
-            return run_steps([step], known)
-    except Exception as error:
-        return error
+        right, suspects = faults.corrected([step], known)
+    except faults.NoAnswer:
+        return faults.corrected([step], known, plainly=True)[0], LAYOUT_MATTERS
+    return right, suspects and suspects[-1]
 
 
-def random_program(rng, inputs, first=None):
-    """`first` is the entry of the table to begin with."""
-    known, steps, wanted = dict(inputs), [], []
+def extended(program, step, known, rounds=False):
+    """The program, which may be None, with one more step. It raises `NoAnswer` if nothing tells what is right."""
+    with quietly():
+        right, suspect = _right_answer(step, known)
+        value = right
+        if suspect:
+            try:
+                value = run_steps([step], known)
+            except Exception as error:
+                value = error
+        fault = suspect if suspect and (faults.is_broken(value) or difference(right, value)) else None
+    steps, wanted = (program.steps, program.wanted) if program else ((), ())
+    return Program((*steps, step), (*wanted, value), right, fault, rounds)
+
+
+def random_program(rng, inputs, first=None, unanswered=None):
+    """`first` is the entry of the table to begin with. `unanswered` counts why calls had to be drawn again."""
+    known, program = dict(inputs), None
     length, subject = rng.choice([1, 2, 2, 3, 3, 4, 5]), None
     for attempt in range(40):
         draw = Draw(rng, known, subject or rng.choice("xxxyyzzn"))
-        step = GENERATORS[first if first and not steps else rng.choice(_DECK)](draw)
-        value = _outcome(step, known)
-        if isinstance(value, Exception):
-            if rng.random() > 1 - _SHARE_OF_ERRORS_KEPT or attempt > 30:
-                return Program((*steps, step), (*wanted, value))
+        step = GENERATORS[first if first and not program else rng.choice(_DECK)](draw)
+        try:
+            longer = extended(program, step, known, draw.rounds)
+        except faults.NoAnswer as reason:
+            if unanswered is not None:
+                unanswered[str(reason)] += 1
             continue
-        name = f"v{len(steps)}"
-        known[name] = value
-        steps.append(step)
-        wanted.append(value)
-        is_array = isinstance(value, ak.Array)
-        if is_array and (ak.validity_error(value) or value.layout.nbytes > _LARGEST_RESULT):
+        value = longer.wanted[-1]
+        if isinstance(value, Exception) and not longer.fault:
+            if rng.random() > 1 - _SHARE_OF_ERRORS_KEPT or attempt > 30:
+                return longer
+            continue
+        program, name = longer, f"v{len(longer.steps) - 1}"
+        known[name], is_array = value, isinstance(value, ak.Array)
+        if program.fault or len(program.steps) == length or draw.rounds:
             break
-        if len(steps) == length or draw.rounds or not (is_array or isinstance(value, np.generic)):
-            break
-        if not is_array:
+        if isinstance(value, np.generic):
             # A number goes on by meeting an array.
-            step = f"{subject or 'y'} - {name}"
-            return Program((*steps, step), (*wanted, _outcome(step, known)))
+            with suppress(faults.NoAnswer):
+                return extended(program, f"{subject or 'y'} - {name}", known)
+        if not is_array or value.layout.nbytes > _LARGEST_RESULT:
+            break
         subject = name
-    return Program(tuple(steps), tuple(wanted))
+    return program or random_program(rng, inputs, unanswered=unanswered)
