@@ -6,6 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import awkward as ak
+from packaging.version import Version
+
 from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
@@ -29,6 +32,8 @@ from distrag.compiler.ir.values import (
 UNEQUAL_LISTS = Failure(ValueError, "cannot broadcast nested list: lengths {0} and {1} differ")
 UNEQUAL_ARRAYS = Failure(ValueError, "cannot broadcast arrays of lengths {0} and {1}")
 _NOT_REPEATED = Failure(ValueError, "cannot broadcast a single item with a regular list of size {0}")
+# Whether an item of an array is repeated for a regular list, as it always is for a list of any length.
+REPEATS_FOR_REGULAR = Version(ak.__version__).release >= (2, 16)
 Step = Callable[[Scope, Value], Value]
 
 
@@ -148,6 +153,15 @@ def _stretch(scope: Scope, given: Sequence[Lst], empty_wins: bool) -> list[Lst]:
     return [stretched(lst) for lst in given]
 
 
+def _repeated_if_single(scope: Scope, lst: Lst, leader: Lst) -> Lst:
+    """A regular list whose size turns out to be 1 repeats for a list of any length."""
+    if lst.size != RUNTIME_SIZE or lst.steps == leader.steps:
+        return lst
+    is_single = s.eq(lists.length(lst), 1)
+    total = s.select(is_single, lists.length(leader), lists.length(lst))
+    return lists.tabulated(scope, total, lambda inner, k: lists.at(inner, lst, s.select(is_single, 0, k)))
+
+
 @dataclass(frozen=True)
 class Broadcast:
     """`action(scope, values, depth)` gives the result, or None to go deeper. Python numbers pass as they are.
@@ -167,7 +181,7 @@ class Broadcast:
         if self._arrays is None:
             return replace(self, _arrays=tuple(k for k, x in enumerate(values) if is_list(x)))(scope, values, level)
         arrays = [value for value in values if isinstance(value, Value)]
-        if self.right and any(map(is_list, arrays)) and all(map(_is_rectangular, arrays)):
+        if self.right and any(map(is_list, arrays)) and all(_is_rectangular(x) and depth(x) >= 0 for x in arrays):
             deepest = max(map(depth, arrays))
             values = [self._padded(scope, value, deepest, k in self._arrays) for k, value in enumerate(values)]
         result = self.action(scope, values, level)
@@ -199,7 +213,7 @@ class Broadcast:
 
     @staticmethod
     def _padded(scope: Scope, value: Any, deepest: int, is_array: bool) -> Any:
-        for _ in range(deepest - depth(value) if is_array and depth(value) >= 0 else 0):
+        for _ in range(deepest - depth(value) if is_array else 0):
             value = lists.single(scope, value)
         return value
 
@@ -215,10 +229,12 @@ class Broadcast:
             ]
         elif None not in sizes and RUNTIME_SIZE in sizes and any(lst.steps != given[0].steps for lst in given):
             aligned = _stretch(scope, given, self.empty_wins)
+        elif None in sizes and RUNTIME_SIZE in sizes and not scope.is_top:
+            leader = given[sizes.index(None)]
+            aligned = align(scope, [_repeated_if_single(scope, lst, leader) for lst in given], UNEQUAL_LISTS)
         else:
             aligned = align(scope, given, UNEQUAL_LISTS)
-        if None not in sizes and not set(places).issuperset(self._arrays or ()):
-            # An item is repeated for a list of any length, but not for a regular one.
+        if not REPEATS_FOR_REGULAR and None not in sizes and not set(places).issuperset(self._arrays or ()):
             scope.require(s.eq(lists.length(aligned[0]), 1), _NOT_REPEATED, lists.length(aligned[0]))
         inner = scope.inside(aligned[0].steps)
         items = list(values)

@@ -8,7 +8,7 @@ import pytest
 from awkward import contents, index
 
 import distrag
-from tests.helpers.generators.verdicts import difference
+from tests.helpers.generators.differences import difference
 from tests.helpers.samples import eagerly
 
 INPUTS = {
@@ -56,6 +56,7 @@ def run(source, fallback="raise"):
         "[ak.cartesian([x, some[::-1], some], nested=k) for k in (False, True, [0], [1])]",
         "[ak.argcartesian([some, some[::-1]]), ak.cartesian([some, some[::-1]], nested=True)]",
         "[ak.to_regular(x[n == 1]) * 2, n[np.newaxis] + 1]",
+        "[ak.to_regular(x[n > 1][:, :1]) + x[n > 1], x[n == 1] * ak.to_regular(-x[n == 1])]",
     ],
 )
 def test_as_eager_awkward_answers(source):
@@ -85,13 +86,52 @@ def test_as_eager_awkward_answers_by_a_fallback(source):
 
 
 @pytest.mark.parametrize(
-    "source", ["np.clip(x, 0, 1)", "ak.zip([grid, n])", "ak.Array({'a': n, 'b': n[:1]})", "grid[n[n > 5], [0, 1]]"]
+    "source",
+    [
+        "np.clip(x, 0, 1)",
+        "ak.Array({'a': n, 'b': n[:1]})",
+        "grid[n[n > 5], [0, 1]]",
+        "ak.to_regular(x[::2, :2]) + x[::2]",
+    ],
 )
 def test_as_eager_awkward_refuses(source):
     with pytest.raises(ValueError):
         run(source, None)(**INPUTS)
     with pytest.raises(ValueError):
         run(source, "ignore")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "ak.zip([grid, n])",
+        "ak.zip([grid[:, :1], n])",
+        "ak.mask(n, grid > 2)",
+        "ak.with_field(ak.zip({'a': grid}), n, 'b')",
+        "ak.broadcast_arrays(grid, n, right_broadcast=False)[1]",
+        "ak.mask(rec, grid > 2)",
+    ],
+)
+def test_an_item_meets_a_regular_list_as_in_the_installed_awkward(source):
+    """From 2.16 on the item is repeated. Before, that was an error."""
+
+    def outcome(function):
+        try:
+            return function()
+        except ValueError as error:
+            return error
+
+    assert difference(outcome(lambda: run(source, None)(**INPUTS)), outcome(lambda: run(source, "ignore"))) is None
+
+
+@pytest.mark.filterwarnings("ignore:.* is experimental")
+def test_functions_that_the_table_lacks_fall_back():
+    if not hasattr(ak, "top_k"):
+        pytest.skip("these came with Awkward 2.16")
+    for source in ("ak.top_k_values(x * 2, 2) + 1", "ak.top_k_indices(x * 2, 2) + 1", "ak.top_k(x * 2, 2)[0]"):
+        with pytest.warns(distrag.FallbackWarning, match="top_k"):
+            assert difference(run(source, None)(**INPUTS), run(source, "warn")) is None
+    np.testing.assert_array_equal(run("ak.to_dense(x * 2) + 1", "ignore"), ak.to_dense(INPUTS["x"] * 2) + 1)
 
 
 @pytest.mark.parametrize(
