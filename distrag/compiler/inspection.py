@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.evaluate import runs_on_host
@@ -116,12 +116,29 @@ def _verify_after(name: str, body: Body) -> None:
 
 
 @contextmanager
-def verifying() -> Iterator[None]:
-    """Inside, every program is verified when it is made, and every body after each pass."""
-    lift.observers.append(verify_program)
-    bodies.observers.append(_verify_after)
+def _observing(on_program: Callable[[Program], None], on_body: Callable[[str, Body], None]) -> Iterator[None]:
+    lift.observers.append(on_program)
+    bodies.observers.append(on_body)
     try:
         yield
     finally:
-        lift.observers.remove(verify_program)
-        bodies.observers.remove(_verify_after)
+        lift.observers.remove(on_program)
+        bodies.observers.remove(on_body)
+
+
+def verifying() -> AbstractContextManager[None]:
+    """Inside, every program is verified when it is made, and every body after each pass."""
+    return _observing(verify_program, _verify_after)
+
+
+def printing() -> AbstractContextManager[None]:
+    """Inside, every program is printed when it is made, and every body after each pass that changes it."""
+    last = ""
+
+    def print_body(name: str, body: Body) -> None:
+        nonlocal last
+        before, last = last, show_body(body)
+        if name != "lift" and last != before:
+            print(_section(f"after {name}", last))
+
+    return _observing(lambda program: print(_section("program", show_program(program))), print_body)
