@@ -51,7 +51,7 @@ def totals(x):
 
 
 def of_items(x):
-    return ak.min(x), ak.sum(ak.values_astype(x, np.int64) * 2**33 - 2**39)
+    return ak.min(x, mask_identity=False), ak.sum(ak.values_astype(x, np.int64) * 2**33 - 2**39)
 
 
 def closest(x, n=2):
