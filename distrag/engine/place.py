@@ -12,7 +12,7 @@ from distrag.partition.decoding.targets import Target, reading_threads
 from distrag.runtime import devices
 from distrag.settings import Settings, size_in_bytes
 
-# The decoded bytes of one chunk. On the host it should stay in the cache; nvCOMP wants thousands of frames at once.
+# The decoded bytes of one chunk. On the host it should stay in the cache; a GPU wants thousands of frames at once.
 HOST_CHUNK, GPU_CHUNK = 32 << 20, 512 << 20
 # How many chunks are loaded while one is computed. On a GPU each holds about six times its size meanwhile.
 HOST_AHEAD, GPU_AHEAD = 1, 3

@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 
 
 class _BasketRun(NamedTuple):
-    """Consecutive baskets of one branch, in the file of one of a load's parts."""
+    """Consecutive baskets of one branch, in the file of one of a load's parts. `branch` comes from its table."""
 
     name: str
     part: int
+    branch: Any
     baskets: np.ndarray
 
     @property
@@ -48,7 +49,7 @@ class BasketLoad:
         lengths = np.array([stop - start for _, start, stop in parts])
         self.rows, self.shifts = int(lengths.sum()), np.cumsum(lengths) - lengths - [start for _, start, _ in parts]
         self.runs = [
-            _BasketRun(name, part, table.baskets(name, start, stop))
+            _BasketRun(name, part, table.branch(name), table.baskets(name, start, stop))
             for name in encodings
             for part, (table, start, stop) in enumerate(parts)
         ]
@@ -59,8 +60,8 @@ class BasketLoad:
     def _add_counters(self) -> None:
         numbers = {(run.name, run.part): k for k, run in enumerate(self.runs)}
         counted: dict[tuple[str, int], list[int]] = {}
-        for k, (name, part, _) in enumerate(self.runs):
-            if (counter := self.encodings[name].counter) and self._branch(k).is_lzma:
+        for k, (name, part, branch, _) in enumerate(self.runs):
+            if (counter := self.encodings[name].counter) and branch.is_lzma:
                 counted.setdefault((counter, part), []).append(k)
         for (counter, part), lists in counted.items():
             starts, stops = zip(*(self.runs[k].rows for k in lists), strict=True)
@@ -76,12 +77,9 @@ class BasketLoad:
             branch = self.tables[part].branch(name)
             if branch is None or branch.encoding.encoding != BASKET or branch.encoding.item != branch.encoding.width:
                 return None
-            return _BasketRun(name, part, self.tables[part].baskets(name, start, stop))
+            return _BasketRun(name, part, branch, self.tables[part].baskets(name, start, stop))
         except ReadError:
             return None  # as for `_DamagedCounter`
-
-    def _branch(self, run: int) -> Any:
-        return self.tables[self.runs[run].part].branch(self.runs[run].name)
 
     def _batch(self, target: Target) -> Batch:
         lengths = np.array([run.baskets.shape[1] for run in self.runs])
@@ -93,13 +91,12 @@ class BasketLoad:
         table, origins = np.zeros(len(stored), BLOCK), np.array([run.part for run in self.runs])[self.run_of]
         table["at"], table["stored"], table["entries"] = self.places, stored, self.ends - self.firsts
         table["row"], table["rows"] = self.firsts + self.shifts[origins], self.rows
-        encodings = [self._branch(k).encoding for k in range(len(self.runs))]
         for key in ("encoding", "width", "item", "header"):
-            table[key] = np.array([getattr(encoding, key) for encoding in encodings])[self.run_of]
+            table[key] = np.array([getattr(run.branch.encoding, key) for run in self.runs])[self.run_of]
         stores: list[Any] = [each.storage for each in self.tables]
         for k in np.flatnonzero(is_embedded).tolist():
             origins[k] = len(stores)
-            stores.append(self._branch(self.run_of[k]).embedded)
+            stores.append(self.runs[self.run_of[k]].branch.embedded)
         self.blocks = table
         return Batch(table, origins, stores, target, self._blame)
 
@@ -116,8 +113,8 @@ class BasketLoad:
         self.blocks["counts"][lists] = self.blocks["values"][first] + (self.firsts[lists] - self.firsts[first]) * width
 
     def owner(self, block: int) -> tuple[TreeTable, str]:
-        name, part, _ = self.runs[self.run_of[block]]
-        return self.tables[part], name
+        run = self.runs[self.run_of[block]]
+        return self.tables[run.part], run.name
 
     def _blame(self, block: int, problem: str) -> Exception:
         if self.run_of[block] >= self.requested:
