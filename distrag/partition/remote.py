@@ -119,6 +119,10 @@ def may_pass(cause: BaseException) -> bool:
     return not isinstance(cause, final)
 
 
+def is_refusal(cause: BaseException) -> bool:
+    return isinstance(cause, PermissionError) or getattr(cause, "status", None) in (401, 403)
+
+
 def may_be_resized(error: BaseException) -> bool:
     """Whether a file of another size than was assumed would give this error."""
     return getattr(error, "status", 416) == 416 and not isinstance(

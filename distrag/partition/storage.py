@@ -37,6 +37,10 @@ class UnreadableFileError(ReadError, OSError):
     pass
 
 
+class ForbiddenFileError(UnreadableFileError, PermissionError):
+    pass
+
+
 class ChangedFileError(UnreadableFileError):
     """It is no longer the version that the collection was made from."""
 
@@ -83,7 +87,8 @@ def retried(attempt: Callable[[], T], url: str, options: Mapping[str, Any] | Non
         raise MissingFileError(f"{public_name(url)} does not exist")
     tries = "" if pauses else f" in {len(RETRY_PAUSES) + 1} attempts"
     text = one_line(cause) if is_local else f"{type(cause).__name__}: {remote.scrubbed(str(cause), url, options)}"
-    raise UnreadableFileError(f"{public_name(url)} cannot be read{tries}: {text}")
+    kind = ForbiddenFileError if remote.is_refusal(cause) else UnreadableFileError
+    raise kind(f"{public_name(url)} cannot be read{tries}: {text}")
 
 
 def located(url: str, options: Mapping[str, Any] | None) -> tuple[Any, str]:
@@ -268,7 +273,15 @@ class RemoteStorage(Storage):
                     self._require_size()
                 raise
 
-        retried(attempt, self._file.url, self._file.options)
+        try:
+            retried(attempt, self._file.url, self._file.options)
+        except ForbiddenFileError:
+            # Credentials that were renewed in fsspec's configuration make another file system.
+            renewed = remote.Connection(*located(self._file.url, self._file.options))
+            if renewed.system is self._connection.system:
+                raise
+            self._connection = renewed
+            retried(attempt, self._file.url, self._file.options)
         return [found[each] for each in (*ranges, *ends)]
 
     def _require_size(self) -> None:

@@ -18,8 +18,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         with server.lock:
             server.requests.append((self.command, parts.path, self.headers.get("Range")))
             is_dropped = server.drops(len(server.requests))
+            is_busy = self.command == "GET" and server.failures > 0
+            server.failures -= is_busy
         if is_dropped:
             return None
+        if is_busy:
+            return self.send_error(503)
         given = parse_qs(parts.query).get("authz", [self.headers.get("Authorization")])[0]
         if server.token is not None and given != server.token:
             return self.send_error(403, f"refused {given}")
@@ -52,11 +56,11 @@ class _Server(http.server.ThreadingHTTPServer):
 
 @contextlib.contextmanager
 def serving(folder, ranges=True, validators=True, token=None):
-    """It lists its `requests`, and answers none for whose number `drops` is true."""
+    """It lists its `requests`, drops those for whose number `drops` is true, and gives `failures` GETs a 503."""
     server = _Server(("127.0.0.1", 0), _Handler)
     server.folder, server.ranges, server.validators, server.token = Path(folder), ranges, validators, token
     server.requests, server.drops, server.lock = [], lambda number: False, threading.Lock()
-    server.url = f"http://127.0.0.1:{server.server_port}"
+    server.failures, server.url = 0, f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
     try:
         yield server

@@ -12,6 +12,7 @@ import uproot
 import distrag
 from distrag.partition.storage import ReadError
 from tests.helpers import files
+from tests.helpers.web import serving
 
 pytestmark = pytest.mark.usefixtures("nvcomp")
 quietly = pytest.mark.filterwarnings("ignore:skipped")
@@ -50,7 +51,7 @@ def test_what_is_not_there(tmp_path):
         distrag.read(f"{tmp_path}/*.root")
     with pytest.raises(FileNotFoundError, match="holds no ROOT or Parquet file"):
         distrag.read(tmp_path)
-    with files.serving(tmp_path) as server, pytest.raises(FileNotFoundError, match=r"gone\.root does not exist"):
+    with serving(tmp_path) as server, pytest.raises(FileNotFoundError, match=r"gone\.root does not exist"):
         distrag.read(f"{server.url}/gone.root")
 
 
@@ -185,14 +186,14 @@ def test_skipping_warns_and_needs_one_good_file(tmp_path):
 
 def test_a_passing_error_is_retried_but_not_for_ever(tmp_path):
     _, expected = files.write_several(tmp_path, [200])
-    with files.serving(tmp_path) as server:
+    with serving(tmp_path) as server:
         events = distrag.read(f"{server.url}/part0.root")
         server.failures = 3
         assert total(events).compute() == total(expected)
-        server.failures, server.requests = 1000, 0
+        server.failures, server.requests = 1000, []
         with pytest.raises(OSError, match=r"part0\.root cannot be read in 4 attempts.*503"):
             total(events).compute()
-        assert server.requests < 20
+        assert len(server.requests) < 20
 
 
 @pytest.mark.parametrize("kind", files.FORMATS)

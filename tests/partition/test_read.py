@@ -26,6 +26,7 @@ from tests.helpers.compare import assert_same
 from tests.helpers.files import assert_equal
 from tests.helpers.queries import computed, query
 from tests.helpers.samples import TTBAR
+from tests.helpers.web import serving
 
 pytestmark = pytest.mark.usefixtures("nvcomp")
 
@@ -139,7 +140,7 @@ def test_the_format_is_told_from_the_content_and_names_stay_text(tmp_path, kind)
 @pytest.mark.parametrize("ranges", [True, False])
 def test_files_on_a_web_server(tmp_path, kind, ranges):
     paths, expected = files.write_several(tmp_path, [400, 100], kind)
-    with files.serving(tmp_path, ranges) as server:
+    with serving(tmp_path, ranges) as server:
         events = distrag.read([f"{server.url}/{path.rpartition('/')[2]}" for path in paths], step_size=300)
         assert_same(query(expected), computed(query(events)))
         assert_equal(events.compute()[expected.fields], expected)

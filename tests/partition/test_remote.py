@@ -9,6 +9,7 @@ import warnings
 import awkward as ak
 import dask
 import dask_awkward as dak
+import fsspec
 import numpy as np
 import pytest
 import uproot
@@ -64,6 +65,12 @@ def test_renewed_credentials_are_used(server, how):
         assert total(with_token(server, "a.root", how, server.token)) == 10_000
 
 
+def test_credentials_that_are_renewed_in_fsspecs_configuration(server, monkeypatch):
+    for server.token in ("the first", "the second"):
+        monkeypatch.setitem(fsspec.config.conf, "http", {"headers": {"Authorization": server.token}})
+        assert total(distrag.read(f"{server.url}/a.root")) == 10_000
+
+
 def test_other_libraries_inputs_use_renewed_credentials(server, tmp_path):
     write(tmp_path / "a.parquet", x=np.ones(10_000))
     for server.token in ("the first", "the second"):
@@ -117,7 +124,8 @@ def test_no_token_is_shown(server, tmp_path, how):
 @pytest.mark.parametrize("name", ["gone.root", "a.root"])
 def test_missing_and_forbidden_files_are_not_retried(server, name):
     server.token = None if name == "gone.root" else SECRET
-    with pytest.raises(OSError, match=rf"{name} (does not exist|cannot be read: )"):
+    error = PermissionError if server.token else FileNotFoundError
+    with pytest.raises(error, match=rf"{name} (does not exist|cannot be read: )"):
         distrag.read(f"{server.url}/{name}")
     assert [method for method, *_ in server.requests] == ["HEAD", "GET"]
 
