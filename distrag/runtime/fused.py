@@ -116,9 +116,13 @@ class Fused:
         replay = memo.plans.get(key)
         if replay is not None and replay.lengths in (None, list(map(len, arrays))):
             return replay.run(recording, arrays)
-        found = []
+        found, slots = [], len(recording.operands.baggage.objects)
         result = call_deferred(
-            recording, self.function, arguments, arrays, lambda x: found.append(replays.replay_of(recording, x, arrays))
+            recording,
+            self.function,
+            arguments,
+            arrays,
+            lambda x: found.append(replays.replay_of(recording, x, arrays, slots)),
         )
         if found[0] is not None and not recording.evaluator.fallbacks:
             memo.keep_plan(key, found[0])

@@ -28,8 +28,10 @@ class Replay(NamedTuple):
     arguments: dict[int, int]
     constants: dict[int, ak.Array]
     lengths: list[int] | None
+    baggage: list[Any]  # what the function added to that of its arguments
 
     def run(self, recording: Recording, arrays: Sequence[ak.Array]) -> Any:
+        recording.operands.baggage.objects += self.baggage
         inputs = {**self.constants, **{source: arrays[k] for source, k in self.arguments.items()}}
         result = recording.evaluator.execute(self.schedule.routine, inputs, ())[0]
         return map_leaves(recording.evaluator.with_real_attrs, result) if recording.operands.baggage.objects else result
@@ -59,8 +61,8 @@ def key_of(recording: Recording, function: Any, arguments: Any, arrays: Sequence
     return key
 
 
-def replay_of(recording: Recording, result: Any, arrays: Sequence[ak.Array]) -> Replay | None:
-    """None if the call was more than one routine, whose outputs make the result."""
+def replay_of(recording: Recording, result: Any, arrays: Sequence[ak.Array], slots: int) -> Replay | None:
+    """None if the call was more than one routine, whose outputs make the result. The arguments took `slots`."""
     given = [recording.argument(array)._operand() for array in arrays]
     if recording.used_values or recording.used_baggage or any(node.call for node in given):
         return None
@@ -91,4 +93,5 @@ def replay_of(recording: Recording, result: Any, arrays: Sequence[ak.Array]) -> 
         {source: given.index(node) for source, node in read.items() if node in given},
         {source: in_memory(node.value) for source, node in read.items() if node not in given},
         list(map(len, arrays)) if recording.used_lengths or any(node not in given for node in read.values()) else None,
+        recording.operands.baggage.objects[slots:],
     )

@@ -76,11 +76,11 @@ def test_pauses_share_a_costly_value_and_a_kernel(sources):
     assert len(set(sources)) == 2
 
 
-def test_a_number_that_changes_is_soon_given_to_one_routine(monkeypatch):
+def test_numbers_and_labels_that_change_are_soon_given_to_one_routine(monkeypatch):
     def function(x, scale, cut):
         passing = x[x > cut]
-        filled = hist.Hist.new.Reg(2, 0, 60).Weight().fill(passing * 2.0, weight=scale)
-        return filled, len(passing), len(x[x > 2.0]), ak.sum(x) * scale
+        filled = spectrum([1.0]).fill(f"scaled by {scale}", passing * 2.0, weight=scale).fill("all", x)
+        return filled, len(passing), len(x[x > 2.0]), ak.sum(x) * scale / int(cut + 7)
 
     for k, (scale, cut) in enumerate([(0.5, 1.0), (0.25, 3.0), (1.5, -0.0), (8.0, 4.0)]):
         if k == 2:

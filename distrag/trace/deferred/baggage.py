@@ -1,10 +1,11 @@
 """Keeps out of an array's type the objects that only travel with it, so that all chunks of a dataset share one type.
 
-Those are its attrs, and a mapping among the parameters of its rows, such as coffea's metadata.
+Those are its attrs, a mapping among the parameters of its rows, such as coffea's metadata, and histograms' labels.
 """
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from functools import cache, lru_cache
 from typing import Any
@@ -15,7 +16,7 @@ from distrag.columns import awkward_adapter as adapter
 from distrag.trace.types import Meta, parts
 
 # A parameter must be JSON, so there a slot is this text and its number.
-_MARK = "\0distrag slot "
+_MARK = "\x1fdistrag slot "
 
 
 class BaggageSlot:
@@ -67,5 +68,9 @@ class Baggage:
         marks = {name: f"{_MARK}{self._number(x)}" for name, x in parameters.items() if isinstance(x, Mapping)}
         return layout.copy(parameters={**parameters, **marks}) if marks else layout
 
-    def parameter(self, value: Any) -> Any:
+    def label(self, text: str) -> str:
+        """A mark for a histogram's label, such as a dataset's name."""
+        return f"{_MARK}{self._number(sys.intern(text))}"
+
+    def unmarked(self, value: Any) -> Any:
         return self.objects[int(value.removeprefix(_MARK))] if _is_mark(value) else value

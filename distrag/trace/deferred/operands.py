@@ -24,7 +24,7 @@ from distrag.trace.standins.base import StandIn
 from distrag.trace.types import Meta, leaf_type
 
 _EXACT = frozenset({int, bool, bytes, range, type(Ellipsis)})
-REALS = frozenset({float, np.float32, np.float64})
+_FLOATS, _INTEGERS = (float, np.float64, np.float32), (int, np.int64)
 # With these a new cut or cross-section needs no new routine. An exponent shapes the program.
 _WITH_A_REAL = frozenset(
     {np.add, np.subtract, np.multiply, np.true_divide, np.floor_divide, np.remainder, np.minimum, np.maximum}
@@ -62,15 +62,21 @@ def thawed(key: Any) -> Any:
     return kind(parts[0]) if kind in (float, complex) else parts[0]
 
 
+def is_real(x: Any) -> bool:
+    """Whether it is a number that a `float` holds exactly."""
+    return type(x) in _FLOATS or (type(x) in _INTEGERS and -(2**53) < x < 2**53)
+
+
 @lru_cache(maxsize=4096)
 def _real_beside(ufunc: np.ufunc, array: Meta, kind: type, place: int) -> tuple[type, Real] | None:
-    """The key of a real number in a ufunc, if the other operand holds plain numbers."""
+    """The key of a real number in a ufunc, if the other operand holds plain numbers and both are taken as reals."""
     item = leaf_type(array.item)
     if not isinstance(item, ak.types.NumpyType) or array.names or array.obstacle:
         return None
     kinds = [ak.types.primitive_to_dtype(item.primitive)]
-    kinds.insert(place, float if kind is float else np.dtype(kind))
-    return type, Real(kind, ufunc.resolve_dtypes((*kinds, None))[place].name)
+    kinds.insert(place, kind if kind in (int, float) else np.dtype(kind))
+    dtype = ufunc.resolve_dtypes((*kinds, None))[place]
+    return (type, Real(kind, dtype.name)) if dtype.kind == "f" else None
 
 
 class Operands:
@@ -125,8 +131,8 @@ class Operands:
     def key_of(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], taken: Taken) -> Any:
         """The function and the keys of its arguments. What is not in the key goes to `taken`, in order."""
         nodes = taken.nodes
-        if function in _WITH_A_REAL and not kwargs and (type(args[0]) in REALS) != (type(args[1]) in REALS):
-            place = int(type(args[1]) in REALS)
+        if function in _WITH_A_REAL and not kwargs and is_real(args[0]) != is_real(args[1]):
+            place = int(is_real(args[1]))
             other = self._key(args[1 - place], nodes)
             number = _real_beside(function, other, type(args[place]), place) if type(other) is Meta else None
             if number is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import boost_histogram as bh
@@ -23,12 +24,18 @@ def grows_in_order(histogram: bh.Histogram[Any]) -> bool:
     return any(axis._ax.traits_growth and not isinstance(axis, _CATEGORIES) for axis in histogram.axes)
 
 
+def takes_any_label(histogram: bh.Histogram[Any]) -> list[bool]:
+    """For each axis, whether it is one of strings that grows, so that fills can be made with any labels in it."""
+    found = [isinstance(axis, bh.axis.StrCategory) and axis._ax.traits_growth for axis in histogram.axes]
+    return [False] * len(found) if any(found) and grows_in_order(histogram) else found
+
+
 def shape_of(histogram: bh.Histogram[Any]) -> tuple[Any, ...]:
-    """Equal for histograms that are filled alike. Names and labels play no part."""
+    """Equal for histograms that are filled alike. Names play no part, nor the labels that an axis has grown."""
     shape: list[Any] = [type(histogram._hist)]
-    for axis in histogram.axes:
+    for axis, is_free in zip(histogram.axes, takes_any_label(histogram), strict=True):
         shape.append(type(axis._ax))
-        for part in axis._ax.__getstate__():
+        for part in () if is_free else axis._ax.__getstate__():
             if type(part) is not dict:
                 shape.append(part.tobytes() if type(part) is np.ndarray else part)
     if grows_in_order(histogram):
@@ -40,26 +47,38 @@ def shape_of(histogram: bh.Histogram[Any]) -> tuple[Any, ...]:
     return key
 
 
+def _with_labels(histogram: bh.Histogram[Any], labels_of: Callable[[Any], list[str]]) -> Any:
+    """Empty contents, with other labels on the axes that take any."""
+    axes = [
+        type(axis._ax)(labels_of(axis)) if is_free else axis._ax
+        for axis, is_free in zip(histogram.axes, takes_any_label(histogram), strict=True)
+    ]
+    return type(histogram._hist)(axes, histogram.storage)
+
+
 def blank_like(histogram: bh.Histogram[Any]) -> bh.Histogram[Any]:
     """What fills start from. It has the contents only if they could not be added later."""
-    contents = histogram._hist.__copy__()
+    contents = histogram._hist.__copy__() if grows_in_order(histogram) else _with_labels(histogram, lambda _: [])
     for k in range(contents.rank()):
         contents._set_axis_metadata(k, {})
-    if not grows_in_order(histogram):
-        contents.reset()
     return bh.Histogram(contents)
 
 
-def take_fills(histogram: bh.Histogram[Any], filled: bh.Histogram[Any]) -> None:
-    """`filled` was made from `blank_like` it."""
-    contents, added = histogram._hist, filled._hist.__copy__()
+def take_fills(histogram: bh.Histogram[Any], filled: bh.Histogram[Any], label_of: Callable[[str], str]) -> None:
+    """`filled` was made from `blank_like` it. `label_of` gives the real label for each of its own."""
+    contents, has_growth = histogram._hist, grows(histogram)
+    if has_growth and any(takes_any_label(filled)):
+        added = _with_labels(filled, lambda axis: list(map(label_of, axis)))
+        added.view(True)[...] = filled._hist.view(True)
+    else:
+        added = filled._hist.__copy__()
     for k in range(contents.rank()):
         added._set_axis_metadata(k, contents.axis(k).raw_metadata)
-    if grows_in_order(histogram):
+    if has_growth and grows_in_order(histogram):
         histogram._hist = added
     else:
         contents += added
-    if grows(histogram):
+    if has_growth:
         histogram.axes = histogram._generate_axes_()
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import sys
 import threading
 import weakref
@@ -16,7 +17,7 @@ import boost_histogram as bh
 from distrag.compiler.ir.expr import Unsupported
 from distrag.patches import AFTER_FUSE, Patch
 from distrag.trace.deferred.nodes import Node, Real, Site, Taken, TypedCall
-from distrag.trace.deferred.operands import REALS, thawed
+from distrag.trace.deferred.operands import is_real, thawed
 from distrag.trace.recorder import tracing
 from distrag.trace.sinks.arrays import Outputs
 from distrag.trace.standins import boost_adapter as adapter
@@ -24,6 +25,7 @@ from distrag.trace.standins.base import StandIn, current, has_stand_ins, real, s
 from distrag.trace.standins.numeric import DeferredNumber
 from distrag.trace.standins.uniform import number_if_uniform
 from distrag.trace.table import is_number
+from distrag.trace.tree import map_leaves
 
 if TYPE_CHECKING:
     from distrag.trace.deferred.recording import Recording
@@ -49,8 +51,9 @@ class BlankFiller:
 class Fills:
     """Those of one histogram that one call made in a row."""
 
-    def __init__(self, recording: Recording, site: Site) -> None:
+    def __init__(self, recording: Recording, site: Site, labelled: list[bool]) -> None:
         self.recording, self._site = recording, site
+        self.labelled = labelled  # for each axis, whether its labels are marks
         self.each: list[Node] = []
         self.node: Node | None = None
 
@@ -75,12 +78,16 @@ class Fills:
     def apply(self, histogram: bh.Histogram[Any]) -> None:
         node = self.sealed()
         if node.has_value or self.recording.failure is None:
-            adapter.take_fills(histogram, self.recording.value_of(node, "a histogram is read"))
+            self._add(histogram, node)
             return
         # The call has raised its error. Eager code would have made the fills that came before that.
         with suppress(IndexError, ValueError, TypeError, RuntimeError):
             for fill in self.each:
-                adapter.take_fills(histogram, self.recording.value_of(fill, "a histogram is read"))
+                self._add(histogram, fill)
+
+    def _add(self, histogram: bh.Histogram[Any], node: Node) -> None:
+        filled = self.recording.value_of(node, "a histogram is read")
+        adapter.take_fills(histogram, filled, self.recording.operands.baggage.unmarked)
 
 
 class Arithmetic(NamedTuple):
@@ -184,13 +191,14 @@ def as_one_node(histogram: Any) -> Node | None:
     start, node = _unsettled(copy.deepcopy, histogram), first.sealed()
     if node.call is None or not start.empty(flow=True):
         return None
-    return Node(TypedCall(BlankFiller(start), node.call.args, {}), Taken(node.operands, node.reals), None, node.site)
+    fills = map_leaves(first.recording.operands.baggage.unmarked, node.call.args)
+    return Node(TypedCall(BlankFiller(start), fills, {}), Taken(node.operands, node.reals), None, node.site)
 
 
 def _typed_fill(recording: Recording, histogram: Any, fill: tuple[Any, ...], taken: Taken) -> TypedCall:
     """Raises the errors that the types decide."""
     coordinates, weight, sample = fill
-    if type(weight) in REALS:
+    if is_real(weight):
         taken.reals.append(float(weight).hex())
         weight = Real(type(weight), "float64")
     key = recording.operands.key_of(adapter.shape_of(histogram), ((coordinates, weight, sample),), {}, taken)
@@ -221,9 +229,14 @@ def _record_fill(histogram: Any, recording: Recording, fill: tuple[Any, ...]) ->
     steps = getattr(_waiting.get(id(histogram)), "steps", None)
     if steps and not _is_open(steps[-1], recording) and adapter.grows_in_order(histogram):
         settle(histogram)  # these fills start from what the earlier steps leave
-    taken = Taken([], [])
+    coordinates, taken = list(fill[0]), Taken([], [])
+    labelled = [
+        is_free and type(x) is str for x, is_free in zip(coordinates, adapter.takes_any_label(histogram), strict=False)
+    ]
+    for k in itertools.compress(itertools.count(), labelled):
+        coordinates[k] = recording.operands.baggage.label(coordinates[k])
     try:
-        call = _typed_fill(recording, histogram, fill, taken)
+        call = _typed_fill(recording, histogram, (tuple(coordinates), *fill[1:]), taken)
     except Unsupported as reason:
         return str(reason)
     if call.obstacle is not None:
@@ -235,8 +248,8 @@ def _record_fill(histogram: Any, recording: Recording, fill: tuple[Any, ...]) ->
         recording.check(node)
 
     def add(steps: list[Any]) -> None:
-        if not steps or not _is_open(steps[-1], recording):
-            steps.append(Fills(recording, site))
+        if not steps or not _is_open(steps[-1], recording) or steps[-1].labelled != labelled:
+            steps.append(Fills(recording, site, labelled))
             recording.additions.append(steps[-1])
         steps[-1].each.append(node)
 

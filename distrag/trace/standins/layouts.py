@@ -34,7 +34,7 @@ class DeferredLayout:
     def purelist_parameters(self, *keys: str) -> Any:
         example, recording, _ = self._deferred
         marked = example.purelist_parameters(*keys)
-        found = recording.operands.baggage.parameter(marked)
+        found = recording.operands.baggage.unmarked(marked)
         recording.used_baggage |= found is not marked
         return found
 
