@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 STAGES = ("read", "decompress", "copy", "compile", "compute", "merge")
+_NO_SECONDS, _NO_BYTES = dict.fromkeys(STAGES, 0.0), dict.fromkeys(STAGES, 0)
 
 
 class Pause(NamedTuple):
@@ -25,11 +26,16 @@ class Meter:
 
     def __init__(self) -> None:
         self.events = self.bytes_read = 0
-        self.seconds, self.peaks = dict.fromkeys(STAGES, 0.0), dict.fromkeys(STAGES, 0)
-        self.held = dict.fromkeys(STAGES, 0)
+        self.seconds, self.peaks = _NO_SECONDS.copy(), _NO_BYTES.copy()
+        self.held = _NO_BYTES.copy()
         self.skipped: list[Any] = []
         self.pauses: list[Pause] = []
         self.lock = threading.Lock()
+
+    def hold(self, name: str, size: int) -> None:
+        with self.lock:
+            self.held[name] += size
+            self.peaks[name] = max(self.peaks[name], self.held[name])
 
 
 _meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
@@ -89,34 +95,39 @@ class for_call:
             set_latest(self._meter)
 
 
-@contextmanager
-def stage(name: str, size: int = 0) -> Iterator[None]:
-    """`size` is the memory that the stage holds meanwhile. An inner stage's time is not the outer one's."""
-    meter = _meter.get()
-    if meter is None:
-        yield
-        return
-    outer, inner = _nested.get(), [0.0]
-    with meter.lock:
-        meter.held[name] += size
-        meter.peaks[name] = max(meter.peaks[name], meter.held[name])
-    token, start = _nested.set(inner), time.perf_counter()
-    try:
-        yield
-    finally:
-        seconds = time.perf_counter() - start
-        _nested.reset(token)
-        if outer is not None:
-            outer[0] += seconds
-        with meter.lock:
-            meter.held[name] -= size
-            meter.seconds[name] += seconds - inner[0]
+class stage:
+    """`size` is the memory that the stage holds meanwhile. An inner stage's time is not the outer one's.
+
+    It is a class because a small fused call would spend a tenth of its time on a generator's block.
+    """
+
+    def __init__(self, name: str, size: int = 0) -> None:
+        self._name, self._size = name, size
+
+    def __enter__(self) -> None:
+        self._meter = meter = _meter.get()
+        if meter is not None:
+            if self._size:
+                meter.hold(self._name, self._size)
+            self._outer, self._inner = _nested.get(), [0.0]
+            self._token, self._start = _nested.set(self._inner), time.perf_counter()
+
+    def __exit__(self, *_: object) -> None:
+        if (meter := self._meter) is not None:
+            seconds = time.perf_counter() - self._start
+            _nested.reset(self._token)
+            if self._outer is not None:
+                self._outer[0] += seconds
+            with meter.lock:
+                meter.held[self._name] -= self._size
+                meter.seconds[self._name] += seconds - self._inner[0]
 
 
 def held(name: str, size: int) -> None:
     """For memory whose size is known only once it is taken."""
-    with stage(name, size):
-        pass
+    if meter := _meter.get():
+        with meter.lock:
+            meter.peaks[name] = max(meter.peaks[name], meter.held[name] + size)
 
 
 @contextmanager

@@ -16,15 +16,20 @@ from distrag.trace.standins.base import suspended
 def call_deferred(
     recording: Recording,
     function: Callable[..., Any],
-    arguments: tuple[tuple[Any, ...], dict[str, Any]],
+    arguments: Any,
     arrays: Sequence[ak.Array],
     on_return: Callable[[Any], None] | None = None,
 ) -> Any:
-    """`arrays` are those in the arguments. `on_return` sees the result while it is still deferred."""
+    """`arguments` are the positional and the named ones, and `arrays` those in them.
+
+    `on_return` sees the result while it is still deferred."""
     is_complete, result = False, None
     try:
         stand_ins = {id(array): recording.argument(array) for array in arrays}
-        args, kwargs = arguments = replace_inside(arguments, stand_ins, in_objects=False)
+        if arrays is arguments[0]:  # as in most calls, there is nothing else
+            args, kwargs, arguments = tuple([stand_ins[id(array)] for array in arrays]), {}, None
+        else:
+            args, kwargs = arguments = replace_inside(arguments, stand_ins, in_objects=False)
         try:
             result = recording.run(function, args, kwargs)
         except Exception:
@@ -56,5 +61,6 @@ def _hand_back(recording: Recording, function: Any, result: Any, arguments: Any,
     for stand_in in finished:
         stand_in._end()
     replacements.update({id(x): x._real() for x in others})
-    owner = getattr(function, "__self__", None) if others else None
-    return replace_inside((result, arguments, owner), replacements, in_objects=bool(others))[0]
+    if others or arguments:
+        replace_inside((arguments, getattr(function, "__self__", None) if others else None), replacements, bool(others))
+    return replace_inside(result, replacements, in_objects=bool(others))

@@ -56,7 +56,7 @@ def run(
         state.bound.update({source: bound[source] for source in bound.keys() & state.sources.keys()})
         results = state.results_on(backend)
     if metering.current():
-        metering.held("compute", state.written_bytes + sum(bound.size() for bound in state.bound.values()))
+        metering.held("compute", state.written_bytes + sum(bound.size for bound in state.bound.values()))
     return results
 
 

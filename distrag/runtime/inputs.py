@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from functools import cached_property
 from typing import Any
 
 import awkward as ak
@@ -71,6 +72,7 @@ class Bound(dict[Expr, bytes]):
             self._uploaded[key] = self.device.upload(buffer)
         return self._uploaded[key]
 
+    @cached_property
     def size(self) -> int:
         return sum({buffer_identity(buffer): buffer.nbytes for buffer in self.buffers.values()}.values())
 

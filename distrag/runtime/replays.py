@@ -51,9 +51,10 @@ def _key_of(x: Any) -> Any:
 
 def key_of(recording: Recording, function: Any, arguments: Any, arrays: Sequence[ak.Array]) -> object | None:
     """None if an argument cannot be compared with those of later calls."""
-    stored = [recording.operands.storage_of(array)[:2] for array in arrays]
-    identities = list(map(id, arrays))
-    key = function, _key_of(arguments), length_classes(arrays), *map(identities.index, identities), *stored
+    key = function, *[recording.operands.storage_of(array)[:2] for array in arrays]
+    if arrays is not arguments[0] or len(arrays) > 1:
+        identities = list(map(id, arrays))
+        key += (_key_of(arguments), length_classes(arrays), *map(identities.index, identities))
     try:
         hash(key)
     except TypeError:
@@ -85,7 +86,7 @@ def replay_of(recording: Recording, result: Any, arrays: Sequence[ak.Array], slo
         return tree, [history_of(made[graph.places[node]]) for node in recording.unchecked]
 
     schedule = recording.evaluator.schedule(graph, results_of, {})
-    if isinstance(schedule, Refusal) or schedule.fallbacks:
+    if isinstance(schedule, Refusal):
         return None
     read = {source: graph.distinct[place] for source, place in schedule.sources.items()}
     return Replay(

@@ -56,7 +56,7 @@ def typed_call(inference: Inference, function: Any, args: tuple[Any, ...], kwarg
     if function is operator.getitem:
         where = args[1] if isinstance(args[1], tuple) else (args[1],)
         others = [x for x in where if not _names_fields(x)]
-        call.selects_fields = not others
+        call.selects_fields, call.takes_a_row = not others, type(args[1]) is int
         takes_rows = len(others) == 1 and isinstance(others[0], (slice, int)) and not results[0].is_scalar
         call.is_view = not others or takes_rows
         call.may_alias = call.is_view or not operands[0].is_flat

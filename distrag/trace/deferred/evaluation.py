@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -35,7 +36,6 @@ class Schedule(NamedTuple):
 
     routine: Routine
     sources: dict[int, int]
-    fallbacks: list[tuple[int, Fallback]]
     fixed: set[tuple[str, int]]
 
 
@@ -46,8 +46,7 @@ class Refusal(NamedTuple):
     reason: str
 
 
-def _is_stored(node: Node) -> bool:
-    return node.is_stored
+_is_stored = operator.attrgetter("is_stored")
 
 
 def moved(tree: Any, backend: str) -> Any:
@@ -62,29 +61,31 @@ class Graph:
 
     def __init__(self, roots: Iterable[Node], storage_of: Callable[[Node], StoredArray]) -> None:
         self.nodes = ancestors(roots, _is_stored)
-        origins = [x.operands[0] for x in self.nodes if not x.is_stored and x.call and x.call.needs_origin]
+        redone: Collection[Node] = ()
         # A stored value does not know where its rows came from.
-        redone = {x for x in ancestors(origins, lambda _: False) if x.call}
-        if redone:
+        if origins := [x.operands[0] for x in self.nodes if x.call and x.call.needs_origin and not x.is_stored]:
+            redone = {x for x in ancestors(origins, lambda _: False) if x.call}
             self.nodes = ancestors(roots, lambda x: x.is_stored and x not in redone)
         self.distinct: list[Node] = []
-        self.places: dict[Node, int] = {}
         self.leaves: set[Node] = set()
         self.reals: dict[str, int] = {}
-        places, parts, lengths = self.places, dict[tuple[Any, ...], int](), dict[int, int]()
+        places: dict[Node, int] = {}
+        parts: dict[tuple[Any, ...], int] = {}
+        lengths: dict[int, int] = {}
         for node in self.nodes:
+            count = len(parts)
             if node.is_stored and node not in redone:
                 self.leaves.add(node)
                 meta, aliases, length = storage_of(node)
-                part: tuple[Any, ...] = (node.meta, meta, aliases, len(parts), lengths.setdefault(length, len(parts)))
+                part: tuple[Any, ...] = (node.meta, meta, aliases, count, lengths.setdefault(length, count))
             else:
-                part = (node.call, node.part, *[places[operand] for operand in node.operands])
+                part = (node.call, node.part, *map(places.__getitem__, node.operands))
                 for number in node.reals:
                     part += (self.reals.setdefault(number, len(self.reals)),)
-            places[node] = parts.setdefault(part, len(parts))
-            if len(parts) > len(self.distinct):
+            places[node] = place = parts.setdefault(part, count)
+            if place == count:
                 self.distinct.append(node)
-        self.key = tuple(parts)
+        self.places, self.key = places, tuple(parts)
 
     @property
     def is_repeatable(self) -> bool:
@@ -102,7 +103,7 @@ class Evaluator:
         return node.storage
 
     def note_fallback(self, operation: str, reason: str, site: Site | None) -> None:
-        self.fallbacks[Fallback(operation, reason if site is None else f"{reason} (at {site.file}:{site.line})")] = None
+        self.fallbacks[Fallback(operation, reason if site is None else f"{reason} (at {site[0]}:{site[1]})")] = None
 
     def evaluate(
         self,
@@ -186,8 +187,6 @@ class Evaluator:
                 memo.keep_plan(key, schedule)
         if isinstance(schedule, Refusal):
             return schedule
-        for place, fallback in schedule.fallbacks:
-            self.note_fallback(*fallback, graph.distinct[place].site)
         inputs = {source: in_memory(graph.distinct[place].value) for source, place in schedule.sources.items()}
         results, _ = self.execute(schedule.routine, inputs, list(map(float.fromhex, graph.reals)))
         for node, value in zip(wanted, results, strict=True):
@@ -197,7 +196,7 @@ class Evaluator:
     def schedule(self, graph: Graph, results_of: Callable[..., Any], given: Mapping[str, int]) -> Schedule | Refusal:
         """`results_of` chooses the routine's results from what each place gave, and how to find its history."""
         made: list[Any] = []
-        sources, blamed = {}, {}
+        sources = {}
         with tracing(self._operands.memo.inference) as trace:
             lowerer = Lowerer(trace, self.storage_of, given)
             for place, node in enumerate(graph.distinct):
@@ -210,14 +209,15 @@ class Evaluator:
                     made.append(lowerer.result(node, [made[graph.places[x]] for x in node.operands]))
                 except Unsupported as reason:
                     return Refusal(place, str(reason))
-                blamed.update(dict.fromkeys(range(first, len(trace.sources)), place))
+                if any(source.flexible for source in trace.sources[first:]):
+                    # Inside the routine, the eager call would be made again at each pause.
+                    eager = lowerer.history_of(made[-1]).call
+                    return Refusal(place, eager.fallback.reason if eager else "its behaviour is not fused")
             try:
                 routine = build_routine(trace, results_of(made, lowerer.history_of))
             except Unsupported as reason:
                 return Refusal(None, str(reason))
-        eager = zip(sorted(routine.steps), routine.fallbacks, strict=True)
-        fallbacks = [(blamed[source], fallback) for source, fallback in eager]
-        return Schedule(routine, sources, fallbacks, graph.reals.items() - given.items())
+        return Schedule(routine, sources, graph.reals.items() - given.items())
 
     def with_real_attrs(self, value: Any) -> Any:
         if self._operands.baggage.objects and isinstance(value, (ak.Array, ak.Record)):
@@ -226,7 +226,12 @@ class Evaluator:
         return value
 
     def _run_alone(self, graph: Graph, refusal: Refusal, held: Collection[Node]) -> None:
-        alike = [node for node in graph.nodes if graph.places[node] == refusal.place]
+        blamed = graph.distinct[refusal.place]
+        alike = [
+            node
+            for node in graph.nodes
+            if graph.places[node] == refusal.place or (node.operands is blamed.operands and not node.is_stored)
+        ]
         call = alike[0].call
         assert call is not None
         name = name_of(call.function)

@@ -13,7 +13,7 @@ from distrag.trace.deferred.nodes import Site
 _TRANSPARENT = frozenset({"distrag", "awkward", "numpy", "vector", "hist", "boost_histogram", "correctionlib"})
 # A line of these tells the user nothing.
 _LIBRARIES = _TRANSPARENT | {"coffea", "numba", "uproot"} | sys.stdlib_module_names
-_NOWHERE = Site("<unknown>", 0)
+_NOWHERE = "<unknown>", 0
 # For each file, whether its handlers count, and whether it is the user's.
 _files: dict[str, tuple[bool, bool]] = {}
 
@@ -21,13 +21,13 @@ _files: dict[str, tuple[bool, bool]] = {}
 def look_up_to(base: FrameType | None) -> tuple[Site, bool]:
     """The innermost line of the user's, and whether any frame inside `base` is under a handler."""
     site, is_handled = None, False
-    frame: FrameType | None = sys._getframe(1)
+    frame: FrameType | None = sys._getframe(3)  # the nearest are a recording's, and each costs an object
     while frame is not None and frame is not base:
         code = frame.f_code
         has_handlers, is_users = _files.get(code.co_filename) or _classify(frame)
         if has_handlers:
             if site is None and is_users:
-                site = Site(code.co_filename, frame.f_lineno)
+                site = code.co_filename, frame.f_lineno
             if code.co_exceptiontable and not is_handled:
                 is_handled = frame.f_lasti in _handled_offsets(code)
         frame = frame.f_back
@@ -38,7 +38,7 @@ def _caller_of(frame: FrameType | None) -> Site:
     """For a library's function that is itself fused."""
     while frame is not None and not _classify(frame)[1]:
         frame = frame.f_back
-    return _NOWHERE if frame is None else Site(frame.f_code.co_filename, frame.f_lineno)
+    return _NOWHERE if frame is None else (frame.f_code.co_filename, frame.f_lineno)
 
 
 def _classify(frame: FrameType) -> tuple[bool, bool]:

@@ -16,11 +16,8 @@ _next_order = itertools.count().__next__
 _order_of = operator.attrgetter("order")
 
 
-class Site(NamedTuple):
-    """A line of the user's code."""
-
-    file: str
-    line: int
+# A file and a line of the user's code.
+Site = tuple[str, int]
 
 
 @dataclass(frozen=True)
@@ -47,6 +44,7 @@ class TypedCall:
     # The fields that it selects or assigns.
     fields: frozenset[str] = frozenset()
     selects_fields: bool = False
+    takes_a_row: bool = False
     assigns_field: bool = False
     # In eager Awkward its result may share memory with an operand; if it `is_view`, it does.
     may_alias: bool = False
@@ -78,11 +76,13 @@ def plain_real(place: Real, number: str) -> Any:
     return place.kind(float.fromhex(number))
 
 
-class Taken(NamedTuple):
+class Taken:
     """What one call takes by value. Its `reals` are written by `float.hex`, so that equal ones have equal bits."""
 
-    nodes: list[Node]
-    reals: list[str]
+    __slots__ = ("nodes", "reals")
+
+    def __init__(self, nodes: Iterable[Node] = (), reals: Iterable[str] = ()) -> None:
+        self.nodes, self.reals = list(nodes), list(reals)
 
 
 class StoredArray(NamedTuple):
@@ -119,7 +119,7 @@ class Node:
         self, call: TypedCall | None, taken: Taken, meta: Any, site: Site | None = None, part: int = 0
     ) -> None:
         self.call, self.site, self.part, self.order = call, site, part, _next_order()
-        self.operands, self.reals = taken
+        self.operands, self.reals = taken.nodes, taken.reals
         self.meta: Meta = meta  # None for what was added to a sink
         self.value: Any = None
         self.storage: StoredArray | None = None

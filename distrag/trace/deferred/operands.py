@@ -45,15 +45,20 @@ class _Identity:
         return isinstance(other, _Identity) and other.value is self.value
 
 
-def thawed(key: Any) -> Any:
+def arguments_in(key: tuple[Any, ...]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Of the call that has this key."""
+    return tuple(map(_thawed, key[2:])), _thawed(key[1]) or {}
+
+
+def _thawed(key: Any) -> Any:
     """The argument that has this key, with a `Meta` for each array."""
     if not isinstance(key, tuple):
         return key.value if isinstance(key, _Identity) else key
     kind, *parts = key
     if kind in (tuple, list):
-        return kind(map(thawed, parts))
+        return kind(map(_thawed, parts))
     if kind is dict:
-        return {name: thawed(item) for name, item in parts}
+        return {name: _thawed(item) for name, item in parts}
     if kind is slice:
         return slice(*parts)
     if kind in (np.ndarray, np.generic):
@@ -107,9 +112,7 @@ class Operands:
     def leaf(self, value: Any) -> Node:
         """A node for an array or a NumPy number that nothing else will change."""
         storage = self.storage_of(value)
-        node = Node(
-            None, Taken([], []), storage.meta if isinstance(value, ak.Array) else self.memo.inference.meta_of(value)
-        )
+        node = Node(None, Taken(), storage.meta if isinstance(value, ak.Array) else self.memo.inference.meta_of(value))
         node.store(value)
         node.storage = storage
         return node
@@ -117,7 +120,8 @@ class Operands:
     def storage_of(self, value: Any) -> StoredArray:
         array = in_memory(value)
         layout, behavior = self.baggage.marked(array.layout), array.behavior
-        attrs = self.baggage.packed(adapter.attrs_of(array))
+        attrs = adapter.attrs_of(array)
+        attrs = self.baggage.packed(attrs) if attrs else attrs
         described = signature(layout)
         key = described.layout, id(behavior), self._key(attrs, []) if attrs else None
         meta = self.memo.layouts.get(key)
@@ -126,28 +130,36 @@ class Operands:
             self.tables_hold(tables)
             example = ak.Array(adapter.blank(layout.form), behavior=behavior, attrs=attrs or None)
             meta = self.memo.layouts[key] = self.memo.inference.meta_of(example)
-        return StoredArray(meta, described.aliases, len(array))
+        return StoredArray(meta, described.aliases, int(layout.length))
 
-    def key_of(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], taken: Taken) -> Any:
-        """The function and the keys of its arguments. What is not in the key goes to `taken`, in order."""
-        nodes = taken.nodes
-        if function in _WITH_A_REAL and not kwargs and is_real(args[0]) != is_real(args[1]):
-            place = int(is_real(args[1]))
-            other = self._key(args[1 - place], nodes)
-            number = _real_beside(function, other, type(args[place]), place) if type(other) is Meta else None
-            if number is None:
-                number = self._key(args[place], nodes)
+    def key_of(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any], taken: Taken) -> tuple[Any, ...]:
+        """The function, the key of its named arguments, and that of each other one. The rest goes to `taken`."""
+        key, nodes, owner, place = [function, None], taken.nodes, self._owner(), None
+        for x in args:
+            # The commonest cases are written out, since every operation of every call comes here.
+            kind = type(x)
+            if kind is str:
+                key.append(x)
+            elif issubclass(kind, StandIn) and x._recording is owner and x._own_attrs is None:
+                nodes.append(x._node)
+                key.append(x._node.meta)
+            elif function in _WITH_A_REAL and not kwargs and is_real(x):
+                place = len(key) - 2
+                key.append(None)
             else:
-                taken.reals.append(float(args[place]).hex())
-            given = (tuple, other, number) if place else (tuple, number, other)
-        elif function is np.digitize or (function is operator.getitem and type(args[1]) is tuple):
-            # Bins and inner indices shape the program.
-            given = (tuple, self._key(args[0], nodes), *[self._key(x, nodes, is_table=True) for x in args[1:]])
-        else:
-            given = (tuple, *[self._key(x, nodes) for x in args])
-        if not kwargs:
-            return function, given, (dict,)
-        return function, given, (dict, *[(name, self._named(name, x, nodes)) for name, x in kwargs.items()])
+                # Bins and inner indices shape the program.
+                is_table = function is np.digitize or (function is operator.getitem and kind is tuple)
+                key.append(self._key(x, nodes, is_table and len(key) > 2))
+        if place is not None:
+            other, number = key[3 - place], args[place]
+            key[2 + place] = _real_beside(function, other, type(number), place) if type(other) is Meta else None
+            if key[2 + place] is None:
+                key[2 + place] = self._key(number, nodes)
+            else:
+                taken.reals.append(float(number).hex())
+        if kwargs:
+            key[1] = (dict, *[(name, self._named(name, x, nodes)) for name, x in kwargs.items()])
+        return tuple(key)
 
     def _named(self, name: str, x: Any, nodes: list[Node]) -> Any:
         if name == "behavior" and x is not None:

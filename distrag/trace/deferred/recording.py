@@ -6,7 +6,6 @@ import operator
 import sys
 import threading
 import weakref
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
 from typing import Any, Protocol
@@ -25,7 +24,7 @@ from distrag.trace.deferred.evaluation import Evaluator, Execute, moved
 from distrag.trace.deferred.foresight import Foresight
 from distrag.trace.deferred.frames import look_up_to
 from distrag.trace.deferred.nodes import Node, Site, Taken, TypedCall, is_view
-from distrag.trace.deferred.operands import Operands, thawed
+from distrag.trace.deferred.operands import Operands, arguments_in
 from distrag.trace.inference import is_elementwise
 from distrag.trace.recorder import name_of
 from distrag.trace.standins.awkward_adapter import array_for
@@ -74,12 +73,12 @@ class Recording:
         self.used_lengths = self.used_baggage = self.used_values = False
         self.lock = threading.RLock()
         self._base: FrameType | None = None
-        self._stand_ins: list[weakref.ref[StandIn]] = []
+        self.enrolled: list[weakref.ref[StandIn]] = []
         self._watches = Watches()
         self._foresight: Foresight | None = None
         # Their lengths were used without their values, so their errors are still to be raised.
         self.unchecked: list[Node] = []
-        self._rows_taken: Counter[int] = Counter()
+        self._rows_taken: dict[int, int] = {}
 
     # Recording
 
@@ -92,19 +91,13 @@ class Recording:
         """The user's line, and whether a handler inside the call would see an error now."""
         return look_up_to(self._base)
 
-    def enrol(self, stand_in: StandIn) -> None:
-        self._stand_ins.append(weakref.ref(stand_in))
-
     def stand_ins(self) -> list[StandIn]:
         """Those that Python still holds."""
         with self.lock:
-            count = len(self._stand_ins)  # the function may go on, while another thread pauses
-            alive = [x for ref in self._stand_ins[:count] if (x := ref()) is not None]
-            self._stand_ins[:count] = map(weakref.ref, alive)
+            count = len(self.enrolled)  # the function may go on, while another thread pauses
+            alive = [x for ref in self.enrolled[:count] if (x := ref()) is not None]
+            self.enrolled[:count] = map(weakref.ref, alive)
         return alive
-
-    def stand_in_for(self, node: Node) -> Any:
-        return DeferredNumber(self, node) if node.meta.is_scalar else array_for(self, node)
 
     def argument(self, array: ak.Array) -> Any:
         """The stand-in for one of the caller's arrays."""
@@ -115,39 +108,43 @@ class Recording:
         return known[id(array)][1]
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        operands, _ = taken = Taken([], [])
+        taken = Taken()
         try:
-            call = self._typed(self.operands.key_of(function, args, kwargs, taken))
+            key = self.operands.key_of(function, args, kwargs, taken)
         except Unsupported as reason:
-            call = TypedCall(function, (), {})
-            call.obstacle = str(reason) if find_entry(function) else without_fused_form(function)
-        site, is_handled = self.look()
+            obstacle = str(reason) if find_entry(function) else without_fused_form(function)
+        else:
+            call = self.operands.memo.calls.get(key)
+            if call is None or call.tables:
+                call = self._typed(key)
+            obstacle = call.obstacle
+        if obstacle is not None:
+            return self.alone(function, args, kwargs, obstacle)
+        site, is_handled = (None, False) if call.selects_fields else look_up_to(self._base)
         if is_handled and "raise" in np.geterr().values() and is_elementwise(function):
             return self.alone(function, args, kwargs, "kernels raise no floating-point errors")
-        if call.obstacle is not None:
-            return self.alone(function, args, kwargs, call.obstacle)
-        if function is operator.getitem and type(call.args[1]) is int and self._is_looping(operands[0]):
+        if call.takes_a_row and self._is_looping(taken.nodes[0]):
             return self.alone(function, args, kwargs, None)
         if call.may_alias:
-            for operand in operands[: 1 if function is operator.getitem else None]:
+            for operand in taken.nodes[:1] if function is operator.getitem else taken.nodes:
                 operand.is_aliased = True
-        if type(call.results) is Meta:
-            return self._result(Node(call, taken, call.results, site), call, is_handled)
-        nodes = [Node(call, taken, meta, site, k) for k, meta in enumerate(leaves(call.results))]
-        results = iter([self._result(node, call, is_handled and not node.part) for node in nodes])
-        return map_leaves(lambda _: next(results), call.results)
+        if type(call.results) is not Meta:
+            nodes = [Node(call, taken, meta, site, k) for k, meta in enumerate(leaves(call.results))]
+            results = iter([self._result(node, call, is_handled and not node.part) for node in nodes])
+            return map_leaves(lambda _: next(results), call.results)
+        return self._result(Node(call, taken, call.results, site), call, is_handled)
 
     def _typed(self, key: tuple[Any, ...]) -> TypedCall:
         memo = self.operands.memo
         call = memo.calls.get(key)
         if call is None:
             with suspended():
-                call = memo.calls[key] = typed_call(memo.inference, key[0], thawed(key[1]), thawed(key[2]))
-        return call if not call.tables or self.operands.tables_hold(call.tables) else self._typed(key)
+                call = memo.calls[key] = typed_call(memo.inference, key[0], *arguments_in(key))
+        return call if self.operands.tables_hold(call.tables) else self._typed(key)
 
     def _is_looping(self, node: Node) -> bool:
-        self._rows_taken[node.order] += 1
-        return self._rows_taken[node.order] > _SINGLE_ROWS
+        count = self._rows_taken[node.order] = self._rows_taken.get(node.order, 0) + 1
+        return count > _SINGLE_ROWS
 
     def _result(self, node: Node, call: TypedCall, is_handled: bool) -> Any:
         if self._watches.active:
@@ -159,7 +156,7 @@ class Recording:
                 return node.value
         elif is_handled:
             self.check(node)
-        return self.stand_in_for(node)
+        return DeferredNumber(self, node) if node.meta.is_scalar else array_for(self, node)
 
     def alone(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], obstacle: str | None) -> Any:
         """Make the call in eager Awkward now. The arrays that it gives are deferred again."""
@@ -328,7 +325,7 @@ class Recording:
         at_end = self.at_end.values()
         self._base, self.additions, self.at_end, self.unchecked = None, [], {}, []
         self.operands.let_go()
-        self._stand_ins = []
+        self.enrolled = []
         if self._foresight is not None:
             self._foresight.close()
         self._foresight, self._watches, self._suspects = None, Watches(), []

@@ -69,8 +69,7 @@ class DeferredArray(StandIn, ak.Array):
     """Each also inherits from its array's behaviour class. When the call ends, it turns into that array."""
 
     _recording: Recording
-    # Its attrs, once Python has had them and may have changed them.
-    _own_attrs: Attrs | None = None
+    _own_attrs: Attrs | None
     _histogram_module_ = SimpleNamespace(unpack=ak.Array._histogram_module_.unpack, broadcast_and_flatten=_flattened)
 
     fields, ndim, is_tuple = map(_of_the_type, ("fields", "ndim", "is_tuple"))
@@ -140,7 +139,7 @@ class DeferredArray(StandIn, ak.Array):
             array.layout = value._layout
 
     def _end(self) -> None:
-        array = self._real()
+        array = self._with_own_attrs(self._node.value)
         self.__dict__.update(array.__dict__)
         object.__setattr__(self, "__class__", type(array))
         for name in ("_node", "_recording", "_own_attrs"):
@@ -197,7 +196,7 @@ class DeferredArray(StandIn, ak.Array):
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         if method != "__call__" or "out" in kwargs:
             return NotImplemented  # as in Awkward
-        return record(ufunc, without_uniform_arrays(inputs), kwargs)
+        return record(ufunc, without_uniform_arrays(inputs) if np.ndarray in map(type, inputs) else inputs, kwargs)
 
     def __awkward_function__(self, function: Any, array_likes: Any, args: Any, kwargs: Any) -> Any:
         return awkward_function(function, tuple(args), dict(kwargs))

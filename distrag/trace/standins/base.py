@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -48,11 +49,13 @@ class StandIn:
 
     _node: Node
     _recording: Recording | None  # None once its call has ended
+    # An array's attrs, once Python has had them and may have changed them.
+    _own_attrs: Any = None
 
     def _join(self, recording: Recording, node: Node) -> None:
         state = self.__dict__
         state["_recording"], state["_node"] = recording, node
-        recording.enrol(self)
+        recording.enrolled.append(weakref.ref(self))
 
     def _operand(self) -> Node:
         return self._node
@@ -75,7 +78,10 @@ def real(x: Any) -> Any:
 
 
 def has_stand_ins(values: Iterable[Any]) -> bool:
-    return any(issubclass(type(x), StandIn) for x in values)
+    for x in values:  # noqa: SIM110 (every eager ufunc comes here, and a generator takes three times as long)
+        if issubclass(type(x), StandIn):
+            return True
+    return False
 
 
 def on_real_values(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], reason: str) -> Any:

@@ -7,26 +7,28 @@ from typing import Any
 
 import boost_histogram as bh
 import numpy as np
+from boost_histogram import _core
 
 from distrag.compiler.ir.expr import Unsupported
 
 # The attributes whose use must wait for the fills.
 CONTENTS, AXES = "_hist", "axes"
+_WITH_VARIANCES = (_core.storage.weight, _core.storage.mean, _core.storage.weighted_mean)
 _CATEGORIES = (bh.axis.StrCategory, bh.axis.IntCategory)
 
 
 def grows(histogram: bh.Histogram[Any]) -> bool:
-    return any(axis._ax.traits_growth for axis in histogram.axes)
+    return True in [axis._ax.traits_growth for axis in histogram.axes]
 
 
 def grows_in_order(histogram: bh.Histogram[Any]) -> bool:
     """Whether it has an axis that grows so that two histograms cannot be added."""
-    return any(axis._ax.traits_growth and not isinstance(axis, _CATEGORIES) for axis in histogram.axes)
+    return True in [axis._ax.traits_growth and not isinstance(axis, _CATEGORIES) for axis in histogram.axes]
 
 
 def takes_any_label(histogram: bh.Histogram[Any]) -> list[bool]:
     """For each axis, whether it is one of strings that grows, so that fills can be made with any labels in it."""
-    found = [isinstance(axis, bh.axis.StrCategory) and axis._ax.traits_growth for axis in histogram.axes]
+    found = [axis._ax.traits_growth and isinstance(axis, bh.axis.StrCategory) for axis in histogram.axes]
     return [False] * len(found) if any(found) and grows_in_order(histogram) else found
 
 
@@ -71,7 +73,7 @@ def take_fills(histogram: bh.Histogram[Any], filled: bh.Histogram[Any], label_of
         added = _with_labels(filled, lambda axis: list(map(label_of, axis)))
         added.view(True)[...] = filled._hist.view(True)
     else:
-        added = filled._hist.__copy__()
+        added = filled._hist.__copy__()  # copies of the histogram may take it too
     for k in range(contents.rank()):
         added._set_axis_metadata(k, contents.axis(k).raw_metadata)
     if has_growth and grows_in_order(histogram):
@@ -84,7 +86,7 @@ def take_fills(histogram: bh.Histogram[Any], filled: bh.Histogram[Any], label_of
 
 def note_weights(histogram: bh.Histogram[Any]) -> None:
     """A storage without variances no longer knows them once it took weights."""
-    if histogram.storage_type not in (bh.storage.Weight, bh.storage.Mean, bh.storage.WeightedMean):
+    if histogram._hist._storage_type not in _WITH_VARIANCES:
         histogram._variance_known = False
 
 

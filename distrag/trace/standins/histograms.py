@@ -17,7 +17,7 @@ import boost_histogram as bh
 from distrag.compiler.ir.expr import Unsupported
 from distrag.patches import AFTER_FUSE, Patch
 from distrag.trace.deferred.nodes import Node, Real, Site, Taken, TypedCall
-from distrag.trace.deferred.operands import is_real, thawed
+from distrag.trace.deferred.operands import arguments_in, is_real
 from distrag.trace.recorder import tracing
 from distrag.trace.sinks.arrays import Outputs
 from distrag.trace.standins import boost_adapter as adapter
@@ -204,7 +204,7 @@ def _typed_fill(recording: Recording, histogram: Any, fill: tuple[Any, ...], tak
     key = recording.operands.key_of(adapter.shape_of(histogram), ((coordinates, weight, sample),), {}, taken)
     memo = recording.operands.memo
     if key not in memo.calls:
-        call = TypedCall(BlankFiller(adapter.blank_like(histogram)), thawed(key[1]), {})
+        call = TypedCall(BlankFiller(adapter.blank_like(histogram)), *arguments_in(key))
         with suspended(), tracing(memo.inference) as trace:
             given = [
                 x.meta.example if x.meta.is_scalar else trace.source(x.meta.example, meta=x.meta) for x in taken.nodes
@@ -229,7 +229,7 @@ def _record_fill(histogram: Any, recording: Recording, fill: tuple[Any, ...]) ->
     steps = getattr(_waiting.get(id(histogram)), "steps", None)
     if steps and not _is_open(steps[-1], recording) and adapter.grows_in_order(histogram):
         settle(histogram)  # these fills start from what the earlier steps leave
-    coordinates, taken = list(fill[0]), Taken([], [])
+    coordinates, taken = list(fill[0]), Taken()
     labelled = [
         is_free and type(x) is str for x, is_free in zip(coordinates, adapter.takes_any_label(histogram), strict=False)
     ]

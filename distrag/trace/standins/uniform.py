@@ -25,6 +25,6 @@ def number_if_uniform(array: Any, beside: Any) -> Any:
 
 def without_uniform_arrays(inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     """The inputs of a ufunc."""
-    if len(inputs) != 2 or np.ndarray not in map(type, inputs):
+    if len(inputs) != 2:
         return inputs
     return number_if_uniform(*inputs), number_if_uniform(*inputs[::-1])
