@@ -86,7 +86,8 @@ FUSED = {
     "folds": """
         ak.max(e.x, initial=100); ak.min(e.x, axis=0, initial=-1)
         ak.max(e.x[e.n > 9], initial=3, mask_identity=False); ak.max(e.x[e.n > 9], initial=3); ak.nanmax(e.odd)
-        ak.nansum(e.odd, axis=0); ak.max(e.odd, axis=0); ak.max(e.odd); ak.sum(e.deep, axis=0); ak.sum(e.grid, axis=0)
+        ak.nansum(e.odd, axis=0); ak.max(e.odd, axis=0); ak.max(e.odd); ak.min(e.odd, keepdims=True)
+        ak.sum(e.deep, axis=0); ak.sum(e.grid, axis=0)
         ak.sum(e.n, axis=0, keepdims=True); ak.any(e.n[e.n > 9], keepdims=True, mask_identity=True)
         ak.count(e.some, axis=0, mask_identity=True); ak.sum(e.deep, axis=-3, keepdims=True); ak.min(e.n > 0)
         ak.softmax(e.n); ak.softmax(e.n, axis=0); ak.softmax(e.x)

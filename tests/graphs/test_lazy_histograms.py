@@ -74,6 +74,15 @@ def test_a_growing_axis_takes_fills_of_every_kind_in_order():
     assert lazy.compute() == function(hist.Hist, lambda partitions=3: EVENTS)
 
 
+def test_labels_come_in_the_order_of_the_fills():
+    def function(kind, events):
+        x, histogram = events().x, kind.new.StrCat(["own"], name="cut", growth=True).Reg(2, 0, 6).Weight()
+        return histogram.fill("late", x[x > 3]).fill("none", x[x > 9]).fill("all", x)
+
+    got = assert_as_eager(function)
+    assert got == function(hist.Hist, lambda: EVENTS) and list(got.axes["cut"]) == ["own", "late", "all"]
+
+
 def test_fill_flattened():
     def function(kind, events):
         e, both = events(), kind.new.StrCat([], name="cut", growth=True).Reg(4, 0, 40, name="pt").Weight()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -122,6 +122,27 @@ def _after(earlier: dak.Scalar, fill: _Placed) -> dak.Scalar:
 def _histogram(*parts: bh.Histogram[Any]) -> bh.Histogram[Any]:
     total: bh.Histogram[Any] = sums.add(parts)
     return total
+
+
+def label_orders(axes: Sequence[Any], fills: Sequence[Arguments]) -> dict[int, list[Any]]:
+    """For each growing category axis to which every fill gives one label: its own labels, and then those."""
+    given = {k: [fill[k] for fill in fills] for k, x in enumerate(axes) if x.traits.growth and not x.traits.ordered}
+    constant = {k: labels for k, labels in given.items() if all(map(np.isscalar, labels))}
+    return {k: list(dict.fromkeys([*axes[k], *labels])) for k, labels in constant.items()}
+
+
+def with_labels_in(orders: Mapping[int, list[Any]], histogram: bh.Histogram[Any]) -> bh.Histogram[Any]:
+    """A sum lists its labels by the first partition that has them. Eager fills list them in the order of the fills."""
+    for k, order in orders.items():
+        axis, axes = histogram.axes[k], list(histogram.axes)
+        present = set(axis)
+        if (labels := [x for x in order if x in present]) != list(axis) and len(labels) == axis.size:
+            axes[k] = type(axis)(labels, growth=True, __dict__=dict(vars(axis)))
+            result = bh.Histogram(*axes, storage=histogram.storage_type())
+            vars(result).update(vars(histogram))
+            np.asarray(result.view(flow=True))[...] = np.take(histogram.view(flow=True), axis.index(labels), axis=k)
+            histogram = result
+    return histogram
 
 
 def filled(start: bh.Histogram[Any], earlier: dak.Scalar | None, fills: Sequence[Arguments]) -> dak.Scalar:

@@ -49,9 +49,13 @@ def _has_foreign(arguments: fills.Arguments) -> bool:
     return any(not isinstance(x, graphs.LAZY) and is_dask_collection(x) for x in arguments)
 
 
+def _arguments(self: Histogram) -> list[fills.Arguments]:
+    return [[*fill["args"], fill["kwargs"]["weight"], fill["kwargs"]["sample"]] for fill in self._staged or ()]
+
+
 def _build(self: Histogram) -> None:
     """dask-histogram's own drops `sample=`, and forgets the fills so far once the graph has been looked at."""
-    staged = [[*fill["args"], fill["kwargs"]["weight"], fill["kwargs"]["sample"]] for fill in self._staged]
+    staged = _arguments(self)
     if any(map(_has_foreign, staged)):
         data, weights, samples = zip(*[(tuple(fill[:-2]), *fill[-2:]) for fill in staged], strict=True)
         parts = core._partitioned_histogram_multifill(data, self._histref, weights, samples)
@@ -72,8 +76,8 @@ def _built(self: Histogram) -> tuple[Any, str]:
     return self._dask, self._dask_name
 
 
-def _in_memory(results: list[Any], kind: type, attributes: dict[str, Any]) -> Any:
-    histogram = kind(results[0])
+def _in_memory(results: list[Any], kind: type, attributes: dict[str, Any], orders: dict[int, list[Any]]) -> Any:
+    histogram = kind(fills.with_labels_in(orders, results[0]))
     vars(histogram).pop("_dask", None)
     vars(histogram).update(copy.deepcopy(attributes))
     return histogram
@@ -81,7 +85,8 @@ def _in_memory(results: list[Any], kind: type, attributes: dict[str, Any]) -> An
 
 def _postcompute(self: Histogram) -> tuple[Any, ...]:
     """dask-histogram's own holds the lazy histogram and its graph, so `Client.compute` cannot pickle it."""
-    return _in_memory, (self._in_memory_type, {key: x for key, x in vars(self).items() if not key.startswith("_")})
+    attributes = {key: x for key, x in vars(self).items() if not key.startswith("_")}
+    return _in_memory, (self._in_memory_type, attributes, fills.label_orders(self.axes, _arguments(self)))
 
 
 def _factory(own: Callable[..., Any]) -> Callable[..., Any]:

@@ -165,6 +165,12 @@ def _holds_real_numbers(array: Any) -> bool:
     return primitive.startswith(("bool", "int", "uint", "float"))
 
 
+@functools.cache
+def _lists_skip_nan() -> bool:
+    """From Awkward 2.16 on, an extreme of everything ignores NaN if it keeps the dimensions of lists."""
+    return bool(ak.max(ak.Array([[np.nan, 1.0]]), keepdims=True)[0, 0] == 1)
+
+
 def reduce(call: LazyCall) -> Any:
     """Any reducer or statistic, along any axis."""
     names = [call.first, *[name for name in ("y", "weight") if name in call and call[name] is not None]]
@@ -181,6 +187,9 @@ def reduce(call: LazyCall) -> Any:
         return call.on_whole()
     if name.startswith("nan"):
         name, x, weight = name[3:], ak.nan_to_none(x), ak.nan_to_none(weight) if calls.is_array(weight) else weight
+    keeps_lists = axis is None and x.ndim > 1 and (name == "ptp" or (name in ("min", "max") and call["keepdims"]))
+    if keeps_lists and _lists_skip_nan() and _holds_real_numbers(x):
+        x = ak.nan_to_none(x)
     divisions = (0, 1) if call["keepdims"] else graphs.unknown(1)
     if name in FOLDS:
         options = {key: by_value(call[key]) for key in ("keepdims", "mask_identity", "initial") if key in call}
