@@ -1,10 +1,5 @@
 """Files that the reading tests write for themselves."""
 
-import contextlib
-import functools
-import http.server
-import re
-import threading
 from pathlib import Path
 
 import awkward as ak
@@ -82,36 +77,3 @@ def assert_equal(got, expected):
     assert ak.array_equal(got, expected, equal_nan=True, same_content_types=False) or repr(got.tolist()) == repr(
         expected.tolist()
     )
-
-
-class _Handler(http.server.SimpleHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_GET(self):
-        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
-        self.server.requests += 1
-        if self.server.failures:
-            self.server.failures -= 1
-            return self.send_error(503)
-        if not wanted or not self.server.ranges:
-            return super().do_GET()
-        content = Path(self.translate_path(self.path)).read_bytes()[int(wanted[1]) : int(wanted[2]) + 1]
-        self.send_response(206)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        return self.wfile.write(content)
-
-
-@contextlib.contextmanager
-def serving(folder, ranges=True):
-    """A web server on loopback. It answers its next `failures` requests with 503."""
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(_Handler, directory=folder))
-    server.ranges, server.failures, server.requests = ranges, 0, 0
-    server.url = f"http://127.0.0.1:{server.server_port}"
-    threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
-    try:
-        yield server
-    finally:
-        server.shutdown()
-        server.server_close()

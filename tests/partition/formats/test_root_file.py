@@ -11,7 +11,7 @@ import distrag
 from distrag.columns.spans import File
 from distrag.partition.catalogue import table_of
 from distrag.partition.formats.frames import expanded
-from tests.helpers import files
+from tests.helpers import files, web
 from tests.helpers.written import FOLDER
 
 
@@ -52,9 +52,9 @@ def test_an_rntuple_from_before_the_format_was_fixed_is_named(tmp_path):
 def test_a_remote_tree_opens_in_few_requests(tmp_path):
     """Its size and its two ends, and then the record with the two ends again."""
     files.write(tmp_path / "a.root", files.events(3000), cluster=40)
-    with files.serving(tmp_path) as server:
+    with web.serving(tmp_path) as server:
         assert len(distrag.read(f"{server.url}/a.root")) == 3000
-        assert 0 < server.requests <= 6
+        assert 0 < len(server.requests) <= 6
 
 
 def frame(codec, packed, size):
