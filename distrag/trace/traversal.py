@@ -32,8 +32,8 @@ from distrag.compiler.ir.values import (
 UNEQUAL_LISTS = Failure(ValueError, "cannot broadcast nested list: lengths {0} and {1} differ")
 UNEQUAL_ARRAYS = Failure(ValueError, "cannot broadcast arrays of lengths {0} and {1}")
 _NOT_REPEATED = Failure(ValueError, "cannot broadcast a single item with a regular list of size {0}")
-# Whether an item of an array is repeated for a regular list, as it always is for a list of any length.
-REPEATS_FOR_REGULAR = Version(ak.__version__).release >= (2, 16)
+# Some of Awkward's answers changed with this release.
+IS_2_16_OR_LATER = Version(ak.__version__).release >= (2, 16)
 Step = Callable[[Scope, Value], Value]
 
 
@@ -234,7 +234,8 @@ class Broadcast:
             aligned = align(scope, [_repeated_if_single(scope, lst, leader) for lst in given], UNEQUAL_LISTS)
         else:
             aligned = align(scope, given, UNEQUAL_LISTS)
-        if not REPEATS_FOR_REGULAR and None not in sizes and not set(places).issuperset(self._arrays or ()):
+        if not IS_2_16_OR_LATER and None not in sizes and not set(places).issuperset(self._arrays or ()):
+            # There an item is repeated for a list of any length, but not for a regular one.
             scope.require(s.eq(lists.length(aligned[0]), 1), _NOT_REPEATED, lists.length(aligned[0]))
         inner = scope.inside(aligned[0].steps)
         items = list(values)

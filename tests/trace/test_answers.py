@@ -35,6 +35,9 @@ def run(source, fallback="raise"):
     [
         "[f(x, axis=1) for f in (ak.nanmean, ak.nanvar, ak.nanstd)]",
         "[ak.nanmean(x[n > 5]), ak.moment(x, 3, mask_identity=True), ak.covar(x, x, mask_identity=True)]",
+        "[f(y, keepdims=k) for f in (ak.ptp, ak.max) for y in (x, ak.flatten(x)) for k in (True, False)]",
+        "[ak.min(x, axis=0), ak.min(ak.flatten(x), axis=0, keepdims=True), ak.ptp(ak.flatten(x), axis=-1)]",
+        "[ak.max(x > 9, keepdims=k, initial=3) for k in (True, False)]",
         "[ak.nanmean(n, weight=abs(x), axis=-1)]",
         "[ak.linear_fit(n, n * n), ak.linear_fit(x, x * 2, axis=1, keepdims=True)]",
         "[ak.combinations(n[n > 5], 2, axis=0), ak.combinations(grid[:, :0], 2), ak.combinations(n[:1], 3, axis=0)]",

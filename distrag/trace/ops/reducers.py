@@ -19,7 +19,7 @@ from distrag.compiler.passes.lift import accumulated
 from distrag.trace.ops.missing import without_nan
 from distrag.trace.ops.overrides import call_override, reducer_override
 from distrag.trace.table import Operation, lowers
-from distrag.trace.traversal import at_axis, number
+from distrag.trace.traversal import IS_2_16_OR_LATER, at_axis, number
 from distrag.trace.types import leaf_type
 
 GROUP = "Reducers"
@@ -37,6 +37,7 @@ class Group:
     lst: Lst
     valid: Expr = s.TRUE
     columns: tuple[Expr, Expr] | None = None
+    by_numpy: bool = False  # whether eager Awkward hands it to NumPy, and not to a kernel of its own
 
     def where(self, condition: Expr) -> Group:
         return replace(self, valid=s.both(self.valid, condition))
@@ -65,13 +66,15 @@ class Group:
 Reducer = Callable[[Group, Value], Value]
 
 
-def _reduce(scope: Scope, lst: Lst, reducer: Reducer, columns: tuple[Expr, Expr] | None = None) -> Value:
+def _reduce(
+    scope: Scope, lst: Lst, reducer: Reducer, columns: tuple[Expr, Expr] | None = None, by_numpy: bool = False
+) -> Value:
     lst = scope.open(lst)
     valid, item = unwrap(lst.item)
     if isinstance(item, Union):
         raise Unsupported("unions")
     if not isinstance(item, Lst) or item.text:
-        return reducer(Group(scope, lst, valid, columns), item)
+        return reducer(Group(scope, lst, valid, columns, by_numpy), item)
     # Lists reduce position by position, to the length of the longest.
     regular = item.size is not None
     total = (
@@ -91,12 +94,17 @@ def _reduce(scope: Scope, lst: Lst, reducer: Reducer, columns: tuple[Expr, Expr]
     return lists.tabulated(scope, total, column)
 
 
-def reduce_along(op: Operation, like: Any, value: Value, axis: Any, keepdims: bool, reducer: Reducer) -> Value:
-    """`like` is the array whose type gives a negative axis its meaning."""
+def reduce_along(
+    op: Operation, like: Any, value: Value, axis: Any, keepdims: bool, reducer: Reducer, squeezes: bool = False
+) -> Value:
+    """`like` is the array whose type gives a negative axis its meaning.
+
+    If it `squeezes`, eager Awkward always reduces with `keepdims`, and drops the dimensions afterwards.
+    """
     if axis is not None:
 
         def along(scope: Scope, lst: Lst) -> Value:
-            result = _reduce(scope, lst, reducer)
+            result = _reduce(scope, lst, reducer, by_numpy=scope.is_top)
             return lists.single(scope, result) if keepdims else result
 
         return at_axis(op.scope, value, op.any_axis(like, axis), along)
@@ -105,7 +113,8 @@ def reduce_along(op: Operation, like: Any, value: Value, axis: Any, keepdims: bo
     dimensions = 1
     while is_list(unwrap(value.item)[1]):
         value, dimensions = lists.joined(op.scope, value), dimensions + 1
-    result = _reduce(op.scope, value, reducer)
+    stays_in_lists = IS_2_16_OR_LATER and dimensions > 1 and (keepdims or squeezes)
+    result = _reduce(op.scope, value, reducer, by_numpy=not stays_in_lists)
     for _ in range(dimensions if keepdims else 0):
         result = lists.single(op.scope, result)
     return result
@@ -119,10 +128,10 @@ def extremum(kind: str, group: Group, x: Expr) -> Expr:
     if x.dtype == "bool":
         return group.fold("logical_and" if kind == "minimum" else "logical_or", x)
     found = group.fold(kind, x)
-    # Over a whole array Awkward hands over to NumPy, where NaN wins; within lists NaN is passed over.
+    # In NumPy NaN wins; Awkward's own kernels pass over it.
     return (
         s.select(group.fold("logical_or", s.is_nan(x)), s.const(np.nan, x.dtype), found)
-        if group.scope.is_top and s.is_float(x.dtype)
+        if group.by_numpy and s.is_float(x.dtype)
         else found
     )
 
@@ -167,10 +176,9 @@ def _lower(
         if name in _POSITIONS:
             return _position(_POSITIONS[name], group, x, masked)
         result = _FOLDS[name](group, x)
-        # NumPy reduces whole arrays. Awkward's own kernels ignore `initial` for Booleans, and let it wrap.
-        by_numpy = group.scope.is_top and group.columns is None
-        if initial is not None and (x.dtype != "bool" or by_numpy):
-            start = s.param(initial if by_numpy else np.asarray(initial).astype(x.dtype), x.dtype)
+        # Awkward's own kernels ignore `initial` for Booleans, and let it wrap.
+        if initial is not None and (x.dtype != "bool" or group.by_numpy):
+            start = s.param(initial if group.by_numpy else np.asarray(initial).astype(x.dtype), x.dtype)
             result = (s.least if name == "min" else s.greatest)(result, start)
         return Opt(group.any(), Num(result)) if masked else Num(result)
 

@@ -183,7 +183,7 @@ def _ptp(
         spread = s.sub(extremum("maximum", group, number(item)), extremum("minimum", group, number(item)))
         return Opt(group.any(), Num(spread)) if mask_identity else Num(s.select(group.any(), spread, 0))
 
-    return reduce_along(op, array, op.value(array), axis, keepdims, reducer)
+    return reduce_along(op, array, op.value(array), axis, keepdims, reducer, squeezes=True)
 
 
 @lowers(ak.softmax, GROUP, "ak.softmax(e.x, axis=1)", "ak.softmax(e.deep, axis=-1)")
