@@ -21,6 +21,7 @@ from distrag.graphs.histograms import flattening, staging_adapter  # noqa: F401 
 from distrag.graphs.outline import outline
 from distrag.graphs.plan import Plan
 from distrag.graphs.rewrite import Rewritten, rewrite
+from distrag.partition import skips
 from distrag.patches import AFTER_PERSIST, ENABLED, Replacement
 from distrag.scheduler import measuring
 from distrag.scheduler.members import current_client
@@ -118,7 +119,7 @@ def compute(*args: Any, **settings: Any) -> tuple[Any, ...]:
 
 def explain(*args: Any, **settings: Any) -> Plan:
     """What `compute` would do, without running or compiling anything."""
-    with Enabled(settings, inherit=True):
+    with Enabled(settings, inherit=True), skips.counting():
         collections = [x for x in unpack_collections(*args)[0] if getattr(x, "__dask_optimize__", None) is optimize]
         if not collections:
             raise TypeError("explain takes dask-awkward arrays or scalars, or hist.dask histograms, and was given none")

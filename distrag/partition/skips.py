@@ -17,7 +17,6 @@ from distrag.columns.buffers import Column
 from distrag.columns.spans import Skipped, Span, count_of, without_overlaps
 from distrag.errors import warn
 from distrag.partition.storage import UnreadableFileError
-from distrag.patches import ENABLED
 
 # The ledger's name, the computation's number, the (handle, start, stop) that were read, and the fields of what was not.
 Message = tuple[str, int, Sequence[Sequence[Any]], Sequence[Sequence[Any]]]
@@ -27,7 +26,7 @@ _counting = ContextVar("counting", default=False)
 
 @contextmanager
 def counting() -> Iterator[None]:
-    """Around a computation that only counts rows for another, and so gives the user no result."""
+    """Around a computation that only counts rows for another, or is only planned, and so gives the user no result."""
     token = _counting.set(True)
     try:
         yield
@@ -82,7 +81,10 @@ class Ledger:
         self._lock = threading.Lock()
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.name, self.channel, self.skipped.copy()
+        with self._lock:
+            if not _counting.get():
+                self._planned = None
+            return self.name, self.channel, self.skipped.copy()
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self._start(*state)
@@ -94,20 +96,18 @@ class Ledger:
     def begin(self, columns: Iterable[Column]) -> Skipper:
         """For a computation that is being planned, and that reads these columns.
 
-        Without distrag's optimiser, Dask plans the histograms of one `compute` apart from its arrays. So then all
-        that is planned before anything is read is one computation.
+        Dask plans apart the arguments of a delayed call, and without distrag's optimiser also histograms and arrays.
+        So all that is planned before anything is sent or read is one computation.
         """
         if self.channel is not None:
             self.channel.listen()
         with self._lock:
-            if self._planned is None or ENABLED.has_begun:
-                self._computations += 1
-                skipper = Skipper(self, -self._computations if _counting.get() else self._computations)
-            else:
-                skipper = self._planned
-            skipper.columns.update(columns)
-            self._planned = None if ENABLED.has_begun else skipper
-        return skipper
+            self._computations += 1
+            if _counting.get():
+                return Skipper(self, -self._computations, set(columns))
+            self._planned = self._planned or Skipper(self, self._computations)
+            self._planned.columns.update(columns)
+            return self._planned
 
     def tell(self, number: int, served: Sequence[Sequence[Any]], skipped: Sequence[Skipped]) -> None:
         message = self.name, number, served, [astuple(each) for each in skipped]
@@ -116,7 +116,8 @@ class Ledger:
 
     def hear(self, number: int, served: Iterable[Sequence[Any]], skipped: Iterable[Skipped]) -> None:
         with self._lock:
-            self._planned = None
+            if self._planned and self._planned.number == number:
+                self._planned = None
             for handle, start, stop in served:
                 self._add_served(number, handle, start, stop)
             late = [each for each in skipped if self._add_skipped(number, each)]

@@ -75,6 +75,19 @@ def test_damage_that_is_found_after_results_were_returned(damaged, scheduler, ke
     assert weights.compute() == GOOD.sum()
 
 
+def test_results_that_dask_plans_apart(damaged, scheduler):
+    events = distrag.read(damaged, on_error="skip")
+    both = {"weights": ak.sum(events.row), "total": ak.sum(events.x)}
+    found = scheduler.compute(both).result() if scheduler else dask.delayed(both).compute()
+    assert found == dict.fromkeys(both, GOOD.sum())
+
+
+def test_a_plan_that_is_only_explained_skips_nothing(damaged):
+    events = distrag.read(damaged, on_error="skip")
+    distrag.explain(ak.sum(events.x))
+    assert ak.sum(events.row).compute() == ROWS.sum()
+
+
 def test_with_distrag_disabled(damaged, scheduler):
     events = distrag.read(damaged, on_error="skip")
     kept = distrag.persist(events)
