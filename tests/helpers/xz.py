@@ -5,6 +5,8 @@ import lzma
 import zlib
 from collections import defaultdict
 
+import numpy as np
+
 from tests.helpers.frames import content, damaged
 
 CHECKS = (lzma.CHECK_NONE, lzma.CHECK_CRC32, lzma.CHECK_CRC64, lzma.CHECK_SHA256)
@@ -38,7 +40,7 @@ def compressed(rng, largest):
 class _Encoder:
     """Codes random symbols, and not the best ones, so that every kind follows every other.
 
-    With the chance `slips`, a match goes one byte too far back.
+    With the chance `slips`, a match goes one byte too far back. Ten times as often, a chunk has a byte to spare.
     """
 
     def __init__(self, rng, reach, slips):
@@ -130,6 +132,8 @@ class _Encoder:
         self.low, self.range, self.length, before = 0, 0xFFFFFFFF, 5, len(self.raw)
         for _ in range(int(300 ** self.rng.random())):
             self._symbol()
+        if self.rng.random() < 10 * self.slips:
+            self.low, self.length = self.low << 8, self.length + 1
         header = ((control << 16) + len(self.raw) - before - 1).to_bytes(3) + (self.length - 1).to_bytes(2)
         properties = [(self.pb * 5 + self.lp) * 9 + self.lc] if control >= 0xC0 else []
         return header + bytes(properties) + self.low.to_bytes(self.length)
@@ -166,7 +170,8 @@ def composed(rng, slips=0.0, spoil=bytes):
     sizes = _number(len(chunks)) * (stated & 1) + _number(len(raw)) * (stated >> 1)
     header = _padded(bytes([0, stated << 6]) + sizes + bytes([0x21, 1, dictionary]) + bytes(rng.integers(5)))
     header, check = spoil(bytes([len(header) // 4]) + header[1:]), _check(kind, raw)
-    index = spoil(_padded(b"\0\1" + _number(len(header) + 4 + len(chunks) + len(check)) + _number(len(raw))))
+    listed = np.array([len(header) + 4 + len(chunks) + len(check), len(raw)]) + (rng.random(2) < 10 * slips)
+    index = spoil(_padded(b"\0\1" + b"".join(map(_number, listed.tolist()))))
     flags, footer = spoil(bytes([0, kind])), spoil((len(index) // 4).to_bytes(4, "little") + bytes([0, kind]))
     parts = [b"\xfd7zXZ\0", flags, _crc(flags), header, _crc(header), _padded(chunks), check, index, _crc(index)]
     return b"".join([*parts, _crc(footer), footer, b"YZ"]), len(raw)
