@@ -17,7 +17,7 @@ class Codec(NamedTuple):
     # No sound frame grows more than this many times. That is checked before memory is taken.
     most_expansion: int
     # Decompresses into a buffer, and gives the size. It serves where the system's libraries are missing.
-    in_python: Callable[[bytes, memoryview], int]
+    in_python: Callable[[bytes | memoryview, memoryview], int]
     # The C type of each function that `host.h` may use, by library.
     libraries: dict[str, dict[str, str]]
     # A core's nanoseconds for each byte that it reads, beside about one for each that it writes.
