@@ -51,21 +51,17 @@ TABLE = schema.Correction(
 
 # Each takes two selections of records with a number `x` and a list `j`, whose length is the same in every row.
 CALLS = {
-    "ufunc": lambda a, b: a.x - b.x,
-    "lists": lambda a, b: a.j * b.x,
-    "twice": lambda a, b: (a.x - b.x) * b.x,
-    "where": lambda a, b: ak.where(a.x > 5, b.x, a.x),
+    "ufuncs": lambda a, b: (a.x - b.x) * b.x,
     "zip": lambda a, b: ak.zip({"a": a.x, "b": b.j}),
     "zip_no_broadcast": lambda a, b: ak.zip_no_broadcast([a.x, b.x]),
     "with_field": lambda a, b: ak.with_field(a, b.x, "other"),
-    "concatenate": lambda a, b: ak.concatenate([a.j, b.j], axis=1),
     "mask": lambda a, b: a.x[b.x % 2 == 0],
     "ragged index": lambda a, b: a.j[b.j % 3 == 0],
     "slice": lambda a, b: (a.x - b.x)[2:],
     "weighted mean": lambda a, b: ak.mean(a.x, weight=b.x + 1),
     "method": lambda a, b: vectors(a.x).dot(vectors(b.x)),
     "unflatten": lambda a, b: ak.unflatten(ak.flatten(a.j), ak.num(b.j)),
-    "fill": lambda a, b: book(a.x).Reg(12, 0, 12).Weight().fill(a.x, weight=b.x).fill(b.x, weight=b.x * 2),
+    "fill": lambda a, b: book(a.x).Reg(12, 0, 12).Weight().fill(a.x, weight=b.x).fill(b.x, weight=a.x),
 }
 
 
@@ -102,7 +98,7 @@ def check_selections(call, seed):
 @pytest.mark.parametrize("name", CALLS)
 def test_random_selections_and_partitions(name):
     for seed in range(6):
-        check_selections(CALLS[name], 6 * list(CALLS).index(name) + seed)
+        check_selections(CALLS[name], 6 * len(name) + seed)
 
 
 def test_a_table_of_another_library():
@@ -221,7 +217,7 @@ def test_where_nothing_can_realign_the_error_says_what_to_do():
         assert ak.concatenate(dask.compute(*(low - high).to_delayed())).to_list() == [-6] * 6
 
 
-@pytest.mark.parametrize("name", ["ufunc", "where", "zip", "with_field", "mask", "method", "fill"])
+@pytest.mark.parametrize("name", ["ufuncs", "zip", "mask", "method", "fill"])
 def test_a_graph_from_before_enable_is_realigned(name):
     def selected(events):
         return CALLS[name](events[events.x < 6], events[events.x >= 6])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import dask
@@ -29,7 +29,7 @@ _RERUNS_FOR_SKIPS = 3
 
 
 def _search(collections: Sequence[Any], counts_too: bool = True) -> None:
-    if graphs := [x.dask for x in collections if isinstance(x, tuple(dak_adapter.OPTIMISER_KEYS))]:
+    if graphs := [x.dask for x in collections if issubclass(type(x), tuple(dak_adapter.OPTIMISER_KEYS))]:
         realigning.search(HighLevelGraph.merge(*graphs), counts_too)
 
 
@@ -100,7 +100,8 @@ def _searching_first(submit: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(submit)
     def search_and_submit(client: Client, collections: Any, *args: Any, **kwargs: Any) -> Any:
         if not client.asynchronous:
-            with dask.config.set(scheduler=client):
+            # Dask's configuration is shared by all threads, so it is changed only if it must be.
+            with nullcontext() if client is current_client() else dask.config.set(scheduler=client):
                 _search(unpack_collections(collections)[0], counts_too=False)
         return submit(client, collections, *args, **kwargs)
 
