@@ -34,7 +34,7 @@ def _replaced(x: Any, replacements: dict[int, Any], in_objects: bool, seen: set[
         return _rebuilt(x, [_replaced(item, replacements, in_objects, seen) for item in x])
     if issubclass(kind, (dict, list)):
         seen.add(id(x))
-        for key, item in list(x.items() if issubclass(kind, dict) else enumerate(x)):
+        for key, item in _entries(x):
             if (new := _replaced(item, replacements, in_objects, seen)) is not item:
                 x[key] = new
     elif in_objects and kind.__dictoffset__ and not issubclass(kind, _NOT_DATA):
@@ -57,19 +57,27 @@ def items_of(tree: Any) -> list[Any]:
     return found
 
 
-# By id, the containers that hold stand-ins now, each as it was before.
-_lent: dict[int, Any] = {}
+def _entries(container: Any) -> list[tuple[Any, Any]]:
+    return list(container.items() if isinstance(container, dict) else enumerate(container))
+
+
+# By id, the containers that hold stand-ins now: the thread whose they are, and each as it was before.
+_lent: dict[int, tuple[int, Any]] = {}
 _lock = threading.Lock()
 
 
 class Loan:
-    """The containers among one call's arguments that hold arrays. If another call has one, this call gets a copy."""
+    """The lists and dicts among one call's arguments that hold arrays.
+
+    If a call in another thread has one, this call gets a copy, and its changes are carried over when it ends.
+    """
 
     def __init__(self) -> None:
         self._own: list[Any] = []
+        self._copies: list[tuple[Any, list[tuple[Any, Any]], Any]] = []
 
     def as_given(self, tree: Any) -> Any:
-        """Call it first. Afterwards no other call changes the tree."""
+        """From then on no other call puts stand-ins into the tree."""
         with _lock:
             return self._taken(tree, {})
 
@@ -77,23 +85,44 @@ class Loan:
         kind = type(x)
         if issubclass(kind, tuple):
             return _rebuilt(x, [self._taken(item, done) for item in x])
-        if not issubclass(kind, (dict, list)):
+        if not issubclass(kind, (dict, list)) or id(x) in done:
+            return done.get(id(x), x)
+        done[id(x)] = x
+        thread, before = _lent.get(id(x), (None, x))
+        if thread == threading.get_ident():
             return x
-        if id(x) not in done:
-            mine = done[id(x)] = copy.copy(_lent[id(x)]) if id(x) in _lent else x
-            before, has_arrays = copy.copy(mine), False
-            for key, item in list(mine.items() if issubclass(kind, dict) else enumerate(mine)):
-                if type(item) not in _PLAIN:
-                    has_arrays |= isinstance(item, (ak.Array, tuple))
-                    if (new := self._taken(item, done)) is not item:
-                        mine = done[id(x)] = copy.copy(mine) if mine is x else mine
-                        mine[key] = new
-            if has_arrays and mine is x:
-                _lent[id(x)] = before
-                self._own.append(x)
+        items = [(key, item) for key, item in _entries(before) if type(item) not in _PLAIN]
+        changed = [(key, new) for key, item in items if (new := self._taken(item, done)) is not item]
+        if thread is not None or changed:
+            mine = done[id(x)] = copy.copy(before)
+            for key, item in changed:
+                mine[key] = item
+            self._copies.append((x, _entries(mine), mine))
+        elif any(isinstance(each, ak.Array) for _, item in items for each in items_of(item)):
+            _lent[id(x)] = threading.get_ident(), copy.copy(x)
+            self._own.append(x)
         return done[id(x)]
 
     def end(self) -> None:
+        if not self._own and not self._copies:
+            return
         with _lock:
             for container in self._own:
                 del _lent[id(container)]
+            for original, entries, mine in self._copies:
+                _carry_over(dict(entries), mine, original)
+                if id(original) in _lent:
+                    _carry_over(dict(entries), mine, _lent[id(original)][1])
+
+
+def _carry_over(before: dict[Any, Any], mine: Any, target: Any) -> None:
+    """Do to the target what was done to the copy."""
+    now = dict(_entries(mine))
+    for key, item in now.items():
+        if key not in before and isinstance(target, list):
+            target.append(item)
+        elif key not in before or item is not before[key]:
+            target[key] = item
+    for key in reversed(before):
+        if key not in now and (isinstance(target, list) or key in target):
+            del target[key]

@@ -83,7 +83,8 @@ class Fused:
             return self._call((args, kwargs), args)
         loan = Loan()
         try:
-            arguments = loan.as_given(args), dict(zip(kwargs, loan.as_given(tuple(kwargs.values())), strict=True))
+            given = loan.as_given((*args, *kwargs.values()))
+            arguments = given[: len(args)], dict(zip(kwargs, given[len(args) :], strict=True))
             return self._call(arguments, _arrays_among(items_of(arguments)))
         finally:
             loan.end()
@@ -106,7 +107,7 @@ class Fused:
                     report_fallbacks(list(recording.evaluator.fallbacks), "raise")
                 raise
         # Only now, so that no handler of the function's can swallow it.
-        report_fallbacks(list(recording.evaluator.fallbacks), settings.fallback)
+        report_fallbacks(list(recording.evaluator.fallbacks), settings.fallback, depth=2)
         return result
 
     def _replayed(self, recording: Recording, arguments: Any, arrays: Sequence[ak.Array]) -> Any:

@@ -50,6 +50,16 @@ def test_a_write_reaches_the_records_and_lists_around_the_buffer():
     assert_same_call(function, lambda: ak.Array({"x": lists()}))
 
 
+def test_a_view_of_a_histogram_sees_a_fill():
+    def function(x):
+        histogram = hist.Hist.new.Reg(2, 0, 60).Double()
+        view = histogram.view()
+        histogram.fill(x)
+        return view.sum()
+
+    assert_same_call(function, flat)
+
+
 def test_equal_results_do_not_share_a_buffer():
     def function(x):
         return x + 1, x + 1

@@ -99,10 +99,25 @@ def test_an_argument_is_the_callers_own():
 
 def test_threads_may_share_a_dict_of_arrays_and_a_histogram():
     arrays, histogram = {"x": (x := lists())}, spectrum()
-    fill = distrag.fuse(lambda given: [histogram.fill(ak.flatten(given["x"])) for _ in range(2)], fallback="raise")
+
+    @distrag.fuse(fallback="raise")
+    def fill(given, number):
+        given[number] = len(given["x"])
+        histogram.fill(ak.flatten(given["x"])).fill(ak.flatten(given["x"]))
+
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(fill, [arrays] * 40))
-    assert (histogram.sum(), arrays["x"] is x) == (400, True)
+        list(pool.map(fill, [arrays] * 40, range(40)))
+    assert (histogram.sum(), arrays.pop("x") is x, arrays) == (400, True, dict.fromkeys(range(40), 3))
+
+
+def test_a_nested_call_shares_its_callers_dict():
+    def scenario(fuse):
+        inner = fuse(lambda given: given.update(inner=given["outer"] + ak.sum(given["x"])))
+        arrays = {"x": lists()}
+        fuse(lambda given: (given.update(outer=1), inner(given)))(arrays)
+        return arrays
+
+    assert_same_scenario(scenario)
 
 
 @pytest.mark.parametrize(

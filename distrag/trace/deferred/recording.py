@@ -310,6 +310,7 @@ class Recording:
 
     def finish(self, wanted: Iterable[Node], checked: Iterable[Node] = ()) -> None:
         """The last pass, which also computes every addition."""
+        wanted = [*wanted, *[addition.sealed() for addition in self.additions]]
         with self.lock, suspended():
             if self.failure is not None:
                 # An operation that the failed pause did not need may have come first.
@@ -318,7 +319,7 @@ class Recording:
                 raise self.failure
             self.mind_writes()
             checked = self._doubtful([*self.unchecked, *checked])
-            self._evaluate([*wanted, *[addition.sealed() for addition in self.additions]], checked)
+            self._evaluate(wanted, checked)
 
     def close(self, is_complete: bool) -> None:
         """Let go of all that the call has met. After a failure, a stand-in may still compute its value."""

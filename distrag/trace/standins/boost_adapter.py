@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -82,6 +83,11 @@ def take_fills(histogram: bh.Histogram[Any], filled: bh.Histogram[Any], label_of
         contents += added
     if has_growth:
         histogram.axes = histogram._generate_axes_()
+
+
+def has_views(histogram: bh.Histogram[Any]) -> bool:
+    """Whether someone holds a view of the contents. It refers to them, as do the histogram, each axis and this call."""
+    return sys.getrefcount(histogram._hist) > 2 + len(histogram.axes)
 
 
 def note_weights(histogram: bh.Histogram[Any]) -> None:

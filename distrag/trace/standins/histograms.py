@@ -9,7 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import boost_histogram as bh
@@ -62,7 +62,7 @@ class Fills:
         return [] if is_done else [self.node] if self.node else list(self.each)
 
     def sealed(self) -> Node:
-        with self.recording.lock:
+        with _lock:
             if self.node is None:
                 self.node = self.each[0] if len(self.each) == 1 else self._joined()
             return self.node
@@ -106,10 +106,11 @@ class Waiting:
     def __init__(self) -> None:
         self.steps: list[Fills | Arithmetic] = []
         self.hidden: dict[str, Any] = {}
-        self.lock = threading.RLock()
 
 
 _waiting: dict[int, Waiting] = {}  # by the histogram's id
+# Held to hide or to restore attributes, and to take steps. Kernels run before it is taken, wherever they can.
+_lock = threading.RLock()
 
 
 class _Inside(threading.local):
@@ -131,19 +132,16 @@ def _unsettled(function: Callable[..., Any], histogram: Any, /, *args: Any, **kw
 
 
 def _defer(histogram: Any, recording: Recording, change: Callable[[list[Fills | Arithmetic]], None]) -> None:
-    """Change the histogram's steps, which it may not have yet, and which another thread may be taking."""
-    while True:
-        waiting = _waiting.setdefault(id(histogram), Waiting())
-        with waiting.lock:
-            if _waiting.get(id(histogram)) is not waiting:
-                continue
-            if not waiting.hidden:
-                for name in (adapter.CONTENTS, adapter.AXES)[: 1 + adapter.grows(histogram)]:
-                    waiting.hidden[name] = getattr(histogram, name)
-                    delattr(histogram, name)
-            change(waiting.steps)
-            recording.at_end[id(histogram)] = lambda is_complete: _end(histogram, is_complete)
-            return
+    """Change the histogram's steps, which it may not have yet."""
+    with _lock:
+        waiting = _waiting.get(id(histogram))
+        if waiting is None:
+            waiting = _waiting[id(histogram)] = Waiting()
+            for name in (adapter.CONTENTS, adapter.AXES)[: 1 + adapter.grows(histogram)]:
+                waiting.hidden[name] = getattr(histogram, name)
+                delattr(histogram, name)
+        change(waiting.steps)
+    recording.at_end[id(histogram)] = partial(_end, histogram)
 
 
 def _end(histogram: Any, is_complete: bool) -> None:
@@ -161,20 +159,16 @@ def _fills_of(histogram: Any) -> Iterator[Fills]:
 
 
 def settle(histogram: Any) -> None:
-    waiting = _waiting.get(id(histogram))
-    if waiting is None:
-        return
-    with waiting.lock:
-        if _waiting.get(id(histogram)) is not waiting:
-            return
-        recording = current()
-        if recording is not None and recording.failure is None:
+    recording = current()
+    if recording is not None and recording.failure is None:
+        with _lock:
             own = [fills.sealed() for fills in _fills_of(histogram) if fills.recording is recording]
-            recording.compute(own, "a histogram is read")
-        with suspended():
+        recording.compute(own, "a histogram is read")
+    with _lock, suspended():
+        waiting = _waiting.pop(id(histogram), None)
+        if waiting is not None:
             for name, value in waiting.hidden.items():
                 setattr(histogram, name, value)
-            del _waiting[id(histogram)]
             for step in waiting.steps:
                 step.apply(histogram)
 
@@ -253,7 +247,10 @@ def _record_fill(histogram: Any, recording: Recording, fill: tuple[Any, ...]) ->
             recording.additions.append(steps[-1])
         steps[-1].each.append(node)
 
+    is_watched = adapter.has_views(histogram)
     _defer(histogram, recording, add)
+    if is_watched:
+        settle(histogram)
     if fill[1] is not None:
         adapter.note_weights(histogram)
     return None
@@ -296,12 +293,13 @@ def _preparing(original: Callable[..., Any]) -> Callable[..., Any]:
 def _reading(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def missing(self: Any, name: str) -> Any:
-        if name in (adapter.CONTENTS, adapter.AXES):
-            waiting = _waiting.get(id(self))
-            if waiting is not None and id(self) in _inside.ids and name in waiting.hidden:
-                return waiting.hidden[name]
+        if name not in (adapter.CONTENTS, adapter.AXES):
+            return original(self, name)
+        if id(self) not in _inside.ids:
             settle(self)
-        return original(self, name)
+        with _lock:  # another thread may have hidden or restored it meanwhile
+            hidden = getattr(_waiting.get(id(self)), "hidden", {})
+            return hidden[name] if name in hidden else original(self, name)
 
     return missing
 
@@ -309,11 +307,11 @@ def _reading(original: Callable[..., Any]) -> Callable[..., Any]:
 def _copying(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def duplicate(self: Any, *memo: Any) -> Any:
-        waiting, recording = _waiting.get(id(self)), current()
-        if waiting is None or recording is None:
+        recording = current()
+        if id(self) not in _waiting or recording is None:
             return original(self, *memo)
-        with waiting.lock:
-            steps = list(waiting.steps) if _waiting.get(id(self)) is waiting else []
+        with _lock:
+            steps = list(getattr(_waiting.get(id(self)), "steps", ()))
             twin = _unsettled(original, self, *memo)
             for fills in _fills_of(self):
                 fills.sealed()
