@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 import dask.config
@@ -33,8 +34,11 @@ def current_client() -> Client | None:
     named = dask.config.get("scheduler", None)
     if isinstance(named, str) and named.lower() in named_schedulers:
         return None  # `get_scheduler` would repeat its warning about an unused Client
-    from distributed import Client  # noqa: PLC0415
+    from distributed import Client, default_client  # noqa: PLC0415
 
+    with suppress(ValueError):  # there is no Client
+        if (named if isinstance(named, Client) else default_client()).asynchronous:
+            return None  # `get_scheduler` would refuse it
     client = getattr(get_scheduler(), "__self__", None)
     return client if isinstance(client, Client) and not client.asynchronous else None
 

@@ -12,6 +12,8 @@ import awkward as ak
 import numpy as np
 import pytest
 import uproot
+from coffea import processor
+from coffea.nanoevents import BaseSchema
 from distributed import Client
 
 import distrag
@@ -142,3 +144,13 @@ def test_a_server_that_restarts(site, served):
     assert total(events) == 10_000
     site.restart()
     assert ak.sum(events.x + 1).compute() == 20_000
+
+
+def test_a_coffea_job(served):
+    folder, url = served
+    _, events = files.write_several(folder, [120, 50, 70])
+    fileset = {"a": [f"{url}/{name}.root{QUERY}" for name in ("part0", "absent", "part1", "part2")]}
+    run = distrag.Runner(processor.IterativeExecutor(), schema=BaseSchema, skipbadfiles=True)
+    with pytest.warns(UserWarning, match=r"absent\.root") as caught:
+        assert run(fileset, lambda x: x.row.tolist(), treename="Events") == events.row.tolist()
+    assert "s3cr3t" not in f"{[str(each.message) for each in caught]} {distrag.report()}"

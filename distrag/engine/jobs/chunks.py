@@ -73,8 +73,11 @@ def plain_events(chunk: Chunk) -> ak.Array:
 def detached(result: Any, seen: set[int] | None = None) -> Any:
     """The result, with each of its Awkward arrays loaded, and holding only its own rows."""
     seen = set() if seen is None else seen
-    if isinstance(result, (ak.Array, ak.Record)):
+    if isinstance(result, ak.Array):
         return _detached_array(result)
+    if isinstance(result, ak.Record):
+        rows, at = result.layout.array, result.layout.at
+        return _detached_array(ak.Array(rows[at : at + 1], behavior=result.behavior))[0]
     if type(result) is tuple:
         return tuple(detached(item, seen) for item in result)
     if isinstance(result, _NOT_DATA) or id(result) in seen:
@@ -93,13 +96,12 @@ def detached(result: Any, seen: set[int] | None = None) -> Any:
     return result
 
 
-def _detached_array(array: Any) -> Any:
-    virtual.materialize(array.layout.array if isinstance(array, ak.Record) else array.layout)
+def _detached_array(array: ak.Array) -> ak.Array:
+    virtual.materialize(array.layout)
     layout = ak.to_packed(ak.materialize(array, highlevel=False), highlevel=False)
-    if isinstance(array, ak.Array):
-        layout = ak.transform(_without_file_keys, layout, highlevel=False, return_value="original")
+    layout = ak.transform(_without_file_keys, layout, highlevel=False, return_value="original")
     attrs = {key: value for key, value in adapter.attrs_of(array).items() if not key.startswith("@")}
-    return (ak.Array if isinstance(array, ak.Array) else ak.Record)(layout, behavior=array.behavior, attrs=attrs)
+    return ak.Array(layout, behavior=array.behavior, attrs=attrs)
 
 
 def _without_file_keys(layout: Any, continuation: Any, **_: Any) -> Any:

@@ -59,8 +59,7 @@ class LoadedRows:
             spans.append(span._replace(start=spans.pop().start) if follows else span)
         return spans
 
-    def load(self, columns: Collection[Column], on_the_host: bool = False) -> bool:
-        """Whether any was missing."""
+    def load(self, columns: Collection[Column], on_the_host: bool = False) -> None:
         with self._lock:
             missing = [column for column in columns if column not in self.arrays]
             if missing:
@@ -69,7 +68,6 @@ class LoadedRows:
                 with target.loading():
                     self._compare_lists(loaded)
                 self.arrays = {**loaded.arrays, **self.arrays}
-            return bool(missing)
 
     def guess(self, columns: Collection[Column]) -> None:
         """Load columns that may never be needed. If they fail and are needed, they fail again then."""

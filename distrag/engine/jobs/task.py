@@ -19,13 +19,15 @@ from distrag.engine.jobs.portions import DatasetLabel, OpenPortion, Portion
 from distrag.engine.jobs.totals import Total
 from distrag.engine.place import Place
 from distrag.errors import FallbackError
+from distrag.gpu import health
 from distrag.partition import catalogue, resident
 from distrag.partition.storage import ReadError
 
 # Each call costs the same time in Python, so chunks are large. Their size follows from the files and the device
 # alone, so a task that runs again has the same chunks, and writes the same skims.
-_HOST_ROWS, _GPU_ROWS = 1 << 21, 1 << 24
-_HOST_BYTES, _CHUNKS_IN_A_BUDGET = 256 << 20, 16
+_HOST_ROWS, _GPU_ROWS, _HOST_BYTES = 1 << 21, 1 << 24, 256 << 20
+# Memory must also hold the next chunks, and what the function makes. On the host, running out kills the worker.
+_CHUNKS_IN_MEMORY, _HOST_BYTES_FOR_A_ROW = 16, 4096
 _HOST_AHEAD, _GPU_AHEAD = 1, 2
 # Rows that fail in a call, but load when the damage is looked for, are skipped after so many calls.
 _MOST_READS = 3
@@ -61,10 +63,10 @@ class _Call(NamedTuple):
 
 
 class JobTask:
-    """`total` holds all that is done so far, also after `run` has raised."""
+    """`memory` is its share of the host's. `total` holds all that is done so far, also after `run` has raised."""
 
-    def __init__(self, job: Job, portions: Sequence[Portion], place: Place) -> None:
-        self.job, self.portions, self.place = job, portions, place
+    def __init__(self, job: Job, portions: Sequence[Portion], place: Place, memory: int) -> None:
+        self.job, self.portions, self.place, self._memory = job, portions, place, memory
         self.total: Total = job.new_total()
         self._meter, self._claimed_bytes = metering.current() or metering.Meter(), 0
         depth = _HOST_AHEAD if place.budget is None else _GPU_AHEAD
@@ -93,7 +95,11 @@ class JobTask:
     def _capacity(self, each: OpenPortion) -> int:
         """The rows of this kind that one load takes."""
         budget = self.place.budget
-        rows, size = (_HOST_ROWS, _HOST_BYTES) if budget is None else (_GPU_ROWS, budget // _CHUNKS_IN_A_BUDGET)
+        if budget is None:
+            rows = min(_HOST_ROWS, self._memory // _HOST_BYTES_FOR_A_ROW)
+            size = min(_HOST_BYTES, self._memory // _CHUNKS_IN_MEMORY)
+        else:
+            rows, size = _GPU_ROWS, budget // _CHUNKS_IN_MEMORY
         return max(min(rows, int(size / max(each.table.row_bytes * each.kind.used_share, 1))), 1)
 
     def _opened(self) -> Iterator[OpenPortion]:
@@ -191,7 +197,7 @@ class JobTask:
     def _after(self, error: BaseException, call: _Call, chunk: Chunk) -> list[_Call]:
         if isinstance(error, UnequalLists):
             return [call._replace(trusts_counters=False)]
-        if isinstance(error, FallbackError) or getattr(error, "names_cause", False):
+        if isinstance(error, FallbackError) or getattr(error, "names_cause", False) or health.sticky_error():
             raise error
         if len(call.portions) > 1:  # so that the error names its file, and takes no other file with it
             return call.by_file()

@@ -7,10 +7,13 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import partial
+from typing import Any, Protocol
 
 import dask
 from dask.sizeof import sizeof
+from distributed import Client, KilledWorker
+from distributed.system import MEMORY_LIMIT
 from tblib import pickling_support
 
 from distrag import metering
@@ -19,15 +22,12 @@ from distrag.engine.jobs.portions import Portion
 from distrag.engine.jobs.task import JobTask, surveyed
 from distrag.engine.jobs.totals import Total
 from distrag.engine.place import Place, Sharing
-from distrag.engine.reports import Computation, Record, record_of
+from distrag.engine.reports import Computation, Expected, Record, record_of
 from distrag.scheduler import worker
 from distrag.scheduler.grouping import Slot, slots
 from distrag.scheduler.measuring import measured
 from distrag.scheduler.roles import Role
 from distrag.scheduler.tasks import Packed
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 # Dask sends a task to the worker that holds its input, unless there are many such tasks. So the first are dealt out.
 _ROUNDS_DEALT_OUT = 4
@@ -72,11 +72,14 @@ def _work(packed: Packed, sealed: _Sealed) -> Total:
     name, number, portions = sealed.content
     with worker.running(), measured(name, number):
         job: Job = packed.opened()
-        return JobTask(job, portions, worker.place(job.settings)).run()
+        here = worker.current_worker()
+        memory = (here.memory_manager.memory_limit or MEMORY_LIMIT) // here.state.nthreads
+        return JobTask(job, portions, worker.place(job.settings), memory).run()
 
 
-def _merge(*totals: Total) -> Total:
-    return Total(totals[0].joins_arrays).extend(totals)
+def _merge(name: str, number: int, *totals: Total) -> Total:
+    with measured(name, number):
+        return Total(totals[0].joins_arrays).extend(totals)
 
 
 class ClusterCrew:
@@ -106,14 +109,14 @@ class ClusterCrew:
         self._wanted += futures
         return (list(future.result().content) for future in futures)
 
-    def _merged(self, futures: Sequence[Any]) -> Any:
-        self._merges += 1
-        key = f"merge-{self._token}", self._merges
-        return self.client.submit(_merge, *futures, key=key, priority=self._priority + 1)
+    def _merged(self, futures: Sequence[Any], computation: Computation) -> Any:
+        name, self._merges = f"merge-{self._token}", self._merges + 1
+        computation.layers[name] = Expected(self._merges)
+        key, priority = (name, self._merges), self._priority + 1
+        return self.client.submit(partial(_merge, *key), *futures, key=key, priority=priority)
 
     def total(self, tasks: Tasks, computation: Computation, name: str) -> Total:
-        from distributed import KilledWorker  # noqa: PLC0415 (slow, and only a cluster needs it)
-
+        computation.layers[f"merge-{self._token}"] = Expected(0)  # before the progress bar first reads them
         # Only what has not been merged yet is held, so the workers forget the rest. The last level is the oldest.
         levels: list[list[Any]] = [[]]
         given = []
@@ -124,10 +127,10 @@ class ClusterCrew:
                 for k, level in enumerate(levels):
                     if len(level) == self._fan_in:
                         levels += [[]] * (k + 1 == len(levels))
-                        levels[k + 1].append(self._merged(level))
+                        levels[k + 1].append(self._merged(level, computation))
                         level.clear()
             rest = [future for level in reversed(levels) for future in level]
-            self._wanted.append(self._merged(rest) if len(rest) > 1 else rest[0])
+            self._wanted.append(self._merged(rest, computation) if len(rest) > 1 else rest[0])
             total: Total = self._wanted[-1].result()
             return total
         except KilledWorker as error:
@@ -145,10 +148,11 @@ class ClusterCrew:
 
 
 def _work_alone(job: Job, portions: Sequence[Portion], name: str, number: int, workers: int) -> tuple[Total, Record]:
-    with metering.measuring() as meter, worker.running():
-        task = JobTask(job, portions, Place(job.settings, Sharing(workers, workers)))
+    with metering.measuring() as meter:
+        task = JobTask(job, portions, Place(job.settings, Sharing(workers, workers)), MEMORY_LIMIT // workers)
         try:
-            task.run()
+            with worker.running():
+                task.run()
         except Exception as error:
             task.total.error = error
     return task.total, record_of(meter, name, number)

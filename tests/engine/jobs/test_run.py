@@ -65,6 +65,11 @@ def test_a_dataset_starts_with_one_file_and_then_joins_them(written):
     assert distrag.run(lengths, written[0], step_size=200) == [200, 50, 0, 130, 200, 100]
 
 
+def test_chunks_fit_the_memory_that_a_worker_has(written, monkeypatch):
+    monkeypatch.setattr("distrag.scheduler.jobs.crews.MEMORY_LIMIT", 200 * 4096)
+    assert distrag.run(lengths, written[0]) == [200, 180, 200, 100]
+
+
 def test_work_across_rows_sees_whole_chunks(written):
     paths, events = written
     got = distrag.run(lambda x: [int(ak.sum(x.met > ak.mean(x.met)))], paths)
@@ -76,6 +81,7 @@ def test_returned_records_hold_their_own_rows_alone(written):
     got = distrag.run(lambda x: x[x.row % 50 == 0], paths)
     files.assert_equal(got[events.fields], events[events.row % 50 == 0])
     assert got.nbytes < events.nbytes / 10 and not got.attrs
+    assert [x.Jet_pt.tolist() for x in distrag.run(lambda x: [x[2]], paths)] == events.Jet_pt[[2, 252]].tolist()
 
 
 def test_folders_give_columns(tmp_path):

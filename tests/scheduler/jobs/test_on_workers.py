@@ -1,14 +1,16 @@
 """Jobs on a cluster: their tasks, their merging, and workers that die."""
 
 import _thread
+import asyncio
 import threading
 import time
 
 import awkward as ak
 import pytest
-from distributed import get_worker
+from distributed import Client, get_worker
 
 import distrag
+from distrag.scheduler.members import current_client
 from tests.helpers import files
 from tests.helpers.workers import die, first_time, pids, started, until
 
@@ -76,6 +78,14 @@ def test_an_interrupted_job_stops_and_leaves_the_cluster_usable(client, written,
         distrag.run(slow, written[0] * 100, step_size=1)
     until(lambda: is_idle(client))
     assert distrag.run(len, written[0]) == len(written[1])
+
+
+def test_an_asynchronous_client_is_left_alone(client):
+    async def inside():
+        async with Client(client.scheduler.address, asynchronous=True):
+            return current_client()
+
+    assert asyncio.run(inside()) is None and current_client() is client
 
 
 def test_runner_counts_each_event_once_though_a_worker_dies(client, written, tmp_path):
