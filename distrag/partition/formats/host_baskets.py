@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distrag.partition.formats.frames import expanded
-from distrag.partition.formats.root_file import LONG_TEXT, Scanner, fetched
+from distrag.partition.formats.root_file import LONG_TEXT, REFERENCED, Scanner, fetched
 from distrag.partition.storage import Storage
 
 _SIZES, _CONTENT = struct.Struct(">2x4xi"), struct.Struct(">iiB")
@@ -36,6 +36,15 @@ class Basket(NamedTuple):
         if len(sizes) != self.entries or sizes.sum() != len(self.data) or (sizes < 0).any():
             raise ValueError("a basket does not hold what its counter says")
         return self._replace(starts=np.cumsum(sizes) - sizes)
+
+    def without_process_ids(self) -> Basket:
+        """For a basket of TObjects' bits, whose items otherwise have four bytes or six."""
+        data, places, at = bytes(self.data), [], 0
+        while at < len(data):
+            places.append(at)
+            at += 6 if data[at + 3] & REFERENCED else 4
+        starts = None if self.starts is None else 4 * np.searchsorted(places, self.starts)
+        return self._replace(data=b"".join(data[at : at + 4] for at in places), starts=starts)
 
     def as_stored(self) -> bytes:
         """As ROOT would write it with no compression and no features."""

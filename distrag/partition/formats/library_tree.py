@@ -36,6 +36,11 @@ def _numbers(interpretation: Any) -> Numbers | None:
     return Numbers(stored.name, content.inner_shape, is_list, interpretation.header_bytes if is_list else 0)
 
 
+def _holds_bits(branch: Any) -> bool:
+    """Whether it is the fBits of a split TObject, which uproot takes for plain numbers."""
+    return branch.member("fStreamerType", none_if_missing=True) == uproot.const.kBits and not branch.branches
+
+
 class LibraryTree:
     """Not for several threads at once."""
 
@@ -47,7 +52,7 @@ class LibraryTree:
         if (branch := self._tree.branch(name)) is None:
             return None
         counter = branch.count_leaf and branch.count_leaf.member("fName")
-        numbers = _numbers(branch.interpretation) if toolchain.compiler() else None
+        numbers = _numbers(branch.interpretation) if toolchain.compiler() and not _holds_bits(branch) else None
         entries = self.header.entries if branch.branches else branch.num_entries
         total_bytes = sum(int(each.member("fTotBytes")) for each in [branch, *branch.itervalues(recursive=True)])
         counter = counter if numbers and numbers.is_list else None
@@ -75,6 +80,8 @@ class LibraryTree:
         baskets, first = baskets_with(self._storage, self._tree.basket_index(branch), start, stop)
         if leaves := self._listed_leaves(branch):
             return leaf_list_rows(leaves, baskets, first)[start - first : stop - first]
+        if _holds_bits(branch):
+            baskets = [basket.without_process_ids() for basket in baskets]
         if isinstance(interpretation, uproot.AsJagged) and any(basket.starts is None for basket in baskets):
             baskets = self._with_starts(branch, baskets, first)
         try:

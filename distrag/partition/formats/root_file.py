@@ -22,7 +22,9 @@ _WIDE_FILE, _WIDE_VERSION = 1_000_000, 1000
 _KEY_START, _SHORT, _INT, _WORD = (struct.Struct(f">{code}") for code in ("ih", "h", "i", "I"))
 # A text's first byte is its length, or this, and then four bytes give the length.
 LONG_TEXT = 255
-_COUNTED, _REFERENCED, _NEW_CLASS = 0x40000000, 1 << 4, 0xFFFFFFFF
+# If a TObject's bits have this one, two bytes that name a process follow them.
+REFERENCED = 1 << 4
+_COUNTED, _NEW_CLASS = 0x40000000, 0xFFFFFFFF
 
 
 class Key(NamedTuple):
@@ -81,7 +83,7 @@ class Scanner:
         """Starts on a TObjArray, and gives the number of its items."""
         self.enter()
         self.take(6)
-        self.take(2 if self.word() & _REFERENCED else 0)
+        self.take(2 if self.word() & REFERENCED else 0)
         self.text()
         count, _lower_bound = self.word(), self.word()
         return count

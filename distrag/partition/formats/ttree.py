@@ -74,6 +74,8 @@ class TreeTable(Table):
     def __init__(self, root: RootFile, name: str, key: Key) -> None:
         self.storage, self.name, self.uuid, self._root, self._key = root.storage, name, root.uuid, root, key
         self._branches: dict[str, _Branch | None] = {}
+        # The branches with a basket that the native decoder has refused.
+        self._irregular: set[str] = set()
         self._weights: dict[Path, float] = {}
         # uproot's objects change as they are used.
         self._lock, record = threading.RLock(), root.record(key)
@@ -172,7 +174,7 @@ class TreeTable(Table):
         return ak.contents.RecordArray(contents, list(request.fields), stop - start)
 
     def branch(self, name: str) -> _Branch | None:
-        """None unless there is such a branch, and the native decoder can read it."""
+        """None unless there is such a branch, of a type that the native decoder knows."""
         if name not in self._branches:
             with self._lock, blaming(self.storage.url, f"reading the branch {name}"):
                 summary, found = self._summary(name), None
@@ -197,6 +199,8 @@ class TreeTable(Table):
         while True:
             encodings = {}
             for name in request.fields:
+                if any(name in table._irregular for table, _, _ in parts):
+                    continue
                 found = {branch and branch.encoding for branch in (table.branch(name) for table, _, _ in parts)}
                 plain = {encoding and encoding._replace(counter=None) for encoding in found}
                 # A branch that is longer than its tree would leave a gap before the next file's rows.
@@ -213,7 +217,8 @@ class TreeTable(Table):
                 arrays = load.run(target)
             except Irregular as found_one:
                 table, name = load.owner(found_one.block)
-                table._branches[name] = None
+                # If it was only a counter, the lists that it counts cannot be decoded either.
+                table._irregular.update([name] if name in encodings else encodings)
                 continue
             if arrays is not None:
                 return arrays

@@ -9,6 +9,7 @@ from uproot.interpretation.custom import CustomInterpretation
 
 import distrag
 from distrag.partition.formats import ttree
+from distrag.partition.formats.host_baskets import Basket
 from tests.helpers import files
 from tests.helpers.written import FOLDER, TREES, tree_row
 
@@ -100,3 +101,10 @@ def test_what_uproot_fails_on_is_not_called_damage(monkeypatch):
     monkeypatch.setattr(uproot.AsObjects, "basket_array", None)
     with pytest.raises(OSError, match=r"^uproot cannot interpret rows 0 to 300 of 'nested' in .*tree_lzma\.root: "):
         events.nested.compute()
+
+
+def test_the_bits_of_referenced_objects_lose_their_process_ids():
+    referenced, plain = bytes.fromhex("03000010"), bytes.fromhex("03000000")
+    data = referenced + b"\0\x10" + plain + referenced + b"\0\0"
+    found = Basket(70, 4, data, np.array([0, 10, 10, 16])).without_process_ids()
+    assert (found.data, found.starts.tolist()) == (referenced + plain + referenced, [0, 8, 8, 12])
