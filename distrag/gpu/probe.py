@@ -12,9 +12,9 @@ from distrag.extras import how_to_add
 
 _NEWEST_PYTHON = (3, 12)
 # For each CUDA, newest first: its extra, and the oldest compute capability that the kernels are built for. NVRTC 13
-# refuses older GPUs, though its driver still runs them; below 6.0 there is no atomic addition of float64.
+# refuses older GPUs, though its driver still runs them; our drivers need `__grid_constant__`, from 7.0 on.
 EXTRAS = {13: "gpu", 12: "gpu-cu12"}
-_OLDEST = {13: (7, 5), 12: (6, 0)}
+_OLDEST = {13: (7, 5), 12: (7, 0)}
 _MAJOR, _MINOR = 75, 76  # the driver's numbers for the parts of a compute capability
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import awkward as ak
+import dask_awkward as dak
 import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask_awkward.layers import AwkwardBlockwiseLayer, AwkwardInputLayer, AwkwardMaterializedLayer
@@ -16,12 +17,14 @@ from distrag.graphs import dak_adapter, dask_adapter
 from distrag.graphs.building import calls, indexing
 from distrag.graphs.checking.meetings import Meeting, Pairing
 from distrag.graphs.layers import Applied, Guard, Guarded
+from distrag.patches import ENABLED, Patch
 from distrag.trace.recorder import name_of
 from distrag.trace.tracer import Tracer, symbol_of
 from distrag.trace.types import parts
 
 _BY_AXIS = (ak.sort, ak.argsort, ak.combinations, ak.argcombinations, ak.local_index, ak.pad_none)
 _BY_TYPE = (ak.run_lengths, ak.ravel, ak.flatten, ak.unflatten, operator.getitem)
+_IS_CHECKED = "_distrag_checked_divisions"
 
 
 class BuiltWithoutDistrag(NotImplementedError):
@@ -89,6 +92,39 @@ def _is_cut_later(graph: HighLevelGraph, name: str) -> bool:
             below.append(each)
             seen.add(each)
     return False
+
+
+def _may_have_dropped_rows(graph: HighLevelGraph, name: str) -> bool:
+    """Whether dask-awkward's own `drop_none` is among the layers whose divisions this one has kept."""
+    above, seen = [name], {name}
+    for current in above:
+        layer, inputs = graph.layers[current], graph.dependencies.get(current, set())
+        if not isinstance(layer, AwkwardBlockwiseLayer) or isinstance(layer.task.func, Applied):
+            continue
+        called, options = dak_adapter.awkward_call(layer.task.func, layer.task.kwargs) or (None, {})
+        for example in map(dak_adapter.declared_type, inputs if called is ak.drop_none else ()):
+            axis = options.get("axis")
+            if (axis or 0) <= 0 if example is None else _spans_partitions(called, axis, [example], [True]):
+                return True
+        above += inputs - seen
+        seen |= inputs
+    return False
+
+
+@ENABLED.wraps("Divisions that dask-awkward kept after `drop_none` count as unknown.")
+def _patches() -> Iterator[Patch]:
+    def checked(original: property) -> property:
+        def divisions(array: dak.Array) -> Any:
+            found = original.__get__(array)
+            if _IS_CHECKED not in vars(array):
+                vars(array)[_IS_CHECKED] = True
+                if None not in found and _may_have_dropped_rows(array.dask, array.name):
+                    dak_adapter.set_divisions(array, found := (None,) * len(found))
+            return found
+
+        return property(divisions)
+
+    yield dak.Array, "divisions", checked
 
 
 def _check_slice(graph: HighLevelGraph, name: str) -> None:
