@@ -87,6 +87,15 @@ def test_a_users_mixin():
     assert_same(tracks()[tracks().is_within(2)].signed_pt, got["kept"].signed_pt)
 
 
+def test_records_of_two_kinds_in_one_list_are_added():
+    def function(t):
+        mixed = ak.concatenate([t, ak.with_field(t[:, 1:], t.pt[:, 1:] > 0, "is_other")], axis=1)
+        first, second = ak.unzip(ak.combinations(mixed, 2))
+        return (first + second).signed_pt
+
+    assert_fuses(function, tracks())
+
+
 def test_a_behaviour_that_needs_the_layout_pauses():
     def function(t):
         return ak.sum(t[t.q > 0].doubled_by_hand, axis=1)

@@ -8,6 +8,7 @@ from typing import Any
 
 import awkward as ak
 import numpy as np
+from awkward.types import RecordType, Type, UnionType
 
 from distrag.columns import awkward_adapter as adapter
 from distrag.compiler.ir import lists, ufuncs
@@ -18,7 +19,7 @@ from distrag.trace.numbers import Number, as_expr, clip
 from distrag.trace.ops.overrides import behavior_of, call_override
 from distrag.trace.table import FINDERS, Entry, Operation, is_number, lowers, text_constant
 from distrag.trace.traversal import Broadcast, at_leaves, elementwise, number
-from distrag.trace.types import leaf_type, parts
+from distrag.trace.types import field_names, leaf_type, parts
 
 GROUP = "Number by number"
 
@@ -62,9 +63,22 @@ def lower_ufunc(ufunc: Any, op: Operation, *args: Any, **kwargs: Any) -> Any:
     return results if ufunc.nout > 1 else results[0]
 
 
+def _alternative(item: Type, value: Value) -> Type:
+    """In a union, as of electrons and muons, the type of this record, if its name and fields tell."""
+    if not isinstance(item, UnionType) or not isinstance(value, Rec):
+        return item
+    records = [x for x in map(leaf_type, item.contents) if isinstance(x, RecordType)]
+    found = [x for x in records if (x.parameter("__record__"), set(field_names(x))) == (value.name, set(value.fields))]
+    return found[0] if len(found) == 1 else item
+
+
 def _overridden(op: Operation, scope: Scope, ufunc: Any, items: list[Any], metas: list[Any]) -> Value:
     types = [
-        leaf_type(meta.item) if meta else ak.types.NumpyType(x.expr.dtype) if isinstance(x, Num) else None
+        _alternative(leaf_type(meta.item), x)
+        if meta
+        else ak.types.NumpyType(x.expr.dtype)
+        if isinstance(x, Num)
+        else None
         for x, meta in zip(items, metas, strict=True)
     ]
     names = [
@@ -73,7 +87,7 @@ def _overridden(op: Operation, scope: Scope, ufunc: Any, items: list[Any], metas
     ]
     behavior = behavior_of([meta for meta in metas if meta])
     override = adapter.find_ufunc(behavior, (ufunc, *names))
-    if override is None or ufunc.nout > 1 or any(isinstance(kind, ak.types.UnionType) for kind in types):
+    if override is None or ufunc.nout > 1 or any(isinstance(kind, UnionType) for kind in types):
         raise Unsupported("no behaviour defines it for exactly these records")
     return call_override(op, scope, override, items, types, behavior)
 

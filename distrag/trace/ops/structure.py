@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 import awkward as ak
+import numpy as np
 
 from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
@@ -36,6 +37,8 @@ _NOT_REGULAR = Failure(
 )
 _COUNTS_MISFIT = Failure(ValueError, "structure imposed by 'counts' does not fit in the array: {0} items against {1}")
 _NEGATIVE_COUNT = Failure(ValueError, "'counts' holds the negative count {0}")
+_UNEQUAL_REPEATS = Failure(ValueError, "operands could not be broadcast together with shape ({0},) ({1},)")
+_NEGATIVE_REPEATS = Failure(ValueError, "repeats may not contain negative values")
 
 
 @lowers(
@@ -116,6 +119,25 @@ def _flatten(op: Operation, array: Any, axis: Any = 1, **_: Any) -> Value:
         return _raveled(op.scope, op.array(array), keep_missing=False)
     axis = op.any_axis(array, axis)
     return at_axis(op.scope, op.value(array), axis - 1 if axis else 0, lists.joined if axis else present)
+
+
+@lowers(
+    np.repeat,
+    GROUP,
+    "np.repeat(e.n > 1, e.n)",
+    "np.repeat(e.n, e.n[:1])",
+    limit="anything but two arrays of numbers with one dimension",
+)
+def _repeat(op: Operation, array: Any, repeats: Any, axis: Any = None) -> Value:
+    if is_number(repeats) or is_number(array) or not (op.meta(array).is_flat and op.meta(repeats).is_flat):
+        raise Unsupported("anything but two arrays of numbers with one dimension")
+    items, counts = lists.dense(op.scope, op.scope.open(op.array(array))), op.array(repeats)
+    given, wanted = lists.length(counts), lists.length(items)
+    op.scope.require(s.either(s.eq(given, wanted), s.eq(given, 1)), _UNEQUAL_REPEATS, wanted, given)
+    inner, place = op.scope.inside(items.steps), s.select(s.eq(given, 1), 0, op.scope.next)
+    count = s.cast(number(lists.at(inner, counts, place)), s.INDEX)
+    inner.require(s.le(0, count), _NEGATIVE_REPEATS)
+    return Lst((*items.steps, loops.upto(inner.level, s.greatest(count, 0))), items.item)
 
 
 @lowers(ak.ravel, GROUP, "ak.ravel(e.some)", "ak.ravel(e.jets)")

@@ -225,6 +225,12 @@ def _product(name):
 GENERATORS |= {ak.cartesian: _product("cartesian"), ak.argcartesian: _product("argcartesian")}
 
 
+@writes(np.repeat)
+def _repeat(d):
+    rows = f"ak.local_index({d.x}, axis=0)"
+    return f"np.repeat({rows} * 0.5, {d.one(f'{rows} % 3', f'{rows} - 1', f'{rows}[1:2]', f'{rows}[1:]')})"
+
+
 @writes(ak.unflatten)
 def _unflatten(d):
     cut = d.rng.randint(0, len(d.array))
