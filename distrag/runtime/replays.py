@@ -49,9 +49,9 @@ def _key_of(x: Any) -> Any:
     return type(x), repr(x) if isinstance(x, (float, complex, np.generic)) else x
 
 
-def key_of(recording: Recording, function: Any, arguments: Any, arrays: Sequence[ak.Array]) -> object | None:
+def key_of(recording: Recording, function: Any, arguments: Any, arrays: Sequence[ak.Array]) -> tuple[Any, ...] | None:
     """None if an argument cannot be compared with those of later calls."""
-    key = function, *[recording.operands.storage_of(array)[:2] for array in arrays]
+    key: tuple[Any, ...] = (function, *[recording.operands.storage_of(array)[:2] for array in arrays])
     if arrays is not arguments[0] or len(arrays) > 1:
         identities = list(map(id, arrays))
         key += (_key_of(arguments), length_classes(arrays), *map(identities.index, identities))

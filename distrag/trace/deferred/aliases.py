@@ -118,7 +118,7 @@ def as_they_were(watches: list[Watch]) -> Iterator[None]:
 def outdated(watches: list[Watch], held: Iterable[Node]) -> list[Node]:
     """The values to compute before these buffers change, so that nothing that is `held` depends on their old values."""
     held = list(held)
-    affected = set()
+    affected: set[Node] = set()
     for node in ancestors(held, lambda _: False):
         is_own = node.has_value and node.call is not None and any(watch.shared_by(node) for watch in watches)
         if is_own or not affected.isdisjoint(node.operands) or any(watch.is_read_by(node) for watch in watches):

@@ -170,7 +170,7 @@ class Evaluator:
             if refusal.place is None:
                 self._give_up(roots, refusal.reason)
                 return
-            self._run_alone(graph, refusal, held)
+            self._run_alone(graph, refusal.place, refusal.reason, held)
 
     def _run(self, graph: Graph, wanted: list[Node], checked: Sequence[Node], held: Collection[Node]) -> Refusal | None:
         if held:
@@ -225,17 +225,17 @@ class Evaluator:
             value.attrs = self._operands.baggage.unpacked(adapter.attrs_of(value))
         return value
 
-    def _run_alone(self, graph: Graph, refusal: Refusal, held: Collection[Node]) -> None:
-        blamed = graph.distinct[refusal.place]
+    def _run_alone(self, graph: Graph, place: int, reason: str, held: Collection[Node]) -> None:
+        blamed = graph.distinct[place]
         alike = [
             node
             for node in graph.nodes
-            if graph.places[node] == refusal.place or (node.operands is blamed.operands and not node.is_stored)
+            if graph.places[node] == place or (node.operands is blamed.operands and not node.is_stored)
         ]
         call = alike[0].call
         assert call is not None
         name = name_of(call.function)
-        self.note_fallback(name, refusal.reason.removeprefix(f"{name}: "), alike[0].site)
+        self.note_fallback(name, reason.removeprefix(f"{name}: "), alike[0].site)
         self.evaluate([operand for node in alike for operand in node.operands], held=held)
         self._replay(alike, "cpu")
         for node in alike:

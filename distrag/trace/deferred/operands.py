@@ -137,7 +137,7 @@ class Operands:
         key, nodes, owner, place = [function, None], taken.nodes, self._owner(), None
         for x in args:
             # The commonest cases are written out, since every operation of every call comes here.
-            kind = type(x)
+            kind: Any = type(x)
             if kind is str:
                 key.append(x)
             elif issubclass(kind, StandIn) and x._recording is owner and x._own_attrs is None:
@@ -152,7 +152,8 @@ class Operands:
                 key.append(self._key(x, nodes, is_table and len(key) > 2))
         if place is not None:
             other, number = key[3 - place], args[place]
-            key[2 + place] = _real_beside(function, other, type(number), place) if type(other) is Meta else None
+            kind = type(number)
+            key[2 + place] = _real_beside(function, other, kind, place) if type(other) is Meta else None
             if key[2 + place] is None:
                 key[2 + place] = self._key(number, nodes)
             else:

@@ -112,7 +112,7 @@ class Recording:
         try:
             key = self.operands.key_of(function, args, kwargs, taken)
         except Unsupported as reason:
-            obstacle = str(reason) if find_entry(function) else without_fused_form(function)
+            obstacle: str | None = str(reason) if find_entry(function) else without_fused_form(function)
         else:
             call = self.operands.memo.calls.get(key)
             if call is None or call.tables:

@@ -243,7 +243,7 @@ def _deferred_class(cls: type) -> type:
 
 
 def array_for(recording: Recording, node: Node) -> DeferredArray:
-    array: DeferredArray = object.__new__(_deferred_class(type(node.meta.example)))
+    array: DeferredArray = object.__new__(_deferred_class(node.meta.example.__class__))
     array._join(recording, node)
     return array
 
@@ -254,7 +254,7 @@ def _constructing(original: Callable[..., None]) -> Callable[..., None]:
         if not (has_stand_ins(data.values()) if type(data) is dict else issubclass(type(data), StandIn)):
             original(self, data, **options)
             return
-        if type(self) is ak.Array and options.get("backend") is None and getattr(data, "ndim", 1):
+        if type(self) is ak.Array and options.get("backend") is None and getattr(data, "ndim", None) != 0:
             made = record(ak.Array, (data,), options)
             if isinstance(made, DeferredArray):
                 object.__setattr__(self, "__class__", type(made))

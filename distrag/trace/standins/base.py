@@ -47,6 +47,7 @@ def suspended() -> RecordingInto:
 class StandIn:
     """Passes for the value of its `_node`. Its own names start with an underscore, to hide none of the value's."""
 
+    ndim: int
     _node: Node
     _recording: Recording | None  # None once its call has ended
     # An array's attrs, once Python has had them and may have changed them.

@@ -36,11 +36,8 @@ _COMPARISONS = {
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 # What Python needs the value for.
-_CONVERSIONS: dict[str, Callable[..., Any]] = {
-    **{"bool": bool, "int": int, "float": float, "complex": complex, "index": operator.index, "hash": hash},
-    **{"round": round, "trunc": math.trunc, "floor": math.floor, "ceil": math.ceil, "divmod": divmod},
-    **{"str": str, "repr": repr, "format": format, "dir": dir},
-}
+_CONVERSIONS: list[Callable[..., Any]] = [bool, int, float, complex, operator.index, hash, divmod, dir]
+_CONVERSIONS += [round, math.trunc, math.floor, math.ceil, str, repr, format]
 _PLAIN_NUMBERS = (bool, int, float)
 
 
@@ -277,7 +274,7 @@ def _written(ufunc: Any, inputs: tuple[Any, ...], out: Any = (None,), where: Any
     if others or not _is_replaceable(target) or not (where is True or _index_kind(where) == "b"):
         return NotImplemented
     # NumPy itself refuses a result that the target cannot hold.
-    examples = [np.empty(0, x.dtype) if isinstance(x, (StandIn, np.ndarray)) else x for x in inputs]
+    examples = [np.empty(0, x.dtype) if isinstance(x, (_Numeric, np.ndarray)) else x for x in inputs]
     ufunc(*examples, out=np.empty(0, target.dtype))
     values = _flat_call(ufunc, *inputs)
     if type(values) is not DeferredFlat:
@@ -314,7 +311,7 @@ def _where(condition: Any, *choices: Any) -> Any:
     if len(choices) != 2 or not _is_deferred_flat(condition) or not _can_defer((condition, *choices)):
         return NotImplemented
     # Python's numbers adapt to the arrays in NumPy, and not in Awkward.
-    dtype = np.result_type(*[x.dtype if isinstance(x, StandIn) else x for x in choices])
+    dtype = np.result_type(*[x.dtype if isinstance(x, _Numeric) else x for x in choices])
     typed = [np.where(True, x, np.zeros((), dtype))[()] if type(x) in _PLAIN_NUMBERS else x for x in choices]
     result = _flat_call(ak.where, condition != 0 if condition.dtype.kind != "b" else condition, *typed)
     return result if result.dtype == dtype else result.astype(dtype)
@@ -365,8 +362,8 @@ def _in_place(name: str, ufunc: Any) -> Callable[..., Any]:
     return apply
 
 
-def _conversion(name: str, convert: Callable[..., Any]) -> Callable[..., Any]:
-    reason = "formatting" if name in ("str", "repr", "format") else f"{name}()"
+def _conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
+    reason = "formatting" if convert in (str, repr, format) else f"{convert.__name__}()"
     return lambda self, *args: convert(self._real(reason), *args)
 
 
@@ -376,8 +373,8 @@ def _define_methods() -> None:
     for name, ufunc in _BINARY.items():
         setattr(_Numeric, f"__r{name}__", _operator(name, ufunc, is_reflected=True))
         setattr(DeferredFlat, f"__i{name}__", _in_place(name, ufunc))
-    for name, convert in _CONVERSIONS.items():
-        setattr(_Numeric, f"__{name}__", _conversion(name, convert))
+    for convert in _CONVERSIONS:
+        setattr(_Numeric, f"__{convert.__name__}__", _conversion(convert))
     _Numeric.__rdivmod__ = lambda self, other: divmod(other, self._real("divmod()"))  # type: ignore[attr-defined]
     for name in ("sum", "any", "all", "min", "max", "copy"):
         setattr(DeferredFlat, name, _method(name))
