@@ -10,7 +10,7 @@ from distrag.trace.deferred.nodes import TypedCall
 from distrag.trace.inference import Inference
 from distrag.trace.types import Meta
 
-_MOST_CALLS, _MOST_LAYOUTS, _MOST_PLANS = 100_000, 2_000, 512
+_MOST_CALLS, _MOST_LAYOUTS, _MOST_PLANS = 100_000, 2_000, 2_048
 
 
 class Memo:

@@ -171,6 +171,10 @@ class DeferredFlat(_Numeric):
     def __iter__(self) -> Any:
         return iter(self._real("iteration"))
 
+    def __index__(self) -> int:
+        """NumPy asks this of every index, and the answer needs no value."""
+        raise TypeError("only integer scalar arrays can be converted to a scalar index")
+
     def __contains__(self, item: Any) -> bool:
         return item in self._real("the operator in")
 
