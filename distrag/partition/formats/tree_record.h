@@ -8,7 +8,7 @@ typedef int64_t i64;
 typedef uint64_t u64;
 
 // `sizes`, `places`, `rows` and `inside` are places in the kept bytes.
-struct Entry { i64 entries, total_bytes, compression, is_unsigned, length, baskets, sizes, places, rows, inside, inside_bytes; };
+struct Entry { i64 entries, total_bytes, compression, is_unsigned, length, baskets, sizes, places, rows, inside, inside_bytes, is_elsewhere; };
 
 struct Text {
   const u8* start = nullptr;
@@ -188,7 +188,7 @@ template <class Number> struct Lister {
     const i64 leaf = s.pointer();
     s.expect(leaves.count == 1), s.leave(leaves.end);
     keep_baskets(s, entry, written, room);
-    s.text();
+    entry.is_elsewhere = s.text().size != 0;  // the name of another file that holds its baskets
     return leaf;
   }
 

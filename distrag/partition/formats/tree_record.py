@@ -21,7 +21,7 @@ from distrag.partition.formats.branches import BranchSummary, Numbers, TreeHeade
 from distrag.partition.formats.host_baskets import BasketIndex, inside_baskets
 from distrag.partition.formats.root_file import Key, Scanner
 
-_ENTRY_FIELDS, _TEXTS = 11, 4
+_ENTRY_FIELDS, _TEXTS = 12, 4
 _SMALLEST_BRANCH = 64
 # ROOT adds this to a place when it refers to it.
 _MAP_OFFSET = 2
@@ -151,10 +151,15 @@ class TreeRecord:
         if self._listing.has_objects:
             return None
         entries, _, _, is_unsigned, length = self._entries[:, :5].T
-        return self._listing.packed + np.array([entries < self.header.entries, is_unsigned, length], np.int32).tobytes()
+        facts = [entries < self.header.entries, is_unsigned, length, self._entries[:, -1]]
+        return self._listing.packed + np.array(facts, np.int32).tobytes()
 
     def has(self, name: str) -> bool:
         return name in self._listing.numbers
+
+    def is_elsewhere(self, name: str) -> bool:
+        """Whether TBranch::SetFile has sent the branch's baskets to another file."""
+        return self.has(name) and bool(self._entries[self._listing.numbers[name], -1])
 
     def summary(self, name: str) -> BranchSummary | None:
         """None unless this is a top-level branch of a kind that is known here."""
@@ -166,7 +171,7 @@ class TreeRecord:
         return numbers and BranchSummary(numbers, counter or None, entries, total_bytes, compression)
 
     def basket_index(self, name: str) -> BasketIndex:
-        count, sizes, places, rows, inside, inside_bytes = self._entries[self._listing.numbers[name], 5:].tolist()
+        count, sizes, places, rows, inside, inside_bytes = self._entries[self._listing.numbers[name], 5:11].tolist()
         return BasketIndex(
             np.frombuffer(self._kept, self._number, count, places),
             np.frombuffer(self._kept, self._number, count, sizes),

@@ -25,8 +25,10 @@ from distrag.partition.formats.host_baskets import BasketIndex, basket_table, ov
 from distrag.partition.formats.library_tree import UNINTERPRETABLE, LibraryTree
 from distrag.partition.formats.root_file import Key, RootFile
 from distrag.partition.formats.tree_record import TreeRecord
-from distrag.partition.storage import UnreadableFileError, blaming, one_line
+from distrag.partition.storage import UnreadableFileError, UnsuitableFileError, blaming, one_line
 from distrag.partition.table import Description, Request, Table
+
+_ELSEWHERE = "its baskets lie in another file"
 
 
 class _Encoding(NamedTuple):
@@ -114,6 +116,9 @@ class TreeTable(Table):
     def _basket_index(self, name: str) -> BasketIndex:
         return (self._record if self._record and self._own_summary(name) else self._library()).basket_index(name)
 
+    def _is_elsewhere(self, name: str) -> bool:
+        return self._record is not None and self._record.is_elsewhere(name)
+
     def _form_of(self, name: str, summary: BranchSummary) -> Any:
         return form_of(summary.numbers) if summary.numbers else self._library().form(name)
 
@@ -125,6 +130,9 @@ class TreeTable(Table):
             for name in dict.fromkeys(names):
                 summary = self._summary(name)
                 assert summary is not None
+                if self._is_elsewhere(name):
+                    left_out[name] = _ELSEWHERE
+                    continue
                 try:
                     form = self._form_of(name, summary)
                 except UNINTERPRETABLE as error:
@@ -148,6 +156,8 @@ class TreeTable(Table):
         return (self._record and self._record.described_by()) or super().described_by()
 
     def form_with(self, fields: Sequence[str]) -> Any:
+        for name in filter(self._is_elsewhere, fields):
+            raise UnsuitableFileError(f"in {self.storage.url}, {name!r} cannot be read: {_ELSEWHERE}")
         with self._lock, blaming(self.storage.url, f"reading the branches {', '.join(fields)}"):
             found = {name: self._form_of(name, summary) for name in fields if (summary := self._summary(name))}
             return ak.forms.RecordForm(list(found.values()), list(found))

@@ -108,3 +108,12 @@ def test_the_bits_of_referenced_objects_lose_their_process_ids():
     data = referenced + b"\0\x10" + plain + referenced + b"\0\0"
     found = Basket(70, 4, data, np.array([0, 10, 10, 16])).without_process_ids()
     assert (found.data, found.starts.tolist()) == (referenced + plain + referenced, [0, 8, 8, 12])
+
+
+def test_a_branch_whose_baskets_lie_in_another_file():
+    path = FOLDER / "tree_elsewhere.root"
+    with pytest.warns(UserWarning, match="away: its baskets lie in another file"):
+        events = distrag.read(path)
+    assert events.compute().tolist() == [{"here": k} for k in range(5)]
+    with pytest.raises(ValueError, match="lie in another file"):
+        distrag.compute(uproot.dask({path: "t"}).away)
