@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -68,12 +69,14 @@ class Stage:
 class Program:
     """Stages to run in order, and the values that they leave.
 
-    A check's number is its key in `failures`; of several that fail, the lowest is raised.
+    A check's number is its key in `failures`; of several that fail, the lowest is raised. If that is a
+    `WrongAssumption`, the program that `general` gives must run instead.
     """
 
     stages: list[Stage]
     outputs: tuple[Expr, ...]
     failures: dict[int, Failure]
+    general: Callable[[], Program] | None = None
 
     @property
     def launches(self) -> list[Launch]:

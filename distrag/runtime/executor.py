@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import awkward as ak
@@ -14,6 +16,7 @@ from distrag.columns import awkward_adapter as adapter
 from distrag.columns.buffers import Buffers
 from distrag.compiler.abi import CELLS, UNTIDY, Cells, check_and_row
 from distrag.compiler.device import Device, KernelCall, Outcome, Output
+from distrag.compiler.ir.assumptions import WrongAssumption
 from distrag.compiler.ir.evaluate import evaluate
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.scalar import DTYPES, INDEX
@@ -45,6 +48,22 @@ def run(
 
     `numbers` are the values of the program's given parameters.
     """
+    with suppress(WrongAssumption):
+        return _run_program(routine, inputs, device, backend, partition, first_row, numbers)
+    assert routine.program.general is not None
+    general = replace(routine, program=routine.program.general())
+    return _run_program(general, inputs, device, backend, partition, first_row, numbers)
+
+
+def _run_program(
+    routine: Routine,
+    inputs: Mapping[int, ak.Array | Buffers],
+    device: Device,
+    backend: str,
+    partition: int | None,
+    first_row: int,
+    numbers: Sequence[float],
+) -> Any:
     state = _Run(routine, inputs, numbers, device, partition, first_row)
     try:
         results = state.results_on(backend)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import awkward as ak
@@ -12,6 +13,7 @@ from packaging.version import Version
 from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.lining import lined_up
 from distrag.compiler.ir.values import (
     RUNTIME_SIZE,
     Failure,
@@ -125,7 +127,11 @@ def align(scope: Scope, given: Sequence[Lst], failure: Failure) -> list[Lst]:
     opened = [scope.open(lst) for lst in given]
     if all(lst.steps == opened[0].steps for lst in opened):
         return opened
-    first, *rest = (lists.dense(scope, lst) for lst in opened)
+    return lined_up(scope, opened, partial(_by_position, failure=failure))
+
+
+def _by_position(scope: Scope, given: Sequence[Lst], failure: Failure) -> list[Lst]:
+    first, *rest = (lists.dense(scope, lst) for lst in given)
     for lst in rest:
         scope.require(s.eq(lists.length(first), lists.length(lst)), failure, lists.length(first), lists.length(lst))
     return [first, *(replace(lst, steps=first.steps) for lst in rest)]
@@ -228,7 +234,7 @@ class Broadcast:
                 for lst in given
             ]
         elif None not in sizes and RUNTIME_SIZE in sizes and any(lst.steps != given[0].steps for lst in given):
-            aligned = _stretch(scope, given, self.empty_wins)
+            aligned = lined_up(scope, given, partial(_stretch, empty_wins=self.empty_wins))
         elif None in sizes and RUNTIME_SIZE in sizes and not scope.is_top:
             leader = given[sizes.index(None)]
             aligned = align(scope, [_repeated_if_single(scope, lst, leader) for lst in given], UNEQUAL_LISTS)

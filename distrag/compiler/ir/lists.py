@@ -144,7 +144,10 @@ def joined(scope: Scope, lst: Lst) -> Lst:
         return Lst((*steps, Guard(s.FALSE)), inner)
     if not isinstance(inner, Lst):
         raise Unsupported("flattening items that are not all lists")
-    inner = scope.inside(steps).open(inner)
+    inside = scope.inside(steps)
+    inner = inside.open(inner)
+    if inner.steps == (loops.upto(inside.level, s.ONE),):  # as after `keepdims`, so it stays on the outer domain
+        return Lst(steps, at(inside, inner, s.ZERO))
     return Lst(steps + inner.steps, inner.item)
 
 

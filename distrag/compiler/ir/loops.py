@@ -163,15 +163,19 @@ def _substitute(expr: Expr, mapping: Mapping[int, Expr], mask: int, done: dict[o
         body = _substitute(expr.args[-1], {**mapping, expr.attr: s.var(level)}, inner_mask, done)
         result = _bind(op, level, head, body)
     else:
-        args = tuple([_substitute(arg, mapping, mask, done) for arg in expr.args])
-        if op == "if":
-            result = _when(*args)
-        elif op in STATEMENTS:
-            result = node(op, expr.dtype, args, expr.attr)
-        else:
-            result = s.build(op, expr.dtype, args, expr.attr)
+        result = rebuilt(expr, tuple([_substitute(arg, mapping, mask, done) for arg in expr.args]))
     done[key] = result
     return result
+
+
+def rebuilt(expr: Expr, args: tuple[Expr, ...]) -> Expr:
+    """The simplest node that means the same operation on these operands."""
+    op = expr.op
+    if op not in STATEMENTS:
+        return s.build(op, expr.dtype, args, expr.attr)
+    if op in BINDERS:
+        return _bind(op, expr.attr, args[:-1], args[-1])
+    return _when(*args) if op == "if" else node(op, expr.dtype, args, expr.attr)
 
 
 def dependents(roots: Iterable[Expr], mask: int, leaves: Container[Expr] = ()) -> Iterator[Expr]:

@@ -62,6 +62,7 @@ _define("data", "-> array", _LEAF, "a table that is passed at run time; the attr
 _define("column", "-> array", _LEAF, "an input's buffer; the attribute is its source and its column")
 _define("result", "-> array", _LEAF, "what an earlier stage made; the attribute is its number")
 _define("size", "array -> index", _LEAF | Trait.NATURAL, "the length of an array that exists before the kernel starts")
+_define("assumed", "-> bool", Trait.BEFORE_LIFT, "whether this is the fast program; see `assumptions.py`")
 _define("var", "-> index", Trait.NATURAL, "the variable of the loop whose level is the attribute")
 
 _COSTLY_UFUNC = Trait.UFUNC | Trait.COSTLY

@@ -11,8 +11,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.assumptions import WRONG_ASSUMPTION, decided, decided_steps
 from distrag.compiler.ir.evaluate import runs_on_host
-from distrag.compiler.ir.expr import Expr, node, rewriter
+from distrag.compiler.ir.expr import Detached, Expr, node, rewriter, workspace
 from distrag.compiler.ir.loops import FIRST_LEVEL, NOTHING_TO_DO, Guard, Loop
 from distrag.compiler.ir.ops import Trait, having
 from distrag.compiler.ir.values import Check, Failure
@@ -33,11 +34,46 @@ def compile_program(
     outputs: Sequence[Expr], checks: Sequence[Check], calls: Mapping[tuple[int, ...], Sequence[Expr]]
 ) -> Program:
     """`calls` gives, for the sources that each outside call makes, the values that it takes."""
-    lifter = _Lifter()
+    # An outside call must not be given values that rest on an assumption which is still to be checked.
+    program = _lifted(outputs, checks, calls, assumes=not calls)
+    if WRONG_ASSUMPTION in program.failures.values():
+        program.general = _GeneralProgram(outputs, checks)
+    return program
+
+
+class _GeneralProgram:
+    """Makes the program that assumes nothing, on first need. It can be pickled."""
+
+    def __init__(self, outputs: Sequence[Expr], checks: Sequence[Check]) -> None:
+        checks = [check for check in checks if check.failure != WRONG_ASSUMPTION]
+        nests = [loops.yields(check.steps, *check.details) for check in checks]
+        self._parts = Detached(*[[decided(expr, False) for expr in group] for group in (outputs, nests)])
+        self._labels = [(check.order, check.failure) for check in checks]
+        self._program: Program | None = None
+
+    def __call__(self) -> Program:
+        if self._program is None:
+            with workspace():
+                outputs, nests = self._parts.attached()
+                checks = []
+                for label, statement in zip(self._labels, nests, strict=True):
+                    steps, last = loops.unnest(statement, FIRST_LEVEL)
+                    if last is not NOTHING_TO_DO:
+                        checks.append(Check(*label, steps, (last.args[0], last.args[1])))
+                self._program = _lifted(outputs, checks, {}, assumes=False)
+        return self._program
+
+
+def _lifted(
+    outputs: Sequence[Expr], checks: Sequence[Check], calls: Mapping[tuple[int, ...], Sequence[Expr]], assumes: bool
+) -> Program:
+    lifter = _Lifter(assumes)
     for sources in sorted(calls):
         lifter.add_call(sources, calls[sources])
     for check in sorted(checks, key=lambda check: check.order):
-        lifter.add_check(check)
+        steps = decided_steps(check.steps, assumes)
+        if steps == check.steps or Guard(s.FALSE) not in steps:
+            lifter.add_check(check._replace(steps=steps))
     lifted = tuple(lifter.for_host(output) for output in outputs)
     program = Program(lifter.finish(), lifted, lifter.failures)
     for observer in observers:
@@ -60,7 +96,8 @@ def accumulated(kind: str, length: Expr, nests: Sequence[Expr], dtype: str, inde
 
 
 class _Lifter:
-    def __init__(self) -> None:
+    def __init__(self, assumes: bool) -> None:
+        self.assumes = assumes
         self.stages: defaultdict[int, Stage] = defaultdict(Stage)
         self.statements: defaultdict[tuple[int, Expr], list[Expr]] = defaultdict(list)
         self.call_stages: dict[int, int] = {}
@@ -75,7 +112,7 @@ class _Lifter:
         self.rewrite = rewriter(self._lift)
 
     def lift(self, expr: Expr) -> Expr:
-        return self.rewrite(self.strip(expr))
+        return self.rewrite(self.strip(decided(expr, self.assumes)))
 
     def stage_of(self, expr: Expr) -> int:
         """The first stage at which a lifted expression can be evaluated."""

@@ -12,6 +12,7 @@ import numpy as np
 from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.lining import lined_up, shared_rows, unassuming
 from distrag.compiler.ir.values import (
     RUNTIME_SIZE,
     Failure,
@@ -231,14 +232,20 @@ def _ragged(scope: Scope, lst: Lst, index: Lst, rest: Sequence[Any]) -> Value:
         return replace(lists.mapped(scope, index, take), size=None)
     if lst.steps != index.steps:
         # A mask stands for the positions of its true items, so it may be shorter, or longer if the rest is false.
-        index = lists.dense(scope, index)
-        valid, item = unwrap(index.item)
-        have, position = lists.length(lst), scope.next
-        beyond = scope.when(s.lt(have, lists.length(index))).inside(index.steps).when(s.both(valid, number(item)))
+        mask, have, position = lists.dense(scope, index), lists.length(lst), scope.next
+        valid, item = unwrap(mask.item)
+        checker = unassuming(scope) if shared_rows(scope, [lst, index]) else scope
+        beyond = checker.when(s.lt(have, lists.length(mask))).inside(mask.steps).when(s.both(valid, number(item)))
         beyond.require(s.lt(position, have), lists.OUT_OF_RANGE, position, have)
-        lst = Lst(index.steps, lists.at(scope.inside(index.steps), lst, position))
+        index, lst = lined_up(scope, [index, lst], _under_mask)
+        valid, item = unwrap(index.item)
     kept = lists.filtered(index, s.either(s.negate(valid), number(item)), Void())
     return replace(kept, item=_maybe(index.item, valid, _slice(scope.inside(kept.steps).when(valid), lst.item, rest)))
+
+
+def _under_mask(scope: Scope, given: Sequence[Lst]) -> list[Lst]:
+    mask = lists.dense(scope, given[0])
+    return [mask, Lst(mask.steps, lists.at(scope.inside(mask.steps), given[1], scope.next))]
 
 
 def _maybe(index: Value, valid: Expr, value: Value) -> Value:

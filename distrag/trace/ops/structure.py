@@ -13,6 +13,7 @@ import numpy as np
 from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.lining import regrouped, shared_rows, unassuming
 from distrag.compiler.ir.loops import Loop
 from distrag.compiler.ir.values import (
     RUNTIME_SIZE,
@@ -234,6 +235,10 @@ def _before(scope: Scope, lst: Lst, place: Expr) -> Expr:
     )
 
 
+def _has_one_loop(lst: Lst) -> bool:
+    return lists.is_dense(lst.steps[:1]) and len(loops.variables(lst.steps)) == 1
+
+
 def _part(scope: Scope, lst: Lst, start: Expr, length: Expr) -> Lst:
     return lists.tabulated(scope, length, lambda inner, k: lists.at(inner, lst, s.add(start, k)))
 
@@ -268,6 +273,12 @@ def _unflatten(op: Operation, array: Any, counts: Any, axis: Any = 0, **_: Any) 
         and loops.count(tail) is number(size)
     ):
         return Lst(head, Lst(tail, flat.item))  # it undoes a flatten
+    if axis == 0 and groups.item is size and _has_one_loop(groups) and shared_rows(scope, [flat, groups]):
+        count, general = s.cast(number(size), s.INDEX), unassuming(scope)
+        starts, total = loops.origins(groups.steps, s.greatest(count, 0))
+        general.inside(groups.steps).require(s.le(0, count), _NEGATIVE_COUNT, count)
+        general.require(s.eq(total, lists.length(flat)), _COUNTS_MISFIT, total, lists.length(flat))
+        return regrouped(scope, flat, groups.steps, count, s.lookup(starts, scope.next))
 
     groups = lists.dense(scope, groups)
     valid, size = unwrap(groups.item)
