@@ -10,6 +10,7 @@ workloads/ under $DISTRAG_SHARED or ../shared. `datasets` measures what many dat
 import argparse
 import importlib
 import os
+import pickle
 import shutil
 import tempfile
 import threading
@@ -65,28 +66,33 @@ def compare_processors(options, folder):
     nanoaod, processors = workload(), importlib.import_module("processors")
     paths = nanoaod.write_files(folder, options.files // DATASETS * DATASETS, "lzma", options.events)
     fileset, few = processors.fileset(paths, DATASETS), processors.fileset(paths[:DATASETS], DATASETS)
-    instances, reports = {name: kind() for name, kind in processors.PROCESSORS.items()}, []
+    instances = {name: processors.PROCESSORS[name]() for name in options.processors}
 
     def plain(instance):
-        run = processor.Runner(processor.FuturesExecutor(workers=DATASETS, status=False), schema=NanoAODSchema)
-        return run(few, instance, treename="Events")
+        kept = folder / f"coffea-{type(instance).__name__}-{options.events}.pickle"
+        if not kept.exists():
+            run = processor.Runner(processor.FuturesExecutor(workers=DATASETS), schema=NanoAODSchema)
+            kept.write_bytes(pickle.dumps(run(few, instance, treename="Events")))
+        return pickle.loads(kept.read_bytes())
 
     with ThreadPoolExecutor(len(instances) if os.cpu_count() >= 16 else 1) as pool:
         answers = pool.map(plain, instances.values())
         with started(options.workers) as client:
             wanted = dict(zip(instances, answers, strict=True))
             runner, events = distrag.Runner(processor.DaskExecutor(client=client)), len(paths) * options.events
-            header("processor", "first call, s", "Runner on new files, M events/s", "run, M events/s")
+            header("processor", "first call, s", "compiling, s", "Runner on new files, M events/s", "run, M events/s")
             for name, instance in instances.items():
                 first, cold = seconds_of(runner, fileset, instance, treename="Events")
+                compiling = distrag.report().stages.compile.seconds
                 nanoaod.renewed(paths)
                 again, warm = seconds_of(runner, fileset, instance, treename="Events")
-                reports.append(f"{name}: {distrag.report()!r}")
+                report = distrag.report()
                 apart, other = seconds_of(distrag.run, instance.process, fileset, "Events", schema=NanoAODSchema)
                 for got in (first, again, processor.accumulate(apart.values())):
                     assert_multiple(got, wanted[name], len(paths) // DATASETS)
-                row(name, cold, events / warm / 1e6, events / other / 1e6)
-    print(*reports, "All results agree with coffea's.", sep="\n\n")
+                row(name, cold, compiling, events / warm / 1e6, events / other / 1e6)
+                print(report, flush=True)
+    print("All results agree with coffea's.")
 
 
 def spectrum(events):
@@ -158,7 +164,8 @@ def main():
     parser.add_argument("--files", type=int, default=64)
     parser.add_argument("--events", type=int, default=100_000, help="in each file")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--folder", type=Path, help="keeps the files")
+    parser.add_argument("--folder", type=Path, help="keeps the files, and coffea's results")
+    parser.add_argument("--processors", nargs="+", default=["central_jets", "dileptons", "top_pairs"])
     options = parser.parse_args()
     os.environ["PYTHONWARNINGS"] = "ignore:Missing cross-reference"
     warnings.filterwarnings("ignore", "Missing cross-reference")

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import cloudpickle
+import cramjam
 from cachetools import LRUCache, cached
 
 # The objects of these modules cannot change, and take long to build.
@@ -43,7 +44,7 @@ class _SharingUnpickler(pickle.Unpickler):
 @cached(LRUCache(4), key=lambda content: hashlib.sha256(content).digest(), lock=threading.Lock())
 def _opened(content: bytes) -> list[Any]:
     """A later job with the same tables gets the same objects, and so the routines that were built for them."""
-    shared: list[Any] = cloudpickle.loads(content)
+    shared: list[Any] = cloudpickle.loads(cramjam.zstd.decompress(content))
     return shared
 
 
@@ -61,7 +62,8 @@ class PickledFunction:
         self.digest = hashlib.sha256(self._content).digest()
 
     def __getstate__(self) -> tuple[bytes, bytes, bytes]:
-        return self.digest, self._content, cloudpickle.dumps(self._shared)
+        """Correction tables are pickled as JSON, which shrinks to a tenth."""
+        return self.digest, self._content, bytes(cramjam.zstd.compress(cloudpickle.dumps(self._shared), 1))
 
     def __setstate__(self, state: tuple[bytes, bytes, bytes]) -> None:
         self.digest, self._content, self._shared = state[0], state[1], _opened(state[2])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import uuid
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future
@@ -88,7 +89,10 @@ class ClusterCrew:
     def __init__(self, job: Job, client: Client, fan_in: int, priority: int = 0) -> None:
         self.slots, self.client = slots(client, job.settings), client
         self._fan_in, self._priority, self._token = fan_in, priority, uuid.uuid4().hex
-        self._job = client.submit(_itself, Packed(self._token, job), key=f"job-{self._token}", priority=priority)
+        with warnings.catch_warnings():
+            # Dask advises to scatter it, but scattered data die with their worker.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            self._job = client.submit(_itself, Packed(self._token, job), key=f"job-{self._token}", priority=priority)
         self._surveys, self._merges = 0, 0
         self._wanted: list[Any] = []
 
