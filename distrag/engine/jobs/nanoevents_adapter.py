@@ -65,8 +65,6 @@ class _Built(NamedTuple):
 
 
 class _NanoStore(BaseSourceMapping):  # type: ignore[misc]
-    preloaded_arrays = None
-
     def __init__(self, columns: ChunkColumns, dtypes: Mapping[str, np.dtype[Any]]) -> None:
         super().__init__(None, 0, columns.length, access_log=[])
         self._columns, self._dtypes = columns, dtypes
