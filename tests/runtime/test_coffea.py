@@ -16,7 +16,10 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.fixture
 def load(data):
     def events(name="nano_dy.root", **options):
-        return nanoevents.NanoEventsFactory.from_root({str(data / name): "Events"}, mode="virtual", **options).events()
+        # Describing all 1,500 branches would take most of each test's time.
+        few = {"filter_name": ["run", "luminosityBlock", "event", "MET_p*", "nJet", "Jet_*", "nMuon", "Muon_*"]}
+        read = nanoevents.NanoEventsFactory.from_root
+        return read({str(data / name): "Events"}, mode="virtual", iteritems_options=few, **options).events()
 
     return events
 
@@ -117,5 +120,5 @@ def test_random_numbers_follow_the_file_and_the_entry(load):
 
     whole = drawn(load())
     assert drawn(load(entry_stop=15)) + drawn(load(entry_start=15)) == whole
-    assert len({*whole, *drawn(load("nano_dimuon.root"))}) > len(whole) + 10
-    assert len(set(whole)) == len(whole)
+    other = drawn(load("nano_dimuon.root"))
+    assert len({*whole, *other}) == len(whole) + len(other) > 20

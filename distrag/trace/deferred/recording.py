@@ -112,14 +112,13 @@ class Recording:
         try:
             key = self.operands.key_of(function, args, kwargs, taken)
         except Unsupported as reason:
-            obstacle: str | None = str(reason) if find_entry(function) else without_fused_form(function)
+            obstacle = str(reason) if find_entry(function) else without_fused_form(function)
+            call = TypedCall(function, (), {}, obstacle=obstacle)
         else:
-            call = self.operands.memo.calls.get(key)
-            if call is None or call.tables:
-                call = self._typed(key)
-            obstacle = call.obstacle
-        if obstacle is not None:
-            return self.alone(function, args, kwargs, obstacle)
+            known = self.operands.memo.calls.get(key)
+            call = self._typed(key) if known is None or known.tables else known
+        if call.obstacle is not None:
+            return self.alone(function, args, kwargs, call.obstacle)
         site, is_handled = (None, False) if call.selects_fields else look_up_to(self._base)
         if is_handled and "raise" in np.geterr().values() and is_elementwise(function):
             return self.alone(function, args, kwargs, "kernels raise no floating-point errors")
