@@ -9,7 +9,7 @@ from __future__ import annotations
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, memo, node
-from distrag.compiler.ir.loops import Guard, Steps
+from distrag.compiler.ir.loops import Cursor, Guard, Loop, Steps
 from distrag.compiler.ir.values import Failure
 
 
@@ -49,5 +49,6 @@ def decided_steps(steps: Steps, assumes: bool) -> Steps:
         if isinstance(step, Guard):
             result = loops.guarded(result, decided(step.condition, assumes))
         else:
-            result += (step._make([step.level, *[decided(part, assumes) for part in step[1:]]]),)
+            head = [decided(part, assumes) for part in step[1:]]
+            result += (Loop(step.level, *head) if isinstance(step, Loop) else Cursor(step.level, *head),)
     return result

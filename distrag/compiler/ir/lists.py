@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Expr, Unsupported, node
+from distrag.compiler.ir.expr import Expr, Unsupported, memo, node
 from distrag.compiler.ir.loops import Guard, Loop, Steps
 from distrag.compiler.ir.values import (
     Failure,
@@ -26,6 +27,8 @@ from distrag.compiler.ir.values import (
 )
 
 OUT_OF_RANGE = Failure(IndexError, "index out of range: attempted to get index {0} of a list of length {1}")
+# Three steps that each read a list twice make so many.
+_MANY_PLACES = 8
 
 
 def tabulated(scope: Scope, length: Expr, item: Callable[[Scope, Expr], Value], size: int | None = None) -> Lst:
@@ -73,6 +76,37 @@ def _coordinates(lst: Lst, position: Expr) -> dict[int, Expr]:
     return {loop.level: s.load(loops.table(lst.steps, s.var(loop.level), capacity), position, total) for loop in ranges}
 
 
+def _most_places(expr: Expr, level: int) -> int:
+    """At how many places that depend on a variable the expression reads one array."""
+    known = memo("most places")
+    if (expr, level) not in known:
+        reads = {part.args[:2] for part in loops.dependents([expr], 1 << level) if part.op == "load"}
+        known[expr, level] = max(Counter(array for array, _ in reads if array.op != "data").values(), default=0)
+    found: int = known[expr, level]
+    return found
+
+
+def _stored(steps: Steps, item: Value) -> Value:
+    """The item of a dense list, read from a table wherever it is itself made of many items of another list.
+
+    Each position that a list is read at gets a copy of its item. Without tables, a chain of such steps would
+    double the source at each.
+    """
+    (loop,) = steps
+    assert isinstance(loop, Loop)
+
+    def stored(expr: Expr) -> Expr:
+        if expr.op == "rank" or _most_places(expr, loop.level) < _MANY_PLACES:
+            return expr
+        return s.load(loops.table(steps, expr, loop.stop), s.var(loop.level), loop.stop)
+
+    if isinstance(item, Num):
+        return Num(stored(item.expr))
+    if isinstance(item, Opt):
+        return Opt(stored(item.valid), _stored(steps, item.value))
+    return item.map(lambda field: _stored(steps, field)) if isinstance(item, Rec) else item
+
+
 def at(scope: Scope, lst: Lst, position: Expr) -> Value:
     """The item at a position. Outside the list it is some harmless value."""
     if is_position_in(position, lst):
@@ -80,7 +114,10 @@ def at(scope: Scope, lst: Lst, position: Expr) -> Value:
     elif position is s.ZERO and not is_dense(lst.steps) and lst.count is None:
         point = tuple(loops.pick("first", lst.steps)[1])
     else:
-        return substitute(lst.item, _coordinates(lst, position), scope.level)
+        # A table would spare nothing for one item, nor for the rows in their own order.
+        is_copied = is_dense(lst.steps) and position.free and position is not s.var(loops.FIRST_LEVEL)
+        item = _stored(lst.steps, lst.item) if is_copied else lst.item
+        return substitute(item, _coordinates(lst, position), scope.level)
     return substitute(
         lst.item, {v.attr: p for v, p in zip(loops.variables(lst.steps), point, strict=True)}, scope.level
     )

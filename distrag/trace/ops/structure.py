@@ -235,6 +235,15 @@ def _before(scope: Scope, lst: Lst, place: Expr) -> Expr:
     )
 
 
+def _written_once(scope: Scope, counts: Lst) -> Lst:
+    """The counts as a dense list. Found one by one, each would repeat its row's work, such as a sort."""
+    if lists.is_dense(counts.steps) or not isinstance(counts.item, Num):
+        return lists.dense(scope, counts)
+    total = lists.length(counts)
+    table = loops.table(counts.steps, counts.item.expr, total)
+    return lists.tabulated(scope, total, lambda _, k: Num(s.load(table, k, total)))
+
+
 def _has_one_loop(lst: Lst) -> bool:
     return lists.is_dense(lst.steps[:1]) and len(loops.variables(lst.steps)) == 1
 
@@ -280,7 +289,7 @@ def _unflatten(op: Operation, array: Any, counts: Any, axis: Any = 0, **_: Any) 
         general.require(s.eq(total, lists.length(flat)), _COUNTS_MISFIT, total, lists.length(flat))
         return regrouped(scope, flat, groups.steps, count, s.lookup(starts, scope.next))
 
-    groups = lists.dense(scope, groups)
+    groups = _written_once(scope, groups)
     valid, size = unwrap(groups.item)
     count = s.select(valid, s.cast(number(size), s.INDEX), 0)
     scope.inside(groups.steps).require(s.le(0, count), _NEGATIVE_COUNT, count)
