@@ -21,6 +21,7 @@ from distrag.errors import Fallback
 from distrag.trace.binding import Binding
 from distrag.trace.recorder import EagerCall, Trace
 from distrag.trace.sinks.arrays import Borrowed, Outputs, Template, symbol_template
+from distrag.trace.sinks.carried import carried_template
 from distrag.trace.sinks.demand import Demand
 from distrag.trace.tracer import History, Symbolic, symbol_of
 from distrag.trace.tree import leaves, map_leaves
@@ -60,13 +61,14 @@ class Fixed(Template):
         return copy.deepcopy(self.value)
 
 
-def build_routine(trace: Trace, results: Any) -> Routine:
+def build_routine(trace: Trace, results: Any, carries: bool = False) -> Routine:
     """`results` is a tree of tracers, demands, the targets of sinks, and plain values. A history among them
     has its checks run, and gives None.
 
-    The parts of each source that the routine reads are touched on its typetracer.
+    The parts of each source that the routine reads are touched on its typetracer. If it `carries`, the host
+    gathers wide selections of rows from their source.
     """
-    return _Planner(trace).plan(results)
+    return _Planner(trace, carries).plan(results)
 
 
 def _as_arrays(function: Callable[..., Any], types: list[Any], /, *args: Any, **kwargs: Any) -> list[ak.Array]:
@@ -93,8 +95,8 @@ def _as_arrays(function: Callable[..., Any], types: list[Any], /, *args: Any, **
 
 
 class _Planner:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    def __init__(self, trace: Trace, carries: bool) -> None:
+        self.trace, self.carries = trace, carries
         self.checks: list[Check] = []
         self.calls: list[EagerCall] = []
         self.borrowed: list[Borrowed] = []
@@ -153,7 +155,8 @@ class _Planner:
 
     def demanded(self, demand: Demand, outputs: Outputs) -> Template:
         self.follow(demand.symbol.history)
-        template = symbol_template(demand.symbol, outputs, demand.wanted())
+        carried = carried_template(demand.symbol, outputs, demand.wanted()) if self.carries else None
+        template = carried or symbol_template(demand.symbol, outputs, demand.wanted())
         if isinstance(template, Borrowed):
             self.borrowed.append(template)
         return template

@@ -15,7 +15,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from distrag.columns import awkward_adapter as adapter
 from distrag.compiler.ir.expr import Unsupported
-from distrag.compiler.ir.values import Check, Value
+from distrag.compiler.ir.values import Check, Lst, Value
 from distrag.trace.types import Meta
 
 if TYPE_CHECKING:
@@ -35,15 +35,27 @@ class History:
     call: Any = None
 
 
+@dataclass(frozen=True)
+class SelectedRows:
+    """Some rows of a source, or of a field of one. `positions` gives the list of their numbers."""
+
+    origin: tuple[Source, tuple[Any, ...]]
+    positions: Callable[[], Lst]
+
+
 @dataclass(eq=False)
 class Symbol:
-    """`origin` is set where the value is simply a source, or a field of one, which needs no kernel."""
+    """`origin` is set where the value is simply a source, or a field of one, which needs no kernel.
+
+    `selection` is set where masks have done no more to it than to drop rows.
+    """
 
     trace: Trace
     meta: Meta
     value: Value
     history: History
     origin: tuple[Source, tuple[Any, ...]] | None = None
+    selection: SelectedRows | None = None
 
 
 def symbol_of(tracer: Any) -> Symbol:
