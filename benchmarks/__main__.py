@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import adl, files, startup
-from benchmarks.results import Results
+from benchmarks.reporting.results import Results
 from distrag.demo.adl import QUERIES
 from distrag.gpu import probe
 

@@ -10,9 +10,9 @@ import hist
 import numpy as np
 
 import distrag
-from benchmarks import ceiling
-from benchmarks.results import Table
-from benchmarks.timing import copy_bandwidth, first_and_warm, hardware, timed, timed_on_gpu
+from benchmarks.peers import ceiling
+from benchmarks.reporting.results import Table
+from benchmarks.reporting.timing import copy_bandwidth, first_and_warm, hardware, timed, timed_on_gpu
 from distrag.demo import adl
 
 OURS, PURE, OWN_OFFSETS = "distrag", "distrag, pure", "distrag, pure, own offsets"
@@ -140,7 +140,7 @@ def against_eager(device, columns, queries, place):
 
 
 def on_cpu(results, queries, scale):
-    from benchmarks import loops
+    from benchmarks.peers import loops
 
     place, columns = f"one core of {hardware('cpu')}", generate(int(1e7 * scale))
     with one_core():

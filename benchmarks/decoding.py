@@ -28,8 +28,8 @@ import uproot
 
 import distrag
 from benchmarks.files import client_of, filled, peak_memory
-from benchmarks.results import Results, Table, assert_agree
-from benchmarks.timing import hardware
+from benchmarks.reporting.results import Results, Table, assert_agree
+from benchmarks.reporting.timing import hardware
 from distrag.demo import adl
 from distrag.gpu import probe
 

@@ -22,7 +22,7 @@ import numpy as np
 from coffea.nanoevents import NanoEventsFactory
 
 import distrag
-from benchmarks.timing import hardware, header, row
+from benchmarks.reporting.timing import hardware, header, row
 
 SHARED = Path(os.environ.get("DISTRAG_SHARED") or Path(__file__).parents[2] / "shared")
 FEW, MANY, PAUSES = 1_000, 1_000_000, 40

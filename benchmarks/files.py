@@ -19,9 +19,9 @@ from dask.system import CPU_COUNT
 from distributed import Client
 
 import distrag
-from benchmarks.rdataframe import RDataFrame
-from benchmarks.results import Table
-from benchmarks.timing import first_and_warm, hardware, peak_resident, timed
+from benchmarks.peers.rdataframe import RDataFrame
+from benchmarks.reporting.results import Table
+from benchmarks.reporting.timing import first_and_warm, hardware, peak_resident, timed
 from distrag.demo import adl
 from distrag.demo.files import write_events
 

@@ -29,7 +29,7 @@ from distributed import Client
 
 import distrag
 from benchmarks.decoding import workload
-from benchmarks.timing import header, peak_resident, row
+from benchmarks.reporting.timing import header, peak_resident, row
 from distrag.demo.files import write_events
 
 DATASETS = 4

@@ -22,7 +22,7 @@ from distributed.protocol.pickle import dumps
 
 import distrag
 from benchmarks.files import client_of, filled, settle
-from benchmarks.timing import hardware, header, peak_resident, row, timed
+from benchmarks.reporting.timing import hardware, header, peak_resident, row, timed
 from distrag.demo import adl
 from distrag.demo.files import write_events
 

@@ -26,8 +26,8 @@ from dask.system import CPU_COUNT
 
 import distrag
 from benchmarks.files import client_of, filled
-from benchmarks.results import Results, Table, assert_agree
-from benchmarks.timing import hardware
+from benchmarks.reporting.results import Results, Table, assert_agree
+from benchmarks.reporting.timing import hardware
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

@@ -25,8 +25,8 @@ from distributed import Client, wait
 import distrag
 from benchmarks.adl import filled
 from benchmarks.files import settle
-from benchmarks.results import assert_agree
-from benchmarks.timing import hardware, header, row, timed
+from benchmarks.reporting.results import assert_agree
+from benchmarks.reporting.timing import hardware, header, row, timed
 from distrag.demo import adl
 from distrag.demo.files import write_events
 

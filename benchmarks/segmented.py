@@ -12,7 +12,7 @@ import cupy as cp
 import numpy as np
 
 import distrag
-from benchmarks.timing import copy_bandwidth, hardware, header, row, timed, timed_on_gpu
+from benchmarks.reporting.timing import copy_bandwidth, hardware, header, row, timed, timed_on_gpu
 
 REDUCERS = {
     "min": (ak.min, np.minimum, cc.OpKind.MINIMUM, np.inf),

@@ -29,7 +29,7 @@ def measure(name, device):
     import distrag  # noqa: F401
 
     imported = time.perf_counter() - start
-    from benchmarks import timing
+    from benchmarks.reporting import timing
 
     return {"import": imported, "first": timing.first_and_warm(call_of(name, device), 0)[2]}
 
@@ -41,8 +41,8 @@ def in_a_new_process(device, folder, name):
 
 
 def fixed_costs(results, queries, device):
-    from benchmarks.results import Table
-    from benchmarks.timing import hardware, timed
+    from benchmarks.reporting.results import Table
+    from benchmarks.reporting.timing import hardware, timed
 
     table = Table(f"Fixed costs on {hardware(device)}, with {FEW:,} resident events")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(max(os.cpu_count() // 2, 1)) as pool:

@@ -15,7 +15,7 @@ from dask.base import collections_to_dsk
 import distrag
 from benchmarks.adl import as_events, generate
 from benchmarks.analyses import systematics
-from benchmarks.timing import hardware, header, row, timed
+from benchmarks.reporting.timing import hardware, header, row, timed
 
 VARIATIONS, BASELINE_EVENTS = 50, 100_000
 

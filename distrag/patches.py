@@ -1,6 +1,6 @@
 """The one way to replace another library's attribute, and the one list of such patches.
 
-`docs/patches.md` is written from that list.
+`docs/generated/patches.md` is written from that list.
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The table of fused operations. It drives the tracer, the tests and `docs/operations.md`."""
+"""The table of fused operations. It drives the tracer, the tests and `docs/generated/operations.md`."""
 
 from __future__ import annotations
 

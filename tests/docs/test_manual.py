@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import manual
+from tests.docs import manual
 
 ROOT = Path(__file__).parents[2]
 PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if manual.examples(page)]
@@ -14,7 +14,7 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
 
 def run(page, folder, device):
     manual.write_files(folder)
-    command = [sys.executable, "-m", "tests.helpers.manual", page, device]
+    command = [sys.executable, "-m", "tests.docs.manual", page, device]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True)
 
 

@@ -118,7 +118,8 @@ def _patches() -> Iterator[Patch]:
             found = original.__get__(array)
             if _IS_CHECKED not in vars(array):
                 vars(array)[_IS_CHECKED] = True
-                if None not in found and _may_have_dropped_rows(array.dask, array.name):
+                is_built = isinstance(array.dask, HighLevelGraph)  # a persisted collection has a plain dict
+                if is_built and None not in found and _may_have_dropped_rows(array.dask, array.name):
                     dak_adapter.set_divisions(array, found := (None,) * len(found))
             return found
 

@@ -1,4 +1,4 @@
-"""Writes docs/patches.md from the list of patches: python docs/write_patches.py"""
+"""Writes docs/generated/patches.md from the list of patches: python docs/generated/write_patches.py"""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ _LIBRARIES = (
 _OPENING = """\
 # Patches
 
-<!-- Written by docs/write_patches.py. Change the patches, then run that script. -->
+<!-- Written by docs/generated/write_patches.py. Change the patches, then run that script. -->
 
 Some of what distrag does has no hook in the libraries that it works with, so it replaces a few of their attributes.
 This page lists them all. When a period ends, its attributes are as they were. An optional library is patched only if
 your program has imported it.
 
-A cluster also gets [two plugins](workers.md#any-client), and a local one keeps a worker that its nanny is restarting.
-Those stay for as long as the cluster does.
+A cluster also gets [two plugins](../workers.md#any-client), and a local one keeps a worker that its nanny is
+restarting. Those stay for as long as the cluster does.
 """
 
 

@@ -5,7 +5,7 @@ import statistics
 
 import numpy as np
 
-from benchmarks.timing import header, row
+from benchmarks.reporting.timing import header, row
 
 
 def assert_agree(a, b, what):

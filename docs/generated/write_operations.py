@@ -1,4 +1,4 @@
-"""Writes docs/operations.md from the table of operations: python docs/write_operations.py"""
+"""Writes docs/generated/operations.md from the table of operations: python docs/generated/write_operations.py"""
 
 from __future__ import annotations
 
@@ -18,11 +18,11 @@ PAGE = Path(__file__).with_name("operations.md")
 _OPENING = """\
 # Fused operations
 
-<!-- Written by docs/write_operations.py. Change the table of operations, then run that script. -->
+<!-- Written by docs/generated/write_operations.py. Change the table of operations, then run that script. -->
 
 These calls run inside the kernel, on the CPU and on the GPU. Any other call runs in eager Awkward, between
-kernels, and is reported as a fallback. So is a call that meets the limit in its row. [Answers and errors](answers.md)
-says how exact the results are.
+kernels, and is reported as a fallback. So is a call that meets the limit in its row.
+[Answers and errors](../answers.md) says how exact the results are.
 
 Inputs may have any layout, and hold Booleans, integers, `float32`, `float64` or strings. A call falls back if it
 takes or gives `float16`, complex, datetime or categorical values, or named axes.

@@ -1,6 +1,6 @@
 """Runs the Python examples of one page of the manual, in order, in the current folder.
 
-python -m tests.helpers.manual PAGE [DEVICE]
+python -m tests.docs.manual PAGE [DEVICE]
 
 A page whose first example imports distrag must stand alone. Any other may assume the names of `PRELUDE`. A word after
 ```python says what an example needs, and where that is lacking it is only compiled.
