@@ -88,6 +88,16 @@ def test_numbers_and_labels_that_change_are_soon_given_to_one_routine(monkeypatc
         assert_same_call(partial(function, scale=scale, cut=cut), lambda: ak.values_astype(flat(), "float32"))
 
 
+def test_the_routine_does_not_depend_on_where_numpy_puts_its_arrays(monkeypatch):
+    def function(x, keep):
+        return sum(x * keep(np.arange(6.0)) for _ in range(3))
+
+    kept = []
+    assert_same_call(partial(function, keep=lambda array: kept.append(array) or array), flat)
+    monkeypatch.setattr("distrag.trace.deferred.evaluation.tracing", None)
+    assert_same_call(partial(function, keep=lambda array: array), flat)
+
+
 def test_an_operation_that_is_not_fused_gets_only_the_columns_that_it_touches():
     form, length, buffers = ak.to_buffers(ak.Array({"a": flat(), "b": flat(), "c": flat()}))
     loaded = []

@@ -216,19 +216,24 @@ class Operands:
         array = as_array(x)
         if is_heavy(array):
             return self.leaf(adapter.twin(array))
-        # A NumPy array is nothing but its numbers. Of other arrays, the layout must also be the same.
-        whole = x.layout if array is x else x if isinstance(x, np.ma.MaskedArray) else None
-        was, node = self._copies.get(id(x), (None, None))
-        if node is not None and was is whole and (array is x or whole is None) and _are_equal(node.value, array):
-            return node
-        node = self.leaf(ak.Array(copy.deepcopy(array.layout), behavior=array.behavior, attrs=adapter.attrs_of(array)))
-        self._copies[id(x)] = whole, node
+        # A NumPy array is nothing but its numbers. An Awkward array must also have the same layout.
+        whole = x.layout if array is x else x
+        known = self._copies.get(id(whole))
+        # A new array may get a dead one's id, and the graph must not depend on that chance.
+        if known is not None and known[0]() is whole and _are_equal(known[1].value, array):
+            return known[1]
+        behavior = self.memo.known_table(array.behavior)
+        node = self.leaf(ak.Array(copy.deepcopy(array.layout), behavior=behavior, attrs=adapter.attrs_of(array)))
+        if not isinstance(x, np.ma.MaskedArray):
+            self._copies[id(whole)] = weakref.ref(whole), node
         return node
 
 
 def _are_equal(one: ak.Array, other: ak.Array) -> bool:
     pairs = zip(buffers_of(one.layout), buffers_of(other.layout), strict=True)
-    return one.type == other.type and all(have_same_bits(a, b) for (_, a), (_, b) in pairs)
+    ids = [{name: id(x) for name, x in adapter.attrs_of(array).items()} for array in (one, other)]
+    is_alike = (one.behavior is other.behavior or one.behavior == other.behavior) and ids[0] == ids[1]
+    return is_alike and one.type == other.type and all(have_same_bits(a, b) for (_, a), (_, b) in pairs)
 
 
 def _bound(x: Any) -> int | None:
