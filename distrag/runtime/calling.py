@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import awkward as ak
+import numpy as np
 
-from distrag.runtime.containers import replace_inside
+from distrag.runtime.containers import items_of, replace_inside
 from distrag.trace.deferred.recording import Recording
 from distrag.trace.standins.awkward_adapter import DeferredArray
 from distrag.trace.standins.base import suspended
@@ -29,6 +30,9 @@ def call_deferred(
         if arrays is arguments[0]:  # as in most calls, there is nothing else
             args, kwargs, arguments = tuple([stand_ins[id(array)] for array in arrays]), {}, None
         else:
+            for item in items_of(arguments):
+                if type(item) is np.ndarray:
+                    recording.watch_if_shared(item)
             args, kwargs = arguments = replace_inside(arguments, stand_ins, in_objects=False)
         try:
             result = recording.run(function, args, kwargs)

@@ -33,7 +33,7 @@ from distrag.trace.tree import leaves, map_arguments, map_leaves
 from distrag.trace.types import Meta, conform_array
 
 # Answered by the type alone.
-QUERIES = {ak.fields, ak.type, ak.parameters, ak.is_tuple, ak.is_categorical}
+_QUERIES = {ak.fields, ak.type, ak.parameters, ak.is_tuple, ak.is_categorical}
 _NEED_VALUES = {ak.to_layout, ak.to_list, ak.to_numpy, ak.to_cupy, ak.to_json, ak.to_buffers, ak.backend}
 
 
@@ -114,7 +114,7 @@ class Trace:
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not self.is_open:
             raise TypeError("this array was traced by distrag, and cannot be used after the function returned")
-        if function in QUERIES:
+        if function in _QUERIES:
             return function(symbol_of(args[0]).meta.example, *args[1:], **kwargs)
         if function in _NEED_VALUES or kwargs.get("highlevel") is False:
             raise Unsupported(f"{name_of(function)} needs the array's values or layout in Python")

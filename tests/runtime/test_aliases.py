@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import distrag
-from tests.helpers.scenarios import assert_same_call, flat, lists
+from tests.helpers.scenarios import assert_same_call, assert_same_scenario, flat, lists
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, ak.Array])
@@ -48,6 +48,15 @@ def test_a_write_reaches_the_records_and_lists_around_the_buffer():
         return histogram, len(earlier), len(events[ak.sum(events.x, axis=1) > 55]), events.x
 
     assert_same_call(function, lambda: ak.Array({"x": lists()}))
+
+
+def test_a_numpy_argument_may_be_an_awkward_arguments_memory():
+    def function(x, buffer):
+        before = x + 1
+        buffer *= 2
+        return before, x + 1
+
+    assert_same_scenario(lambda fuse: fuse(function)(ak.Array(buffer := np.arange(6.0)), buffer))
 
 
 def test_a_view_of_a_histogram_sees_a_fill():
