@@ -1,6 +1,7 @@
 """`run` in this process: chunks, merging, columns, memory and errors."""
 
 import collections
+import contextlib
 import json
 import threading
 import warnings
@@ -13,6 +14,7 @@ import uproot
 
 import distrag
 from distrag.engine.jobs.kinds import FileKind
+from distrag.scheduler.jobs import dividing
 from tests.helpers import files
 
 
@@ -257,3 +259,11 @@ def test_a_column_that_is_only_foreseen_skips_nothing(written):
 def test_wrong_arguments(tmp_path, options, error):
     with pytest.raises(error, match=next(iter(options), "absent")):
         distrag.run(len, tmp_path / "absent.root", **options)
+
+
+def test_the_progress_bar_counts_tasks_and_events(written, monkeypatch):
+    shown = []
+    monkeypatch.setattr("distrag.scheduler.jobs.running.showing", lambda x: shown.append(x) or contextlib.nullcontext())
+    monkeypatch.setattr(dividing, "_ON_GPUS", dividing._ON_CPUS)
+    distrag.run(len, written[0] * 5)
+    assert shown[0]() == (3, 3, 3400)
