@@ -13,7 +13,6 @@ import os
 import pickle
 import shutil
 import tempfile
-import threading
 import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -119,38 +118,25 @@ def many_datasets(options, folder):
             seconds = seconds_of(runner, dealt_out(paths[:files], datasets), spectrum, treename="Events")[1]
             used, peak = sum(client.run(time.process_time).values()) - before, max(client.run(peak_resident).values())
             row(files, datasets, seconds, used, peak / 1e6)
-        first_task(runner, client, paths, folder / "begun")
+        first_task(runner, paths)
 
 
-def first_task(runner, client, paths, marker):
-    """The job ends at the first call after all its tasks have been handed over."""
-    ended = marker.with_name("ended")
+def first_task(runner, paths):
+    """The job ends at its first call."""
     fileset = dealt_out([other_name(path, k) for k in range(50) for path in paths], 200)
 
-    def waiting(events):
-        if not marker.exists():
-            marker.touch()
-        while not ended.exists():
-            time.sleep(0.1)
-        raise InterruptedError
+    def ending(events):
+        raise InterruptedError(time.time())
 
-    def end_once_submitted():
-        counts = [-1, 0]
-        while counts[-1] != counts[-2] or not marker.exists():
-            time.sleep(2)
-            counts.append(len(client.cluster.scheduler.tasks))
-        print(f"The scheduler had all {counts[-1]:,} tasks within {time.time() - start:.0f} s.")
-        ended.touch()
-
-    start = time.time()
-    threading.Thread(target=end_once_submitted, daemon=True).start()
+    start, used = time.time(), time.process_time()
     try:
-        runner(fileset, waiting, treename="Events")
+        runner(fileset, ending, treename="Events")
     except Exception as error:
         if not isinstance(error.__cause__, InterruptedError):
             raise
-    print(f"200 datasets of 100,000 files: the first call began after {marker.stat().st_mtime - start:.1f} s.")
-    print(f"The client and its scheduler took at most {peak_resident() / 1e6:,.0f} MB.")
+        print(f"200 datasets of 100,000 files: the first call began after {error.__cause__.args[0] - start:.1f} s.")
+    used = time.process_time() - used
+    print(f"The client and its scheduler took {used:.1f} s of CPU, and at most {peak_resident() / 1e6:,.0f} MB.")
 
 
 def other_name(path, number):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import os
+import threading
 import uuid
 import warnings
 from collections import deque
@@ -32,6 +34,8 @@ from distrag.scheduler.tasks import Packed
 
 # Dask sends a task to the worker that holds its input, unless there are many such tasks. So the first are dealt out.
 _ROUNDS_DEALT_OUT = 4
+# The scheduler takes 2 ms for each new task, and meanwhile hears nothing from its workers.
+_MOST_UNFINISHED = 512
 Tasks = Iterable[Sequence[Portion]]
 
 # Dask would take a total for a few bytes, and so neither spill it nor mind moving it.
@@ -95,6 +99,8 @@ class ClusterCrew:
             self._job = client.submit(_itself, Packed(self._token, job), key=f"job-{self._token}", priority=priority)
         self._surveys, self._merges = 0, 0
         self._wanted: list[Any] = []
+        self._unfinished: dict[int, Any] = {}
+        self._room = threading.Semaphore(max(_MOST_UNFINISHED, _ROUNDS_DEALT_OUT * len(self.slots)))
 
     def _submit(self, function: Callable[..., Any], name: str, number: int, sealed: _Sealed) -> Any:
         place: dict[str, Any] = {}
@@ -119,6 +125,18 @@ class ClusterCrew:
         key, priority = (name, self._merges), self._priority + 1
         return self.client.submit(partial(_merge, *key), *futures, key=key, priority=priority)
 
+    def _in_turn(self, number: int, sealed: _Sealed) -> Any:
+        """Waits until few enough tasks are unfinished."""
+
+        def finished(future: Any) -> None:
+            self._unfinished.pop(number)
+            self._room.release()
+
+        self._room.acquire()
+        future = self._unfinished[number] = self._submit(_work, "run", number, sealed)
+        future.add_done_callback(finished)
+        return future
+
     def total(self, tasks: Tasks, computation: Computation, name: str) -> Total:
         computation.layers[f"merge-{self._token}"] = Expected(0)  # before the progress bar first reads them
         # Only what has not been merged yet is held, so the workers forget the rest. The last level is the oldest.
@@ -127,7 +145,10 @@ class ClusterCrew:
         try:
             for number, portions in enumerate(tasks):
                 given.append(portions)
-                levels[0].append(self._submit(_work, "run", number, _Sealed(name, number, portions)))
+                levels[0].append(self._in_turn(number, _Sealed(name, number, portions)))
+                for future in itertools.chain(*levels):
+                    if future.status == "error":
+                        future.result()
                 for k, level in enumerate(levels):
                     if len(level) == self._fan_in:
                         levels += [[]] * (k + 1 == len(levels))
@@ -147,7 +168,7 @@ class ClusterCrew:
 
     def close(self) -> None:
         """An error's traceback would keep the futures, and so the tasks running."""
-        for future in [*self._wanted, self._job]:
+        for future in [*self._wanted, *self._unfinished.copy().values(), self._job]:
             future.release()
 
 
@@ -191,7 +212,7 @@ class LoneCrew:
         return (surveyed(self._job, portion, parts, least_rows) for portion in portions)
 
     def total(self, tasks: Tasks, computation: Computation, name: str) -> Total:
-        results = (_work_alone(self._job, portions, name, k, 1) for k, portions in enumerate(list(tasks)))
+        results = (_work_alone(self._job, portions, name, k, 1) for k, portions in enumerate(tasks))
         return _summed(self._job, results, computation)
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from distrag.engine.jobs.portions import DatasetLabel, Portion
@@ -24,19 +25,16 @@ _ON_CPUS, _ON_GPUS = _Sizes(8, 4, 100_000), _Sizes(128, 2, 4_000_000)
 _SLOTS_TO_COME = 32
 
 
-def divided(portions: Sequence[Portion], crew: Crew) -> Iterator[Sequence[Portion]]:
+def divided(portions: Sequence[Portion], crew: Crew) -> Iterable[Sequence[Portion]]:
     """In order. Where files are too few for the workers, each is opened first, and cut."""
     sizes = _ON_GPUS if crew.slots and all(slot.is_gpu for slot in crew.slots) else _ON_CPUS
     slots = len(crew.slots) or _SLOTS_TO_COME
     fewest = sizes.tasks * slots if slots > 1 else 1
     if len(portions) < fewest and not any(portion.is_chunk for portion in portions):
-        for tasks in crew.survey(portions, -(-fewest // len(portions)), sizes.least_rows):
-            yield from tasks
-        return
+        return chain.from_iterable(crew.survey(portions, -(-fewest // len(portions)), sizes.least_rows))
     files = len({(portion.dataset, portion.span.file.url) for portion in portions})
     count = min(-(-max(-(-files // sizes.files), fewest) // slots) * slots, len(portions))
-    for k in range(count):
-        yield portions[k * len(portions) // count : (k + 1) * len(portions) // count]
+    return [portions[k * len(portions) // count : (k + 1) * len(portions) // count] for k in range(count)]
 
 
 def first_chunks(portions: Sequence[Portion], most: int, crew: Crew) -> list[Portion]:

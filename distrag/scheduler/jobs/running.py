@@ -37,11 +37,12 @@ class _JobComputation(Computation):
 def total_of(portions: Sequence[Portion], crew: Crew) -> Total:
     """Runs the crew's job under a progress bar. `report` then tells of it."""
     name = uuid.uuid4().hex
-    computation = _JobComputation({name: Expected(1, "files")})
+    computation, tasks = _JobComputation({name: Expected(1, "files")}), divided(portions, crew)
 
     def counted() -> Iterator[Sequence[Portion]]:
-        for count, task in enumerate(divided(portions, crew), 1):
-            computation.layers[name] = Expected(count, "files")
+        """A list's tasks are all counted at once, though they are handed over by and by."""
+        for count, task in enumerate(tasks, 1):
+            computation.layers[name] = Expected(len(tasks) if isinstance(tasks, list) else count, "files")
             yield task
 
     follow(computation, crew.client)

@@ -264,6 +264,7 @@ def test_wrong_arguments(tmp_path, options, error):
 def test_the_progress_bar_counts_tasks_and_events(written, monkeypatch):
     shown = []
     monkeypatch.setattr("distrag.scheduler.jobs.running.showing", lambda x: shown.append(x) or contextlib.nullcontext())
-    monkeypatch.setattr(dividing, "_ON_GPUS", dividing._ON_CPUS)
-    distrag.run(len, written[0] * 5)
-    assert shown[0]() == (3, 3, 3400)
+    for name in ("_ON_CPUS", "_ON_GPUS"):
+        monkeypatch.setattr(dividing, name, dividing._ON_CPUS._replace(files=2))
+    distrag.run(len, written[0])
+    assert shown[0]() == (2, 2, 680)

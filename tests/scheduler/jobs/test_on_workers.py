@@ -36,7 +36,9 @@ def is_idle(client):
     return client.run_on_scheduler(lambda dask_scheduler: not dask_scheduler.tasks)
 
 
-def test_results_merge_in_a_tree_in_the_order_of_the_files(client, written):
+def test_results_merge_in_a_tree_in_the_order_of_the_files(client, written, monkeypatch):
+    monkeypatch.setattr("distrag.scheduler.jobs.crews._MOST_UNFINISHED", 3)
+    monkeypatch.setattr("distrag.scheduler.jobs.crews._ROUNDS_DEALT_OUT", 1)
     paths, events = written
     got = distrag.run(lambda x: {"rows": x.row[x.passed], "workers": {get_worker().address}}, paths, fan_in=3)
     assert got["rows"].tolist() == events.row[events.passed].tolist()
