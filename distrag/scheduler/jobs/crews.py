@@ -87,6 +87,12 @@ def _merge(name: str, number: int, *totals: Total) -> Total:
         return Total(totals[0].joins_arrays).extend(totals)
 
 
+def _raise_any_error(futures: Iterable[Any]) -> None:
+    for future in futures:
+        if future.status == "error":
+            future.result()
+
+
 class ClusterCrew:
     """Results merge in a tree on the workers. The job is a task's result, so it comes back after any worker's death."""
 
@@ -146,9 +152,7 @@ class ClusterCrew:
             for number, portions in enumerate(tasks):
                 given.append(portions)
                 levels[0].append(self._in_turn(number, _Sealed(name, number, portions)))
-                for future in itertools.chain(*levels):
-                    if future.status == "error":
-                        future.result()
+                _raise_any_error(itertools.chain(*levels))
                 for k, level in enumerate(levels):
                     if len(level) == self._fan_in:
                         levels += [[]] * (k + 1 == len(levels))
