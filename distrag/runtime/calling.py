@@ -26,10 +26,10 @@ def call_deferred(
     `on_return` sees the result while it is still deferred."""
     is_complete, result = False, None
     try:
-        stand_ins = {id(array): recording.argument(array) for array in arrays}
         if arrays is arguments[0]:  # as in most calls, there is nothing else
-            args, kwargs, arguments = tuple([stand_ins[id(array)] for array in arrays]), {}, None
+            args, kwargs, arguments = tuple(map(recording.argument, arrays)), {}, None
         else:
+            stand_ins = {id(array): recording.argument(array) for array in arrays}
             for item in items_of(arguments):
                 if type(item) is np.ndarray:
                     recording.watch_if_shared(item)

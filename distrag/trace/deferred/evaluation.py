@@ -119,12 +119,16 @@ class Evaluator:
         """
         computed, replayed = self.divide(wanted, must_alias)
         self._compute(computed, checked, held)
-        self._replay(replayed, self._backend)
+        if replayed:
+            self._replay(replayed, self._backend)
 
     def divide(
         self, wanted: Iterable[Node], must_alias: Callable[[Node], bool] | None = None
     ) -> tuple[list[Node], list[Node]]:
         """The nodes that kernels must write, and those that eager Awkward then puts together from them."""
+        wanted = list(wanted)
+        if all(node.meta is None for node in wanted):  # only sinks, which kernels always fill
+            return [node for node in dict.fromkeys(wanted) if not node.has_value], []
         replayed = set()
 
         def is_known(node: Node) -> bool:

@@ -81,8 +81,8 @@ class Taken:
 
     __slots__ = ("nodes", "reals")
 
-    def __init__(self, nodes: Iterable[Node] = (), reals: Iterable[str] = ()) -> None:
-        self.nodes, self.reals = list(nodes), list(reals)
+    def __init__(self, nodes: list[Node], reals: list[str]) -> None:
+        self.nodes, self.reals = nodes, reals
 
 
 class StoredArray(NamedTuple):

@@ -112,7 +112,9 @@ class Operands:
     def leaf(self, value: Any) -> Node:
         """A node for an array or a NumPy number that nothing else will change."""
         storage = self.storage_of(value)
-        node = Node(None, Taken(), storage.meta if isinstance(value, ak.Array) else self.memo.inference.meta_of(value))
+        node = Node(
+            None, Taken([], []), storage.meta if isinstance(value, ak.Array) else self.memo.inference.meta_of(value)
+        )
         node.store(value)
         node.storage = storage
         return node

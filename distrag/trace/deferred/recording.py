@@ -96,7 +96,8 @@ class Recording:
         with self.lock:
             count = len(self.enrolled)  # the function may go on, while another thread pauses
             alive = [x for ref in self.enrolled[:count] if (x := ref()) is not None]
-            self.enrolled[:count] = map(weakref.ref, alive)
+            if len(alive) < count:
+                self.enrolled[:count] = map(weakref.ref, alive)
         return alive
 
     def argument(self, array: ak.Array) -> Any:
@@ -114,7 +115,7 @@ class Recording:
             self._watches.add([buffer])
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        taken = Taken()
+        taken = Taken([], [])
         try:
             key = self.operands.key_of(function, args, kwargs, taken)
         except Unsupported as reason:
@@ -313,9 +314,9 @@ class Recording:
         waiting = [node for node in dict.fromkeys(nodes) if not node.has_value]
         return [node for node in waiting if self._seeing().facts_of(node).is_doubtful]
 
-    def finish(self, wanted: Iterable[Node], checked: Iterable[Node] = ()) -> None:
+    def finish(self, wanted: Iterable[Node], checked: Sequence[Node] = ()) -> None:
         """The last pass, which also computes every addition."""
-        wanted = [*wanted, *[addition.sealed() for addition in self.additions]]
+        wanted = [*[node for node in wanted if not node.has_value], *[addition.sealed() for addition in self.additions]]
         with self.lock, suspended():
             if self.failure is not None:
                 # An operation that the failed pause did not need may have come first.
@@ -323,7 +324,7 @@ class Recording:
                     self.evaluator.evaluate([], doubtful)
                 raise self.failure
             self.mind_writes()
-            checked = self._doubtful([*self.unchecked, *checked])
+            checked = self._doubtful([*self.unchecked, *checked]) if self.unchecked or checked else []
             self._evaluate(wanted, checked)
 
     def close(self, is_complete: bool) -> None:

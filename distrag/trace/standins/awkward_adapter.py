@@ -20,7 +20,7 @@ from distrag.trace.standins.base import StandIn, current, has_stand_ins, on_real
 from distrag.trace.standins.layouts import DeferredLayout
 from distrag.trace.standins.operations import assigned
 from distrag.trace.standins.uniform import without_uniform_arrays
-from distrag.trace.table import find_entry
+from distrag.trace.table import OPERATIONS, find_entry
 from distrag.trace.tracer import CLASS_ADAPTERS
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ _LOOKING = frozenset({ak.type, ak.parameters, ak.validity_error, ak.is_valid, ak
 
 def awkward_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """A call of one of Awkward's functions that has a stand-in among its arrays."""
+    if function in OPERATIONS and "highlevel" not in kwargs:
+        return record(function, args, kwargs)
     if function in _OF_THE_TYPE and args and isinstance(args[0], DeferredArray):
         return function(args[0]._node.meta.example)
     if function is ak.backend and all(isinstance(x, DeferredArray) for x in args):

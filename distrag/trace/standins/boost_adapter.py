@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from itertools import repeat
 from typing import Any
 
 import boost_histogram as bh
@@ -16,6 +17,10 @@ from distrag.compiler.ir.expr import Unsupported
 CONTENTS, AXES = "_hist", "axes"
 _WITH_VARIANCES = (_core.storage.weight, _core.storage.mean, _core.storage.weighted_mean)
 _CATEGORIES = (bh.axis.StrCategory, bh.axis.IntCategory)
+
+
+def kind_of_contents(histogram: bh.Histogram[Any]) -> type:
+    return type(histogram._hist)
 
 
 def grows(histogram: bh.Histogram[Any]) -> bool:
@@ -36,12 +41,13 @@ def takes_any_label(histogram: bh.Histogram[Any]) -> list[bool]:
 def shape_of(histogram: bh.Histogram[Any]) -> tuple[Any, ...]:
     """Equal for histograms that are filled alike. Names play no part, nor the labels that an axis has grown."""
     shape: list[Any] = [type(histogram._hist)]
-    for axis, is_free in zip(histogram.axes, takes_any_label(histogram), strict=True):
+    has_growth = grows(histogram)
+    for axis, is_free in zip(histogram.axes, takes_any_label(histogram) if has_growth else repeat(False), strict=False):
         shape.append(type(axis._ax))
         for part in () if is_free else axis._ax.__getstate__():
             if type(part) is not dict:
                 shape.append(part.tobytes() if type(part) is np.ndarray else part)
-    if grows_in_order(histogram):
+    if has_growth and grows_in_order(histogram):
         shape.append(np.asarray(histogram.view(flow=True)).tobytes())
     try:
         hash(key := tuple(shape))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import itertools
 import sys
 import threading
 import weakref
@@ -13,6 +12,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import boost_histogram as bh
+import numpy as np
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.patches import AFTER_FUSE, Patch
@@ -223,14 +223,13 @@ def _record_fill(histogram: Any, recording: Recording, fill: tuple[Any, ...]) ->
     steps = getattr(_waiting.get(id(histogram)), "steps", None)
     if steps and not _is_open(steps[-1], recording) and adapter.grows_in_order(histogram):
         settle(histogram)  # these fills start from what the earlier steps leave
-    coordinates, taken = list(fill[0]), Taken()
-    labelled = [
-        is_free and type(x) is str for x, is_free in zip(coordinates, adapter.takes_any_label(histogram), strict=False)
-    ]
-    for k in itertools.compress(itertools.count(), labelled):
-        coordinates[k] = recording.operands.baggage.label(coordinates[k])
+    coordinates, taken, free = fill[0], Taken([], []), adapter.takes_any_label(histogram)
+    labelled = [is_free and type(x) is str for x, is_free in zip(coordinates, free, strict=False)]
+    if True in labelled:
+        mark = recording.operands.baggage.label
+        coordinates = tuple([mark(x) if k < len(labelled) and labelled[k] else x for k, x in enumerate(coordinates)])
     try:
-        call = _typed_fill(recording, histogram, (tuple(coordinates), *fill[1:]), taken)
+        call = _typed_fill(recording, histogram, (coordinates, *fill[1:]), taken)
     except Unsupported as reason:
         return str(reason)
     if call.obstacle is not None:
@@ -267,8 +266,10 @@ def _filling(original: Callable[..., Any]) -> Callable[..., Any]:
         if has_stand_ins(given):
             recording = current()
             if recording and any(isinstance(x, StandIn) and x._recording is recording and x.ndim for x in given):
-                column = next((x for x in args if isinstance(x, StandIn) and x.ndim), None)
-                obstacle = _unsettled(_record_fill, self, recording, (args, number_if_uniform(weight, column), sample))
+                if type(weight) is np.ndarray:
+                    column = next((x for x in args if isinstance(x, StandIn) and x.ndim), None)
+                    weight = number_if_uniform(weight, column)
+                obstacle = _unsettled(_record_fill, self, recording, (args, weight, sample))
                 if obstacle is None:
                     return self
                 recording.fall_back(_NAME, obstacle, given)
@@ -288,6 +289,19 @@ def _preparing(original: Callable[..., Any]) -> Callable[..., Any]:
         return _unsettled(original, self, *args, **kwargs)
 
     return fill
+
+
+def _remembering(original: property) -> property:
+    """hist asks for the storage's class at each fill, and boost-histogram searches all classes for it each time."""
+    known: dict[tuple[type, type], Any] = {}
+
+    def storage_type(self: Any) -> Any:
+        if id(self) not in _inside.ids:
+            return original.__get__(self)
+        key = type(self), adapter.kind_of_contents(self)
+        return known.get(key) or known.setdefault(key, original.__get__(self))
+
+    return property(storage_type, doc=original.__doc__)
 
 
 def _reading(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -357,6 +371,7 @@ def _computing(can_wait: Callable[[Any, Any], bool]) -> Callable[[Any], Any]:
 @AFTER_FUSE.wraps("Fills with stand-ins wait, with sums and multiples of their histograms, until one is read.")
 def _patches() -> Iterator[Patch]:
     yield bh.Histogram, "fill", _filling
+    yield bh.Histogram, "storage_type", _remembering
     yield bh.Histogram, "__getattr__", _reading
     yield bh.Histogram, "__copy__", _copying
     yield bh.Histogram, "__deepcopy__", _copying
