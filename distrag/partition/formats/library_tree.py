@@ -17,12 +17,12 @@ from distrag.partition.formats.host_baskets import Basket, BasketIndex, baskets_
 from distrag.partition.formats.leaf_lists import ListedLeaf, leaf_list_form, leaf_list_rows
 from distrag.partition.formats.root_file import Key, RootFile
 from distrag.partition.formats.tree_record import leaf_numbers
-from distrag.partition.formats.uproot_adapter import LazyTree, interpreted, is_group
+from distrag.partition.formats.uproot_adapter import LazyTree, interpretation_of, interpreted, is_group
 from distrag.partition.storage import UnreadableFileError, one_line
 from distrag.partition.table import invalidity
 
-# What asking for a sound branch's form may raise.
-UNINTERPRETABLE = (UnknownInterpretation, CannotBeAwkward, TypeError, NotImplementedError)
+# What asking for a sound branch's form may raise. ValueError is for a C++ type name that uproot cannot parse.
+UNINTERPRETABLE = (UnknownInterpretation, CannotBeAwkward, TypeError, ValueError, NotImplementedError)
 
 
 def _numbers(interpretation: Any) -> Numbers | None:
@@ -52,7 +52,7 @@ class LibraryTree:
         if (branch := self._tree.branch(name)) is None:
             return None
         counter = branch.count_leaf and branch.count_leaf.member("fName")
-        numbers = _numbers(branch.interpretation) if toolchain.compiler() and not _holds_bits(branch) else None
+        numbers = _numbers(interpretation_of(branch)) if toolchain.compiler() and not _holds_bits(branch) else None
         entries = self.header.entries if branch.branches else branch.num_entries
         total_bytes = sum(int(each.member("fTotBytes")) for each in [branch, *branch.itervalues(recursive=True)])
         counter = counter if numbers and numbers.is_list else None
@@ -65,7 +65,7 @@ class LibraryTree:
         branch = self._tree.branch(name)
         if leaves := self._listed_leaves(branch):
             return leaf_list_form(leaves)
-        return branch.interpretation.awkward_form(branch.file)
+        return interpretation_of(branch).awkward_form(branch.file)
 
     def rows(self, name: str, start: int, stop: int) -> Any:
         return self._rows(self._tree.branch(name), start, stop)

@@ -23,7 +23,7 @@ from distrag import metering
 from distrag.partition.formats.branches import TreeHeader
 from distrag.partition.formats.host_baskets import Basket, BasketIndex, inside_baskets
 from distrag.partition.formats.root_file import Key, RootFile
-from distrag.partition.storage import Storage, UnreadableFileError
+from distrag.partition.storage import Storage, UnreadableFileError, one_line
 
 _COUNTED, _NEW_CLASS, _REFERENCED, _MAP_OFFSET = 0x40000000, 0xFFFFFFFF, 1 << 4, 2
 _WORD = struct.Struct(">I")
@@ -255,8 +255,16 @@ def _from_model(basket: Any) -> Basket:
     return Basket(basket.member("fKeylen"), basket.num_entries, basket.data.tobytes(), starts)
 
 
+def interpretation_of(branch: Any) -> Any:
+    """A C++ type name that uproot cannot parse makes one branch unknown, not the file damaged."""
+    try:
+        return branch.interpretation
+    except ValueError as error:
+        return identify.UnknownInterpretation(one_line(error), branch.file.file_path, branch.object_path)
+
+
 def is_group(branch: Any) -> bool:
-    return bool(branch.branches) and isinstance(branch.interpretation, uproot.AsGrouped)
+    return bool(branch.branches) and isinstance(interpretation_of(branch), uproot.AsGrouped)
 
 
 def interpreted(branch: Any, interpretation: Any, baskets: Sequence[Basket], start: int, stop: int) -> Any:

@@ -59,10 +59,6 @@ def copy_of_plain(histogram: Any) -> Any:
     return twin
 
 
-def take_contents(histogram: Any, other: Any) -> None:
-    histogram._hist, histogram.axes, histogram._variance_known = other._hist, other.axes, other._variance_known
-
-
 class _Pending:
     """Stands in for the contents of a histogram whose fills have not run yet."""
 

@@ -59,9 +59,6 @@ class HistogramSink(Sink):
     def lower(self, trace: Any, outputs: Outputs) -> tuple[Template, History]:
         return _template(trace, self, outputs)
 
-    def adopt(self, result: Any) -> None:
-        boost_adapter.take_contents(self.target, result)
-
 
 def _intercept(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)

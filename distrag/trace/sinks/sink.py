@@ -44,10 +44,6 @@ class Sink(ABC):
     def lower(self, trace: Trace, outputs: Outputs) -> tuple[Template, History]:
         """How a program's outputs become a copy of the target with the additions, and what that depends on."""
 
-    @abstractmethod
-    def adopt(self, result: Any) -> None:
-        """Give the target itself the contents of that copy."""
-
     @staticmethod
     @abstractmethod
     def size_of(target: Any) -> int:
