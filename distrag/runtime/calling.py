@@ -36,10 +36,15 @@ def call_deferred(
             args, kwargs = arguments = replace_inside(arguments, stand_ins, in_objects=False)
         try:
             result = recording.run(function, args, kwargs)
-        except Exception:
+        except Exception as later:
             # What the function has done so far stays done. An earlier error in the data would have come first.
             assigned = [x._operand() for _, x, _ in recording.operands.arguments.values()]
-            recording.finish(assigned, checked=[x._node for x in recording.stand_ins()])
+            try:
+                recording.finish(assigned, checked=[x._node for x in recording.stand_ins()])
+            except Exception as earlier:
+                if earlier.__context__ is later:
+                    earlier.__context__ = None  # eager Awkward would not have come as far as the later one
+                raise
             is_complete = True
             raise
         if on_return is not None:

@@ -125,9 +125,10 @@ def test_offsets_that_change_between_calls(repeats):
     x, y = ragged(OFFSETS, X), ragged(OFFSETS, Y)
     for _ in range(3):
         assert_fuses(over_items, x, y)
+    assert not repeats
     y.layout.offsets.data[:] += 1
     assert_fuses(over_items, x, y)
-    assert len(repeats) == 1
+    assert len(repeats) == 2  # `ak.max` may give None, and so is a pause with its own launch
 
 
 def test_loops_over_items_are_flat_unless_they_need_the_row():

@@ -87,7 +87,7 @@ def infer(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[s
         warnings.simplefilter("ignore", RuntimeWarning)
         try:
             return function(*args, **kwargs)
-        except (TypeError, NotImplementedError, AssertionError, AttributeError):
+        except (TypeError, RuntimeError, AssertionError, AttributeError):
             if not any(map(is_typetracer, leaves((args, kwargs)))):
                 raise
         args, kwargs = map_arguments(_without_rows, (args, kwargs))

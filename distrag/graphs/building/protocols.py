@@ -84,6 +84,8 @@ def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any
         places, names = ITEMWISE[function]
         operands = [*(args[k] for k in places if k < len(args)), *(kwargs[name] for name in names if name in kwargs)]
         return calls.by_rows(function, tuple(args), kwargs, operands, right=True)
+    if function is np.repeat:
+        return placement.on_whole(function, tuple(args), kwargs)
     if not all(issubclass(kind, (*graphs.LAZY, np.ndarray)) for kind in types):
         return NotImplemented
     return function.__wrapped__(*args, **kwargs)  # what NumPy does for an object without this protocol

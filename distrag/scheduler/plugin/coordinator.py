@@ -132,7 +132,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
                 adapter.send_to_holders(self.scheduler, key, adapter.waiters_of(self.scheduler, key))
             elif role is Role.QUERY:
                 self._steal_soon()
-        elif finish == "no-worker" and role in (Role.RESIDENT, Role.QUERY):
+        elif finish == "no-worker" and role is not None:
             adapter.let_run_anywhere(self.scheduler, key)
         elif finish == "forgotten":
             self.poisonings.pop(key, None)

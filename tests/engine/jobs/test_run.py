@@ -69,7 +69,7 @@ def test_a_dataset_starts_with_one_file_and_then_joins_them(written):
 
 def test_chunks_fit_the_memory_that_a_worker_has(written, monkeypatch):
     monkeypatch.setattr("distrag.scheduler.jobs.crews.MEMORY_LIMIT", 200 * 4096)
-    assert distrag.run(lengths, written[0]) == [200, 180, 200, 100]
+    assert distrag.run(lengths, written[0], device="cpu") == [200, 180, 200, 100]
 
 
 def test_work_across_rows_sees_whole_chunks(written):

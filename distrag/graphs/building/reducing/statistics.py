@@ -98,7 +98,7 @@ def _in_type(array: ak.Array, item: ak.types.Type) -> ak.Array:
     unknown: list[int] = []
 
     def loosened(part: Any, axis: int) -> Any:
-        if not hasattr(part, "content"):
+        if not isinstance(part, (ak.types.ListType, ak.types.RegularType, ak.types.OptionType)):
             return part
         content = loosened(part.content, axis + (not isinstance(part, ak.types.OptionType)))
         if getattr(part, "size", 0) is not unknown_length:
