@@ -1,5 +1,7 @@
 """TTrees that ROOT wrote, in each of its ways."""
 
+import shutil
+
 import awkward as ak
 import dask
 import numpy as np
@@ -117,3 +119,19 @@ def test_a_branch_whose_baskets_lie_in_another_file():
     assert events.compute().tolist() == [{"here": k} for k in range(5)]
     with pytest.raises(ValueError, match="lie in another file"):
         distrag.compute(uproot.dask({path: "t"}).away)
+
+
+def test_a_type_name_that_uproot_cannot_parse_leaves_out_one_branch(monkeypatch, tmp_path):
+    own = uproot.interpretation.identify.interpretation_of
+
+    def failing(branch, *args, **kwargs):
+        if branch.name == "floats":
+            raise ValueError("invalid C++ type name syntax")
+        return own(branch, *args, **kwargs)
+
+    monkeypatch.setattr(uproot.interpretation.identify, "interpretation_of", failing)
+    monkeypatch.setenv("CXX", "no-such-compiler")  # so that uproot interprets every branch
+    with pytest.warns(UserWarning, match="floats: uproot cannot read it"):
+        events = distrag.read(shutil.copy(FOLDER / TREES[0], tmp_path))
+    assert "floats" not in events.fields
+    assert events.x.compute(optimize_graph=False).tolist() == [row["x"] for row in ROWS]
