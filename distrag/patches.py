@@ -84,6 +84,8 @@ class _Attribute:
     def __init__(self, owner: Any, name: str) -> None:
         self.owner, self.name, self.original = owner, name, vars(owner).get(name, _ABSENT)
         self.wrappers: dict[tuple[Period, Purpose], Callable[[Any], Any]] = {}
+        # What each wrapper was given, and made of it. The end of a period so leaves the very objects that it found.
+        self._made: dict[tuple[Period, Purpose], tuple[Any, Any]] = {}
 
     def wrap(self, period: Period, purpose: Purpose, wrapper: Callable[[Any], Any]) -> None:
         if (period, purpose) not in self.wrappers:
@@ -97,9 +99,11 @@ class _Attribute:
             self._set()
 
     def _set(self) -> None:
-        value = self.original
+        value, before, self._made = self.original, self._made, {}
         for key in sorted(self.wrappers, key=lambda key: PERIODS.index(key[0])):
-            value = self.wrappers[key](None if value is _ABSENT else value)
+            if key not in before or before[key][0] is not value:
+                before[key] = value, self.wrappers[key](None if value is _ABSENT else value)
+            self._made[key], value = before[key], before[key][1]
         if value is _ABSENT:
             delattr(self.owner, self.name)
         else:

@@ -370,6 +370,7 @@ def test_disable_also_undoes_what_persist_changed(is_enabled):
 
 
 def test_disable_restores_dask_awkward(events):
+    distrag.fuse(ak.sum)(EVENTS.key)  # its patches stay, and some are on the same attributes
     distrag.compute(ak.sum(events.key))  # whatever this imports is there from now on
     before = patched_state()
     with distrag.enable(fallback="raise"):
