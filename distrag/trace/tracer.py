@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from distrag.columns import awkward_adapter as adapter
+from distrag.columns.field_names import require_field_path
 from distrag.compiler.ir.expr import Unsupported
 from distrag.compiler.ir.values import Check, Lst, Value
 from distrag.trace.types import Meta
@@ -200,8 +201,7 @@ class Tracer(Symbolic, ak.Array):
         object.__setattr__(self, "__class__", type(other))
 
     def __setitem__(self, where: Any, what: Any) -> None:
-        if not all(isinstance(x, str) for x in (where if isinstance(where, tuple) else (where,))):
-            raise TypeError("only fields may be assigned in-place (by field name)")
+        require_field_path(where, "assigned")
         self._become(ak.with_field(self, what, where))
 
     def __delitem__(self, where: Any) -> None:

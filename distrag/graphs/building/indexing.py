@@ -11,6 +11,7 @@ import awkward as ak
 import dask_awkward as dak
 import numpy as np
 
+from distrag.columns.field_names import is_fields
 from distrag.graphs.building import calls, graphs, placement
 from distrag.graphs.building.recounting import recounted
 from distrag.graphs.checking.meetings import Pairing
@@ -18,10 +19,6 @@ from distrag.graphs.layers import Declared
 from distrag.trace.types import is_text, leaf_type, parts
 
 _ALL = slice(None)
-
-
-def _is_fields(item: Any) -> bool:
-    return isinstance(item, str) or (isinstance(item, list) and bool(item) and all(isinstance(x, str) for x in item))
 
 
 def _is_all(item: Any) -> bool:
@@ -49,7 +46,7 @@ def _on_whole(array: dak.Array, items: list[Any]) -> Any:
 
 def getitem(array: dak.Array, where: Any) -> Any:
     items = list(where) if isinstance(where, tuple) else [where]
-    fields, items = [x for x in items if _is_fields(x)], [x for x in items if not _is_fields(x)]
+    fields, items = [x for x in items if is_fields(x)], [x for x in items if not is_fields(x)]
     array = _each(array, *fields) if fields else array
     if items and items[0] is Ellipsis:
         used = sum(calls.as_awkward(x).ndim if calls.is_array(x) else x is not None for x in items[1:])

@@ -15,6 +15,7 @@ from dask.base import is_dask_collection
 from dask_awkward.lib.core import AwkwardMask
 
 from distrag.columns import awkward_adapter
+from distrag.columns.field_names import require_field_path
 from distrag.graphs import dak_adapter
 from distrag.graphs.building import calls, dense, graphs, indexing, placement, results
 from distrag.graphs.building.bodies import bodies_of
@@ -92,8 +93,7 @@ def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any
 
 
 def _setitem(self: dak.Array, where: Any, what: Any) -> None:
-    if not all(isinstance(x, str) for x in (where if isinstance(where, tuple) else (where,))):
-        raise TypeError("only fields may be assigned in-place (by field name)")
+    require_field_path(where, "assigned")
     dak_adapter.become(self, ak.with_field(self, what, where))
 
 

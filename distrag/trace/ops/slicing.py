@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from distrag.columns.field_names import is_fields
 from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
@@ -70,8 +71,8 @@ class Advanced:
 )
 def _getitem(op: Operation, array: Any, where: Any) -> Value | Symbol:
     items = list(where) if isinstance(where, tuple) else [where]
-    fields = [item for item in items if _is_fields(item)]
-    rest = [item for item in items if not _is_fields(item)]
+    fields = [item for item in items if is_fields(item)]
+    rest = [item for item in items if not is_fields(item)]
     if not rest and isinstance(array, Symbolic):
         symbol = symbol_of(array)
         if symbol.origin is not None:
@@ -132,10 +133,6 @@ def _projected_source(op: Operation, symbol: Symbol, fields: list[Any]) -> Value
             raise
         assert isinstance(symbol.value, Lst)
         return replace(symbol.value, item=Void())
-
-
-def _is_fields(item: Any) -> bool:
-    return isinstance(item, str) or (isinstance(item, list) and bool(item) and all(isinstance(x, str) for x in item))
 
 
 def _classify(op: Operation, items: list[Any]) -> list[Any]:

@@ -14,6 +14,7 @@ import numpy as np
 from awkward._attrs import Attrs
 
 from distrag.columns import awkward_adapter as adapter
+from distrag.columns.field_names import require_field_path
 from distrag.patches import AFTER_FUSE, Patch
 from distrag.trace.recorder import name_of
 from distrag.trace.standins.base import StandIn, current, has_stand_ins, on_real_values, real, record
@@ -191,8 +192,7 @@ class DeferredArray(StandIn, ak.Array):
         self._become(record(assigned, (self, what, where), {}))
 
     def __delitem__(self, where: Any) -> None:
-        if not all(isinstance(x, str) for x in (where if isinstance(where, tuple) else (where,))):
-            raise TypeError("only fields may be removed in-place (by field name)")
+        require_field_path(where, "removed")
         self._become(ak.without_field(self, where))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
