@@ -139,6 +139,7 @@ template <class T, class F> FN T cast(F x) {
   else return T(absolute(x) < F(9223372036854775808.0) ? i64(x) : i64(1ull << 63));
 }
 template <class T, class F> FN T truncate(F x) { return T(x); }
+template <class T, class F> FN T reinterpret(F x) { union { F from; T to; } both = {x}; return both.to; }
 
 template <class T> FN u64 order_key(T x) {
   if constexpr (is_real<T>) {

@@ -142,7 +142,7 @@ class Renderer:
             return f" {_INFIX[op]} ".join(args)
         if op == "load":
             args[0] += " + 1" * expr.attr
-        elif op in ("cast", "truncate"):
+        elif op in ("cast", "truncate", "reinterpret"):
             op += f"<{CTYPES[expr.dtype]}>"
         elif op == "extern":
             self.interface.externs[expr.attr] = expr.attr.declaration

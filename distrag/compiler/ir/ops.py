@@ -92,6 +92,7 @@ _define("select", "bool T T -> T", Trait.ON_HOST, "the second operand if the fir
 _define("cast", "number -> number", Trait.ON_HOST, "as NumPy's astype")
 _define("truncate", "real -> number", meaning="a cast of a value that is known to fit")
 _define("order_key", "number -> uint64", meaning="a number that sorts as the operand does, with both zeros equal")
+_define("reinterpret", "number -> number", meaning="the same bits, as another dtype of their size")
 _define("shortcut", "T T bool -> T", meaning="the first operand, which equals the second where the third holds")
 _define("random", "index uint64 index uint64 float64 ... -> number", Trait.COSTLY, "a draw; see `random.h`")
 _define("random_place", "uint64 index -> uint64", meaning="the place of an item of the list at a place")
