@@ -58,6 +58,8 @@ class Stage:
     allocations: list[Allocation] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
     first_check: float = math.inf
+    # The back ends, each with whether it assumes tidy rows, for which the kernels have been built ahead.
+    built: set[tuple[str, bool]] = field(default_factory=set)
 
     @cached_property
     def places(self) -> dict[int, int]:

@@ -6,6 +6,7 @@ import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -34,6 +35,9 @@ class Cpu:
 
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
         return launch.kernel(blocks.builder(rows, items), assumes_tidy)
+
+    def loader(self, kernel: Kernel, rows: int, items: int) -> Callable[[], object] | None:
+        return None if toolchain.is_loaded(kernel) else partial(toolchain.load, kernel)
 
     def upload(self, buffer: DeviceArray) -> np.ndarray:
         return buffer if isinstance(buffer, np.ndarray) else buffer.get()

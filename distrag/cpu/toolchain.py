@@ -77,6 +77,10 @@ def library(source: str, *flags: str) -> ctypes.CDLL:
         return ctypes.CDLL(str(path))
 
 
+def is_loaded(kernel: Kernel) -> bool:
+    return kernel.digest in _loaded
+
+
 def load(kernel: Kernel) -> Callable[[bytes], None]:
     """The kernel as a function of its state. ctypes releases the GIL while it runs."""
     if kernel.digest not in _loaded:

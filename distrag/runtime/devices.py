@@ -28,15 +28,18 @@ def _has_gpu() -> bool:
     return probe.obstacle() is None
 
 
+def usable_cores() -> int:
+    from dask.system import CPU_COUNT  # noqa: PLC0415 (it loads psutil, to find a container's quota)
+
+    return int(min(CPU_COUNT, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else CPU_COUNT)
+
+
 def _spare_cores() -> int:
     """A thread or process that another has started is one of a pool, as under Dask, and gets one core."""
     if threading.current_thread() is not threading.main_thread() or multiprocessing.parent_process():
         return 1
-    from dask.system import CPU_COUNT  # noqa: PLC0415 (it loads psutil, to find a container's quota)
-
-    limits = [CPU_COUNT, len(os.sched_getaffinity(0))] if hasattr(os, "sched_getaffinity") else [CPU_COUNT]
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    return min(*limits, int(asked)) if asked.isdecimal() else min(limits)
+    return min(usable_cores(), int(asked)) if asked.isdecimal() else usable_cores()
 
 
 def choose(setting: str, threaded: bool = False) -> Device | None:

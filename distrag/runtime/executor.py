@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -18,11 +18,13 @@ from distrag.compiler.abi import CELLS, UNTIDY, Cells, check_and_row
 from distrag.compiler.device import Device, KernelCall, Outcome, Output
 from distrag.compiler.ir.assumptions import WrongAssumption
 from distrag.compiler.ir.evaluate import evaluate
-from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.expr import Expr, Unsupported, walk
 from distrag.compiler.ir.scalar import DTYPES, INDEX
+from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Launch
 from distrag.compiler.program import HostCall, Stage
 from distrag.runtime import inputs as sources
+from distrag.runtime.building import Loader, load_together
 from distrag.trace.planning import Routine
 from distrag.trace.sinks.arrays import Template
 from distrag.trace.tree import leaves, map_leaves
@@ -195,10 +197,29 @@ class _Run:
             # After an error, go on only while an earlier operation's check is still to come.
             if self.error and (stage.calls or all(later.first_check >= self.error[0] for later in stages[k:])):
                 break
+            if (self.device.backend, self.assumes_tidy) not in stage.built:
+                load_together(self._loaders(stages[k:]))
             self._start(stage)
         self.is_last = True
         if self.error:
             self.finish()
+
+    def _loaders(self, stages: Sequence[Stage]) -> Iterator[tuple[Kernel, Loader]]:
+        """For the kernels of all stages whose rows are known by now."""
+        for stage in stages:
+            if all(map(self._knows_rows, stage.launches)):
+                for launch in stage.launches:
+                    if (rows := self.integer(launch.rows)) > 0:
+                        kernel, items = self._kernel(launch, rows)
+                        if loader := self.device.loader(kernel, rows, items):
+                            yield kernel, loader
+                stage.built.add((self.device.backend, self.assumes_tidy))
+
+    def _knows_rows(self, launch: Launch) -> bool:
+        parts = list(walk([launch.rows]))
+        sources = {*launch.sources, *(part.attr[0] for part in parts if part.op in ("column", "extent"))}
+        results = (part.attr for part in parts if part.op == "result")
+        return sources <= self.sources.keys() and all(k in self.written or k in self.results for k in results)
 
     def finish(self) -> None:
         self._wait()
@@ -243,11 +264,15 @@ class _Run:
             if self.is_last:
                 self.finish()
 
-    def _work(self, launch: Launch, rows: int, places: Mapping[int, int]) -> KernelCall:
+    def _kernel(self, launch: Launch, rows: int) -> tuple[Kernel, int]:
+        """Also about how many list items the rows hold."""
         items = 0
         for bound in map(self._bound, launch.sources):
             items = max(items, bound.list_items * rows // max(bound.limits[()], 1))
-        kernel = self.device.kernel(launch, rows, items, self.assumes_tidy)
+        return self.device.kernel(launch, rows, items, self.assumes_tidy), items
+
+    def _work(self, launch: Launch, rows: int, places: Mapping[int, int]) -> KernelCall:
+        kernel, items = self._kernel(launch, rows)
         constants, inputs, variables, written, order = kernel.fields
         values = constants.copy()
         for source, read in inputs.items():

@@ -37,20 +37,24 @@ def _row_iterators() -> dict[str, object]:
     return {"d_in": rows, "d_out": cc.DiscardIterator(rows)}
 
 
-def launch_operator(kernel: GpuKernel, state: bytes, rows: int, stream: cp.cuda.Stream) -> None:
+def operator_of(kernel: GpuKernel) -> _Algorithm:
     def make(architecture: str, toolchain: str) -> _Algorithm:
         source = drivers.rows_source(kernel)
 
         def build() -> object:
             ltoir = on_demand("codegen.nvrtc").compile_source(source, architecture, "ltoir")
             linked = [extern.for_gpu(architecture) for extern in kernel.externs]
-            op = RawOp(ltoir=ltoir, name="run", state=bytes(len(state)), state_alignment=8, extra_ltoirs=linked)
+            op = RawOp(ltoir=ltoir, name="run", state=bytes(kernel.state_bytes), state_alignment=8, extra_ltoirs=linked)
             return cc.make_unary_transform(**_row_iterators(), op=op)
 
         return _Algorithm((source, architecture, toolchain), build)
 
+    return once(kernel.digest, make)
+
+
+def launch_operator(kernel: GpuKernel, state: bytes, rows: int, stream: cp.cuda.Stream) -> None:
     op = RawOp(ltoir=b"", name="run", state=state, state_alignment=8)
-    once(kernel.digest, make)(**_row_iterators(), op=op, num_items=rows, stream=stream)
+    operator_of(kernel)(**_row_iterators(), op=op, num_items=rows, stream=stream)
 
 
 class _Borrowed:

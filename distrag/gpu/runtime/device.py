@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import cupy as cp
@@ -14,6 +14,7 @@ from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Launch
 from distrag.gpu.codegen.kernel import build_kernel
 from distrag.gpu.runtime import kernels
+from distrag.gpu.runtime.loaded import load
 from distrag.gpu.runtime.stage import RunningStage
 from distrag.gpu.runtime.transfer import to_device
 
@@ -38,6 +39,9 @@ class Gpu:
 
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
         return launch.kernel(build_kernel, assumes_tidy)
+
+    def loader(self, kernel: Kernel, rows: int, items: int) -> Callable[[], object] | None:
+        return load(kernel).loader(rows, items)
 
     def table(self, content: bytes, dtype: str) -> cp.ndarray:
         return _table(content, dtype, cp.cuda.runtime.getDevice())

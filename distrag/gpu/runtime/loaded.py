@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
 
 import cupy as cp
@@ -21,6 +22,23 @@ class LoadedKernel:
         self.is_operator, self.is_state_in_memory = drivers.is_operator(kernel), drivers.is_state_in_memory(kernel)
         self.team_for = lru_cache(partial(shapes.team_for, kernel))
         self.grid_for = lru_cache(partial(shapes.grid_for, kernel, self))
+        self._built: set[int] = set()  # by the threads for each row
+
+    def loader(self, rows: int, items: int) -> Callable[[], None] | None:
+        """See `Device.loader`."""
+        threads, device = self.team_for(rows, items).threads, cp.cuda.runtime.getDevice()
+
+        def build() -> None:
+            cp.cuda.runtime.setDevice(device)
+            if threads > 1:
+                kernels.team_function(self.kernel, threads)
+            elif self.is_operator:
+                kernels.on_demand("runtime.algorithms").operator_of(self.kernel)
+            else:
+                kernels.rows_function(self.kernel)
+            self._built.add(threads)
+
+        return None if threads in self._built else build
 
     @cached_property
     def function(self) -> cp.cuda.Function:
