@@ -2,7 +2,7 @@
 
 # Importing these fills the table of operations, and registers what other libraries need while tracing.
 from distrag.trace import ops
-from distrag.trace.libraries import coffea_adapter, coffea_standins_adapter, corrections, vector_adapter
+from distrag.trace.libraries import coffea_adapter, coffea_standins_adapter, corrections, lookups, vector_adapter
 from distrag.trace.sinks import histogram
 from distrag.trace.standins import compiled_adapter, histograms
 
@@ -13,6 +13,7 @@ __all__ = [
     "corrections",
     "histogram",
     "histograms",
+    "lookups",
     "ops",
     "vector_adapter",
 ]

@@ -48,7 +48,13 @@ def _listed(axes: Sequence[Any], which: Expr, flow: str, x: Expr) -> Bin:
     if flow == "wrap":
         low, high = s.lookup(edges, start), s.lookup(edges, s.add(start, count))
         x = s.add(low, s.mul(_fraction(x, low, high, flow), s.sub(high, low)))
-    index = s.sub(s.search(edges, start, s.add(start, length), x), 1)
     if flow == "clamp":
-        return Bin(s.greatest(s.least(index, s.sub(count, 1)), 0), count, s.FALSE)
+        return Bin(nearest_bin(edges, start, length, count, x), count, s.FALSE)
+    index = s.sub(s.search(edges, start, s.add(start, length), x), 1)
     return Bin(index, count, s.either(s.lt(index, 0), s.le(count, index)))
+
+
+def nearest_bin(edges: Expr, start: Expr, length: Expr, count: Expr, x: Expr) -> Expr:
+    """Of `count` bins, with `length` of the `edges` from `start` on. NaN is in the last."""
+    index = s.sub(s.search(edges, start, s.add(start, length), x), 1)
+    return s.greatest(s.least(index, s.sub(count, 1)), 0)

@@ -7,7 +7,7 @@ the number of kinds, not of bins.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from distrag.trace.libraries.corrections import formulas
 from distrag.trace.libraries.corrections.axes import bin_of
 from distrag.trace.libraries.corrections.correctionlib_adapter import reals
 from distrag.trace.libraries.corrections.formulas import REAL
-from distrag.trace.libraries.corrections.tables import entry, runs
+from distrag.trace.libraries.corrections.tables import by_kind, entry, runs
 from distrag.trace.table import Operation
 
 # A number, a string that is known while tracing, or a string from a column.
@@ -66,24 +66,13 @@ class Lowering:
 
     def _any(self, nodes: Sequence[Any], which: Expr) -> Expr:
         """The value of `nodes[which]`."""
-        groups: dict[object, list[int]] = {}
-        for k, node in enumerate(nodes):
-            groups.setdefault(self._kind(node), []).append(k)
-        if len(groups) <= 1:
-            return self._alike(nodes, which) if nodes else s.const(0, REAL)
-        kinds, places = np.empty((2, len(nodes)), np.int64)
-        for number, members in enumerate(groups.values()):
-            kinds[members], places[members] = number, range(len(members))
-        kind, place = entry(kinds, which, "kind"), entry(places, which, "place")
-        result = None
-        for number, members in enumerate(groups.values()):
-            chosen = s.eq(kind, number)
-            value = replace(self, scope=self.scope.when(chosen))._alike([nodes[k] for k in members], place)
-            result = value if result is None else s.select(chosen, value, result)
-        assert result is not None
-        return result
 
-    def _kind(self, node: Any) -> object:
+        def alike(members: list[int], place: Expr, chosen: Expr) -> Expr:
+            return replace(self, scope=self.scope.when(chosen))._alike([nodes[k] for k in members], place)
+
+        return by_kind(map(self._kind, nodes), which, alike) if nodes else s.const(0, REAL)
+
+    def _kind(self, node: Any) -> Hashable:
         """Equal for nodes that can share their code."""
         if not isinstance(node, dict):
             return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,26 @@ def entry(values: Any, which: Expr, role: str) -> Expr:
     if array.tobytes() == array[:1].tobytes() * len(array):
         return s.param(array[0], array.dtype.name, f"correction {role}")
     return s.lookup(s.data(array), which)
+
+
+def by_kind(kinds: Iterable[Hashable], which: Expr, lower: Callable[[list[int], Expr, Expr], Expr]) -> Expr:
+    """The value of node number `which`, where nodes of equal kinds share their code. There is at least one.
+
+    `lower` takes the numbers of one kind's nodes, the chosen node's place among those, and whether it is among them.
+    """
+    groups: dict[Hashable, list[int]] = {}
+    for k, each in enumerate(kinds):
+        groups.setdefault(each, []).append(k)
+    if len(groups) == 1:
+        return lower(groups.popitem()[1], which, s.TRUE)
+    numbers, places = np.empty((2, sum(map(len, groups.values()))), np.int64)
+    for number, members in enumerate(groups.values()):
+        numbers[members], places[members] = number, range(len(members))
+    kind, place = entry(numbers, which, "kind"), entry(places, which, "place")
+    result, *others = (lower(members, place, s.eq(kind, k)) for k, members in enumerate(groups.values()))
+    for number, value in enumerate(others, 1):
+        result = s.select(s.eq(kind, number), value, result)
+    return result
 
 
 class Runs(NamedTuple):
