@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-STAGES = ("read", "decompress", "copy", "compile", "compute", "merge")
+STAGES = ("read", "decompress", "copy", "compile", "compute", "merge", "python")
 _NO_SECONDS, _NO_BYTES = dict.fromkeys(STAGES, 0.0), dict.fromkeys(STAGES, 0)
 
 
@@ -22,12 +22,14 @@ class Pause(NamedTuple):
 
 
 class Meter:
-    """A task's threads share one. So stages that overlap each count their own time."""
+    """A task's threads share one. `seconds` add up over the threads, and a stage is `busy` while any is in it."""
 
     def __init__(self) -> None:
         self.events = self.bytes_read = 0
         self.seconds, self.peaks = _NO_SECONDS.copy(), _NO_BYTES.copy()
-        self.held = _NO_BYTES.copy()
+        self.held, self.busy = _NO_BYTES.copy(), _NO_SECONDS.copy()
+        self.started, self.ended = time.perf_counter(), 0.0
+        self._threads, self._since = _NO_BYTES.copy(), _NO_SECONDS.copy()
         self.skipped: list[Any] = []
         self.pauses: list[Pause] = []
         self.lock = threading.Lock()
@@ -37,10 +39,21 @@ class Meter:
             self.held[name] += size
             self.peaks[name] = max(self.peaks[name], self.held[name])
 
+    def switch(self, left: str | None, entered: str | None) -> None:
+        """A thread goes from one stage to another. None is no stage."""
+        with self.lock:
+            now = time.perf_counter()
+            for name, step in (left, -1), (entered, 1):
+                if name is not None:
+                    if threads := self._threads[name]:
+                        self.seconds[name] += threads * (now - self._since[name])
+                        self.busy[name] += now - self._since[name]
+                    self._threads[name], self._since[name] = threads + step, now
+
 
 _meter: ContextVar[Meter | None] = ContextVar("meter", default=None)
-# The time that stages inside the current one have taken.
-_nested: ContextVar[list[float] | None] = ContextVar("nested", default=None)
+# A thread that is given a copy of another's context is not in that one's stage.
+_inside: ContextVar[tuple[Meter | None, int, str | None]] = ContextVar("stage", default=(None, 0, None))
 _noted: ContextVar[list[Any] | None] = ContextVar("noted", default=None)
 
 
@@ -74,6 +87,7 @@ def measuring() -> Iterator[Meter]:
         yield meter
     finally:
         _meter.reset(token)
+        meter.ended = time.perf_counter()
 
 
 class for_call:
@@ -85,13 +99,15 @@ class for_call:
     def __enter__(self) -> None:
         self._outer = _meter.get()
         self._meter = self._outer or Meter()
-        self._token = _meter.set(self._meter)
+        self._token, self._stage = _meter.set(self._meter), stage("python")
+        self._stage.__enter__()
 
     def __exit__(self, *_: object) -> None:
+        self._stage.__exit__()
         _meter.reset(self._token)
         self._meter.pauses += self._pauses
         if self._outer is None:
-            self._meter.events = self._events
+            self._meter.events, self._meter.ended = self._events, time.perf_counter()
             set_latest(self._meter)
 
 
@@ -101,26 +117,41 @@ class stage:
     It is a class because a small fused call would spend a tenth of its time on a generator's block.
     """
 
-    def __init__(self, name: str, size: int = 0) -> None:
+    def __init__(self, name: str | None, size: int = 0) -> None:
         self._name, self._size = name, size
 
     def __enter__(self) -> None:
         self._meter = meter = _meter.get()
         if meter is not None:
-            if self._size:
+            if self._size and self._name:
                 meter.hold(self._name, self._size)
-            self._outer, self._inner = _nested.get(), [0.0]
-            self._token, self._start = _nested.set(self._inner), time.perf_counter()
+            thread, (outers, outer_thread, outer) = threading.get_ident(), _inside.get()
+            self._outer = outer if outers is meter and outer_thread == thread else None
+            self._token = _inside.set((meter, thread, self._name))
+            meter.switch(self._outer, self._name)
 
     def __exit__(self, *_: object) -> None:
         if (meter := self._meter) is not None:
-            seconds = time.perf_counter() - self._start
-            _nested.reset(self._token)
-            if self._outer is not None:
-                self._outer[0] += seconds
-            with meter.lock:
-                meter.held[self._name] -= self._size
-                meter.seconds[self._name] += seconds - self._inner[0]
+            meter.switch(self._name, self._outer)
+            _inside.reset(self._token)
+            if self._size and self._name:
+                meter.hold(self._name, -self._size)
+
+
+def waiting() -> stage:
+    """Around a wait for another thread, which counts the time itself."""
+    return stage(None)
+
+
+@contextmanager
+def holding(lock: threading.Lock) -> Iterator[None]:
+    """The wait for the lock is in no stage."""
+    with waiting():
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def held(name: str, size: int) -> None:

@@ -20,6 +20,16 @@ from distrag.metering import Pause
 THIS_PROCESS = "this process"
 # What one task measured, in plain values that travel between processes.
 Record = dict[str, Any]
+_ADVICE = {
+    "read": "faster or nearer storage would help, or fewer columns",
+    "decompress": "a GPU or more workers would help, or fewer columns, or files that are compressed with zstd",
+    "copy": "fewer or smaller arrays should cross between the host and the GPU, as they do at each pause",
+    "compile": "the kernels are kept, so the next run is faster if its workers see the same DISTRAG_CACHE_DIR",
+    "compute": "a GPU or more workers would help, or cutting events and objects before combining them",
+    "merge": "smaller results would help, or larger chunks",
+    "python": "larger chunks, fewer pauses and fallbacks, or more workers would help; several can share a GPU",
+    "idle": "the job is too short or too uneven for so many workers",
+}
 
 
 class Cost(NamedTuple):
@@ -27,6 +37,20 @@ class Cost(NamedTuple):
 
     seconds: float = 0.0
     peak_bytes: int = 0
+
+
+class Limit(NamedTuple):
+    """The `stage` that was under way for the largest `share` of the workers' time, and what would help.
+
+    It is "idle" if the workers had no task for longer than that.
+    """
+
+    stage: str
+    share: float
+    advice: str
+
+    def __str__(self) -> str:
+        return f"limited by {self.stage} ({self.share:.0%} of the workers' time): {self.advice}"
 
 
 class Stages(dict[str, Cost]):
@@ -46,6 +70,7 @@ class Report:
     stages: Stages
     workers: dict[str, Report] = field(default_factory=dict)
     pauses: list[Pause] = field(default_factory=list)
+    limit: Limit | None = None
 
     def _summary(self) -> str:
         skipped = f", {len(self.skipped):,} range{'s' * (len(self.skipped) > 1)} skipped" if self.skipped else ""
@@ -58,10 +83,13 @@ class Report:
             f"paused{f' {count:,} times' * (count > 1)} at {x.file}:{x.line}: {x.reason}"
             for x, count in Counter(self.pauses).items()
         ]
-        return "\n".join([self._summary(), heading, *rows, *pauses, *[f"skipped {each}" for each in self.skipped]])
+        limit, skipped = [str(self.limit)] if self.limit else [], [f"skipped {each}" for each in self.skipped]
+        return "\n".join([self._summary(), heading, *rows, *limit, *pauses, *skipped])
 
     def _repr_html_(self) -> str:
         parts = [markup.heading(self._summary()), self._stage_table()]
+        if self.limit:
+            parts.append(markup.heading(str(self.limit)))
         if self.workers:
             parts += [
                 markup.heading(f"{markup.counted(len(self.workers), 'worker')}, busiest first"),
@@ -136,6 +164,8 @@ class Computation:
         self._checks = list(checks)
         self.layers, self.skipped, self.started = dict(layers), list(skipped), time.perf_counter()
         self.records: dict[tuple[str, Any], Record] = {}
+        # The wall time for which the workers were its own, summed over them, where that is known.
+        self.offered_seconds = 0.0
         self._events: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -176,10 +206,12 @@ class Computation:
         by_worker: dict[str, list[Record]] = {}
         for record in records:
             by_worker.setdefault(record["worker"], []).append(record)
-        workers = {name: self._summed(own, [], {}) for name, own in sorted(by_worker.items())}
-        return self._summed(records, self.skipped, workers)
+        workers = {name: self._summed(own, [], {}, 0) for name, own in sorted(by_worker.items())}
+        return self._summed(records, self.skipped, workers, self.offered_seconds)
 
-    def _summed(self, records: list[Record], skipped: list[Skipped], workers: dict[str, Report]) -> Report:
+    def _summed(
+        self, records: list[Record], skipped: list[Skipped], workers: dict[str, Report], offered: float
+    ) -> Report:
         by_layer: Counter[str] = Counter()
         for record in records:
             by_layer[record["layer"]] += record["events"]
@@ -192,8 +224,18 @@ class Computation:
         pauses = reduce(
             or_, [Counter(Pause(*each) for each in record["pauses"]) for record in records], Counter[Pause]()
         )
-        size = sum(record["bytes"] for record in records)
-        return Report(self._distinct(by_layer), size, without_overlaps(found), stages, workers, list(pauses.elements()))
+        events, size = self._distinct(by_layer), sum(record["bytes"] for record in records)
+        limit = _limit(records, offered)
+        return Report(events, size, without_overlaps(found), stages, workers, list(pauses.elements()), limit)
+
+
+def _limit(records: list[Record], offered: float) -> Limit | None:
+    """Stages overlap, so the one that is under way for the longest sets the pace."""
+    in_tasks = sum(record["elapsed"] for record in records)
+    busy = {name: sum(record["busy"][k] for record in records) for k, name in enumerate(metering.STAGES)}
+    busy["idle"] = offered - in_tasks
+    name = max(busy, key=busy.__getitem__)
+    return Limit(name, busy[name] / max(offered, in_tasks), _ADVICE[name]) if busy[name] > 0 else None
 
 
 def record_of(meter: metering.Meter, layer: str, task: object, worker: str = THIS_PROCESS) -> Record:
@@ -204,6 +246,8 @@ def record_of(meter: metering.Meter, layer: str, task: object, worker: str = THI
         "events": meter.events,
         "bytes": meter.bytes_read,
         "seconds": list(meter.seconds.values()),
+        "busy": list(meter.busy.values()),
+        "elapsed": meter.ended - meter.started,
         "peaks": list(meter.peaks.values()),
         "skipped": [astuple(each) for each in meter.skipped],
         "pauses": list(map(tuple, meter.pauses)),

@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from typing import TypeVar
+
+from distrag import metering
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,6 +32,8 @@ def mapped_ahead(function: Callable[[T], R], items: Iterable[T], ahead: int) -> 
                 started.append(pool.submit(copy_context().run, function, item))  # type: ignore[arg-type]
             if not started:
                 return
+            with metering.waiting():
+                wait([started[0]])
             yield started.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)

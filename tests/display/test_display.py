@@ -127,7 +127,7 @@ def test_hundreds_of_workers_and_skipped_ranges_are_folded():
     computation = Computation({"layer": Expected(300, "input")}, ranges)
     for k in range(300):
         record = {"layer": "layer", "task": k, "worker": f"<{k}>", "events": 1, "bytes": 0, "skipped": [], "pauses": []}
-        computation.hear({**record, "seconds": [k] * len(STAGES), "peaks": [0] * len(STAGES)})
+        computation.hear({**record, "elapsed": k, **dict.fromkeys(("seconds", "busy", "peaks"), [k] * len(STAGES))})
     page = page_of(computation.report())
     _, busiest, others, first, later = map(rows_of, page.iter("table"))
     assert [row[0] for row in busiest + others] == [f"<{k}>" for k in reversed(range(300))]

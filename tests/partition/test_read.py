@@ -382,7 +382,7 @@ def test_the_report_has_every_stage(tmp_path, device):
     computed(query(distrag.read(paths, step_size=500)))
     report = distrag.report()
     assert (report.events, report.skipped) == (4000, [])
-    assert list(report.stages) == ["read", "decompress", "copy", "compile", "compute", "merge"]
+    assert list(report.stages) == ["read", "decompress", "copy", "compile", "compute", "merge", "python"]
     for name in ["read", "decompress", "compute", "merge", *["copy"] * (device == "gpu")]:
         assert report.stages[name].seconds > 0 and report.stages[name].peak_bytes > 0, name
     (only,) = report.workers.values()

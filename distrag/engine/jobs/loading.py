@@ -12,6 +12,7 @@ from typing import Any
 
 from cachetools import LRUCache
 
+from distrag import metering
 from distrag.columns import rows
 from distrag.columns.buffers import Buffers, Column, on_host
 from distrag.columns.spans import Span
@@ -60,7 +61,7 @@ class LoadedRows:
         return spans
 
     def load(self, columns: Collection[Column], on_the_host: bool = False) -> None:
-        with self._lock:
+        with metering.holding(self._lock), metering.stage("read"):
             missing = [column for column in columns if column not in self.arrays]
             if missing:
                 target = self.place.host() if on_the_host else self._target

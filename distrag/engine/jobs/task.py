@@ -170,7 +170,7 @@ class JobTask:
         chunk = Chunk(columns, list(map(self.job.metadata, call.portions)), self._unclaimed_bytes)
         dataset = call.portions[0].portion.dataset
         try:
-            with self.place.working():
+            with self.place.working(), self.place.target().computing(), metering.stage("python"):
                 result = self.job.call(chunk)
         except (Exception, NeedsOneFile, UnequalLists) as raised:
             error = columns.failure or raised

@@ -91,7 +91,8 @@ class Batch:
         def fetch(k: int) -> None:
             own, store = left[left["file"] == k], stores[k]
             spans = [(start, start + length) for start, length in own[["start", "length"]].tolist()]
-            parts = [store[start:stop] for start, stop in spans] if isinstance(store, bytes) else store.read_many(spans)
+            with metering.stage("read"):
+                parts = [store[a:b] for a, b in spans] if isinstance(store, bytes) else store.read_many(spans)
             for at, part in zip(own["at"], parts, strict=True):
                 staged[at : at + len(part)] = np.frombuffer(part, np.uint8)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import cupy as cp
@@ -54,13 +54,16 @@ class _Streams:
 
     def __init__(self) -> None:
         self.common, self._idle = cp.cuda.Stream(non_blocking=True, priority=_URGENT), queue.LifoQueue[_Bay]()
+        # It blocks, so it keeps its order with the default stream, which the user's own code may use.
+        self.computing = cp.cuda.Stream(priority=_URGENT)
         for _ in range(_BAYS):
             self._idle.put(_Bay())
 
     @contextmanager
     def bay(self) -> Iterator[_Bay]:
         """Its work comes after the common stream's so far."""
-        bay = self._idle.get()
+        with metering.waiting():
+            bay = self._idle.get()
         try:
             bay.stream.wait_event(self.common.record())
             with bay.stream:
@@ -121,9 +124,14 @@ class GpuTarget(Target):
             yield
             stream.synchronize()
 
+    def computing(self) -> AbstractContextManager[Any]:
+        """Its kernels start as soon as some frames are done. The default stream's would wait for a whole load's."""
+        stream: AbstractContextManager[Any] = self.streams.computing
+        return stream
+
     @contextmanager
     def reading(self, size: int, is_remote: bool) -> Iterator[None]:
-        with nullcontext() if is_remote else _cores, super().reading(size, is_remote):
+        with nullcontext() if is_remote else metering.holding(_cores), super().reading(size, is_remote):
             yield
 
     def staging(self, size: int) -> np.ndarray:
@@ -151,7 +159,7 @@ class GpuTarget(Target):
             if arena is not None:
                 return arena
         # Also where the GPU found a problem: the host's libraries have the last word on damage.
-        with _cores:
+        with metering.holding(_cores):
             decoded = super().decode(table, staged, size, raise_problem)
         return _upload(decoded, _bytes(len(decoded)))
 

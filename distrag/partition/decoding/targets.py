@@ -39,6 +39,10 @@ class Target:
         """Around one load. What it made may be used by any thread afterwards."""
         return nullcontext()
 
+    def computing(self) -> AbstractContextManager[Any]:
+        """Around work on loaded columns, while other loads may be under way."""
+        return nullcontext()
+
     def reading(self, size: int, is_remote: bool) -> AbstractContextManager[Any]:
         return metering.stage("read", size)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import time
 import uuid
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -48,6 +49,7 @@ def total_of(portions: Sequence[Portion], crew: Crew) -> Total:
     follow(computation, crew.client)
     with showing(computation.progress):
         total = crew.total(counted(), computation, name)
+    computation.offered_seconds = len(crew.slots) * (time.perf_counter() - computation.started)
     listing.remember(portion.span for portion, _ in total.skipped)
     computation.skipped = [SkippedPortion.of_portion(*each) for each in total.skipped]
     if total.skipped:

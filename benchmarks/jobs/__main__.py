@@ -1,0 +1,151 @@
+"""Whole coffea jobs on LZMA files that no worker has seen, through `distrag.Runner` and through its peers.
+
+python -m benchmarks.jobs RESULTS [--parts ...] [--folder KEPT]
+
+coffea      coffea's Runner, with a warm worker on each core and a file for each, and then one worker alone
+cpu         distrag on those workers
+gpu         distrag on one GPU
+cold        the first job of new GPU workers, with empty kernel caches, over coffea's files
+dask        the processors that have a Dask mode, under `enable` on one GPU
+scaling     one CPU worker and then up to eight, with the same number of files for each
+datasets    what many datasets and many files cost
+
+By default, all parts run that this machine can, but the last. Every result is checked against coffea's. The files and
+the processors come from workloads/ under $DISTRAG_SHARED or ../shared, and 128 files take 16 GB.
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import warnings
+from pathlib import Path
+
+import dask
+from dask.system import CPU_COUNT
+
+from benchmarks.files import client_of
+from benchmarks.jobs.datasets import many_datasets
+from benchmarks.jobs.passes import Passes, median_of
+from benchmarks.jobs.workload import DATASETS, Workload
+from benchmarks.reporting.results import Results, Table
+from benchmarks.reporting.timing import hardware
+from distrag.gpu import probe
+
+PARTS = ("coffea", "cpu", "gpu", "cold", "dask", "scaling", "datasets")
+_NEED_A_GPU = {"gpu", "cold", "dask"}
+_IN_DASK_MODE = ("central_jets", "top_pairs")
+_MOST_SCALED = 8
+
+
+class Benchmark:
+    """Has a method for each part."""
+
+    def __init__(self, options, folder):
+        self.options, self.workload = options, Workload(folder, options.events)
+        self.results, self.names = Results(options.results), options.processors or list(self.workload.processors)
+        # So that every core has a file, and every dataset equally many.
+        self.core_files = CPU_COUNT if CPU_COUNT < DATASETS else -(-CPU_COUNT // DATASETS) * DATASETS
+        machine = f"{CPU_COUNT} cores of {hardware('cpu')}" + ("" if probe.obstacle() else f", {hardware('gpu')}")
+        self.rates = Table(f"Million events a second, on {machine}")
+        self.costs = Table("Each median pass. The stages' seconds add up over workers and threads")
+
+    def _note(self, name, peer, found):
+        self.rates.put(name, peer, found.rate)
+        costs = {"M events": found.events / 1e6, "s": found.seconds, "CPU s": found.cpu_seconds}
+        costs["host MB"] = found.peak_bytes / 1e6
+        if found.gpu_samples:
+            busy, used = zip(*found.gpu_samples, strict=True)
+            costs |= {"GPU MB": max(used) / 1e6, "GPU busy, %": statistics.fmean(busy)}
+        if found.report is not None:
+            costs |= {stage: cost.seconds for stage, cost in found.report.stages.items()}
+            print(found.report, flush=True)
+        for column, figure in costs.items():
+            self.costs.put(f"{name}, {peer}", column, figure)
+
+    def _first_passes(self, run, peer, files, names):
+        for name in names:
+            run(name, files)  # builds the kernels
+            self._note(name, peer, median_of(self.options.repeats, run, name, files))
+
+    def coffea(self):
+        size, repeats = self.options.chunksize, self.options.coffea_repeats
+        with client_of(gpus=0) as client:
+            passes = Passes(self.workload, client)
+            for name in self.names:
+                passes.warm_coffea_up(name)
+                self._note(name, "coffea", median_of(repeats, passes.by_coffea, name, self.core_files, size))
+                self._note(name, "coffea, one worker", passes.by_coffea(name, 1, size))
+
+    def cpu(self):
+        with client_of(gpus=0) as client:
+            self._first_passes(Passes(self.workload, client).by_distrag, "CPU", self.options.cpu_files, self.names)
+
+    def gpu(self):
+        with client_of(gpus=1, workers=self.options.workers) as client:
+            self._first_passes(Passes(self.workload, client, True).by_distrag, "GPU", self.options.files, self.names)
+
+    def cold(self):
+        for name in self.names:
+            with tempfile.TemporaryDirectory() as empty:
+                caches = {"DISTRAG_CACHE_DIR": f"{empty}/distrag", "CUPY_CACHE_DIR": f"{empty}/cupy"}
+                with client_of(gpus=1, workers=self.options.workers, env=caches) as client:
+                    passes = Passes(self.workload, client, True)
+                    passes.import_processors()
+                    self._note(name, "GPU, cold", passes.by_distrag(name, self.core_files))
+
+    def dask(self):
+        with client_of(gpus=1, workers=self.options.workers) as client:
+            run, names = (
+                Passes(self.workload, client, True).in_dask_mode,
+                filter(_IN_DASK_MODE.__contains__, self.names),
+            )
+            self._first_passes(run, "GPU, Dask mode", self.options.files, names)
+
+    def scaling(self):
+        for workers in (1, min(CPU_COUNT, _MOST_SCALED)):
+            with dask.config.set({"distrag.read_threads": 1}), client_of(gpus=0, workers=workers) as client:
+                self._first_passes(Passes(self.workload, client).by_distrag, f"{workers} CPU", 2 * workers, self.names)
+
+    def datasets(self):
+        many_datasets(self.workload.folder, self.options.workers or 2)
+
+    def finish(self):
+        for ours in ("CPU", "GPU", "GPU, cold"):
+            self.rates.compare(ours, "coffea")
+        if self.rates.cells:
+            self.results.add("jobs-costs", self.costs)
+            self.results.add("jobs", self.rates)
+            print("\nAll results agree with coffea's.")
+
+
+def parsed(arguments=None):
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("results", type=Path, help="a folder")
+    parser.add_argument("--parts", nargs="+", choices=PARTS)
+    parser.add_argument("--processors", nargs="+", help="by default all")
+    parser.add_argument("--folder", type=Path, help="keeps the files, and coffea's answers")
+    parser.add_argument("--events", type=int, default=1_000_000, help="in each file")
+    parser.add_argument("--files", type=int, default=128, help="for the GPU")
+    parser.add_argument("--cpu-files", type=int, default=4 * CPU_COUNT, help="for distrag's CPU workers")
+    parser.add_argument("--workers", type=int, help="that share the GPU")
+    parser.add_argument("--chunksize", type=int, default=1_000_000, help="coffea's")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--coffea-repeats", type=int, default=3)
+    return parser.parse_args(arguments)
+
+
+def main():
+    options = parsed()
+    os.environ["PYTHONWARNINGS"] = "ignore:Missing cross-reference"
+    warnings.filterwarnings("ignore", "Missing cross-reference")
+    possible = [part for part in PARTS[:-1] if probe.obstacle() is None or part not in _NEED_A_GPU]
+    with tempfile.TemporaryDirectory() as temporary:
+        benchmark = Benchmark(options, options.folder or Path(temporary))
+        for part in options.parts or possible:
+            getattr(benchmark, part)()
+        benchmark.finish()
+
+
+if __name__ == "__main__":
+    main()
