@@ -6,7 +6,6 @@ branch's own stay on the device. coffea computes the others on the host, such as
 
 from __future__ import annotations
 
-import json
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -21,7 +20,6 @@ import pyarrow.parquet as pq
 import uproot
 from cachetools import LRUCache
 from coffea.nanoevents import BaseSchema, NanoEventsFactory, factory
-from coffea.nanoevents.mapping import ParquetSourceMapping, UprootSourceMapping
 from coffea.nanoevents.mapping.base import Accessed, BaseSourceMapping
 from coffea.nanoevents.util import tuple_to_key
 
@@ -30,19 +28,17 @@ from distrag.columns import rows
 from distrag.columns import virtual_adapter as virtual
 from distrag.columns.buffers import CONTENT, Buffers, Column
 from distrag.columns.schema import own_columns, walk
+from distrag.engine.jobs.base_forms_adapter import base_form
 from distrag.engine.jobs.chunks import Chunk
 from distrag.engine.jobs.kinds import FileKind
 from distrag.engine.jobs.loading import ChunkColumns
 from distrag.engine.jobs.metadata import WatchedMetadata
 from distrag.engine.jobs.portions import OpenPortion
 from distrag.partition.coffea_adapter import running_total
-from distrag.partition.storage import blaming
 
 # Every chunk's buffers have the same keys, so that each key is parsed once.
 _key_of = partial(factory._key_formatter, "chunk/tree/0-0")
 _COUNTS = ("!counts2offsets", "!skip", "!offsets")
-# As JSON, by the files' columns and the options. A schema changes the one that it is given.
-_base_forms: LRUCache[object, str] = LRUCache(32)
 _lock = threading.Lock()
 
 
@@ -217,30 +213,9 @@ class NanoEventsMaker:
         system, path = fsspec.core.url_to_fs(file.url, **(file.options or {}))
         return pq.ParquetFile(path, filesystem=system)
 
-    def _base_form(self, each: OpenPortion) -> dict[str, Any]:
-        has_podio = factory._reads_podio_metadata(self._schema)
-        # The options may hold functions, which the key then keeps alive.
-        key = each.kind, has_podio, *[(name, _hashable(x)) for name, x in self._iteritems_options.items()]
-        if key not in _base_forms:
-            with (
-                metering.stage("read"),
-                blaming(each.table.storage.url, "listing its branches"),
-                self._open(each) as file,
-            ):
-                if each.table.name:
-                    tree = file[each.portion.span.file.tree or each.table.name]
-                    form = UprootSourceMapping._extract_base_form(tree, self._iteritems_options)
-                    form["typenames"] = tree.typenames()
-                    if has_podio:
-                        form["podio_collection_types"] = factory.podio_collection_types(tree)
-                else:
-                    form = ParquetSourceMapping._extract_base_form(file.schema_arrow)
-            _base_forms[key] = json.dumps(form)
-        found: dict[str, Any] = json.loads(_base_forms[key])
-        return found
-
     def _build(self, chunk: Chunk) -> _Built:
-        base, given, reads = self._base_form(chunk.portions[0]), chunk.metadata().unwatched(), []
+        each, given, reads = chunk.portions[0], chunk.metadata().unwatched(), []
+        base = base_form(each, self._schema, self._iteritems_options, partial(self._open, each))
 
         def on_read() -> None:
             reads.append(True)
@@ -260,7 +235,3 @@ class NanoEventsMaker:
         if not reads:  # or else it depends on more than the branches
             self._built[chunk.columns.kind] = built
         return built
-
-
-def _hashable(option: Any) -> Hashable:
-    return option if callable(option) else repr(option)

@@ -16,6 +16,7 @@ class TreeHeader(NamedTuple):
     entries: int
     total_bytes: int
     cluster_rows: int
+    title: str
 
 
 class Numbers(NamedTuple):
@@ -43,6 +44,7 @@ class BranchSummary(NamedTuple):
     entries: int
     total_bytes: int
     compression: int
+    title: str
 
 
 @lru_cache(maxsize=1024)

@@ -56,7 +56,7 @@ class LibraryTree:
         entries = self.header.entries if branch.branches else branch.num_entries
         total_bytes = sum(int(each.member("fTotBytes")) for each in [branch, *branch.itervalues(recursive=True)])
         counter = counter if numbers and numbers.is_list else None
-        return BranchSummary(numbers, counter, entries, total_bytes, int(branch.member("fCompress")))
+        return BranchSummary(numbers, counter, entries, total_bytes, int(branch.member("fCompress")), branch.title)
 
     def basket_index(self, name: str) -> BasketIndex:
         return self._tree.basket_index(self._tree.branch(name))

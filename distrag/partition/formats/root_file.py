@@ -79,12 +79,21 @@ class Scanner:
     def skip_part(self) -> None:
         _, self.at = self.enter()
 
-    def enter_array(self) -> int:
-        """Starts on a TObjArray, and gives the number of its items."""
+    def _enter_named(self) -> None:
+        """Starts on a part that begins with a TObject and a name, and passes over those."""
         self.enter()
         self.take(6)
         self.take(2 if self.word() & REFERENCED else 0)
         self.text()
+
+    def title(self) -> str:
+        """Reads a TNamed."""
+        self._enter_named()
+        return self.text()
+
+    def enter_array(self) -> int:
+        """Starts on a TObjArray, and gives the number of its items."""
+        self._enter_named()
         count, _lower_bound = self.word(), self.word()
         return count
 

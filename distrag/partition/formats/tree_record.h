@@ -202,14 +202,14 @@ template <class Number> struct Lister {
     return type;
   }
 
-  // Adds four texts: the branch's name, its type, its leaf's title and its counter's name.
+  // Adds five texts: the branch's name, its type, its leaf's title, its counter's name and its own title.
   bool add_branch(Scanner s, Entry& entry) {
     const Text kind = s.class_name();
     const bool is_element = kind.is("TBranchElement");
     const bool is_derived = !kind.is("TBranch") && !kind.is("TBranchClones");
     const i64 own_version = is_derived ? (s.end_of_part(), s.number<2>()) : 0;
     const i64 end = s.end_of_part(), version = s.number<2>();
-    const Text name = s.named().name;
+    const auto [name, title] = s.named();
     if (!s.good) return false;
     Leaf leaf{}, counter{};
     s.expect(is_element || kind.is("TBranch"));
@@ -219,7 +219,8 @@ template <class Number> struct Lister {
     entry.is_unsigned = leaf.is_unsigned, entry.length = leaf.length;
     const Text type = is_element ? read_element(s, own_version, leaf) : leaf.type;
     s.expect(leaf.counter < 0 || counter.name.size);
-    return texts.add(name) && texts.add(s.good ? type : Text{}) && texts.add(leaf.title) && texts.add(counter.name);
+    return texts.add(name) && texts.add(s.good ? type : Text{}) && texts.add(leaf.title) &&
+           texts.add(counter.name) && texts.add(title);
   }
 
   bool add_branches(Scanner s, Entry* entries, i64 count) {

@@ -21,7 +21,7 @@ from distrag.partition.formats.branches import BranchSummary, Numbers, TreeHeade
 from distrag.partition.formats.host_baskets import BasketIndex, inside_baskets
 from distrag.partition.formats.root_file import Key, Scanner
 
-_ENTRY_FIELDS, _TEXTS = 12, 4
+_ENTRY_FIELDS, _TEXTS = 12, 5
 _SMALLEST_BRANCH = 64
 # ROOT adds this to a place when it refers to it.
 _MAP_OFFSET = 2
@@ -89,11 +89,11 @@ def _item_type(class_name: str) -> str | None:
 
 
 class _Listing:
-    """The names and types of a tree's branches. Files that have the same share one."""
+    """The names, types and titles of a tree's branches. Files that have the same share one."""
 
     def __init__(self, packed: bytes) -> None:
         texts = packed.decode(errors="surrogateescape").split("\0")[:-1]
-        self.names, self.types, self.titles, self.counters = (texts[k::_TEXTS] for k in range(_TEXTS))
+        self.names, self.types, self.leaf_titles, self.counters, self.titles = (texts[k::_TEXTS] for k in range(_TEXTS))
         # Of two that share a name, the first.
         self.numbers = dict(zip(reversed(self.names), reversed(range(len(self.names))), strict=True))
         self.packed, self.is_flat = packed, all(self.types)
@@ -110,7 +110,8 @@ def _header(scanner: Scanner, class_name: str) -> tuple[TreeHeader, int]:
     version, _ = scanner.enter()
     if version not in _HEADERS:
         raise ValueError(f"a TTree of version {version}")
-    for _base in ("TNamed", "TAttLine", "TAttFill", "TAttMarker"):
+    title = scanner.title()
+    for _base in ("TAttLine", "TAttFill", "TAttMarker"):
         scanner.skip_part()
     entries, total_bytes, *rest = scanner.unpack(_HEADERS[version])
     ranges, auto_flush = [0, 0, *rest][-2:]
@@ -118,7 +119,7 @@ def _header(scanner: Scanner, class_name: str) -> tuple[TreeHeader, int]:
         scanner.take(2 * (1 + 8 * ranges))
     if version >= 20:
         scanner.skip_part()
-    return TreeHeader(entries, total_bytes, 0 if ranges else max(auto_flush, 0)), scanner.enter_array()
+    return TreeHeader(entries, total_bytes, 0 if ranges else max(auto_flush, 0), title), scanner.enter_array()
 
 
 class TreeRecord:
@@ -147,7 +148,7 @@ class TreeRecord:
         self.footprint = self._entries.nbytes + self._kept.nbytes + int(used[0])
 
     def described_by(self) -> bytes | None:
-        """What the branches' types follow from, and which are short. None if classes have a say too."""
+        """What the branches' types follow from, their titles, and which are short. None if classes have a say too."""
         if self._listing.has_objects:
             return None
         entries, _, _, is_unsigned, length = self._entries[:, :5].T
@@ -166,9 +167,11 @@ class TreeRecord:
         if (k := self._listing.numbers.get(name)) is None:
             return None
         entries, total_bytes, compression, is_unsigned, length = self._entries[k, :5].tolist()
-        counter, brackets = self._listing.counters[k], "".join(self._listing.titles[k].partition("[")[1:])
+        counter, brackets = self._listing.counters[k], "".join(self._listing.leaf_titles[k].partition("[")[1:])
         numbers = _numbers(self._listing.types[k], is_unsigned, brackets, length, bool(counter))
-        return numbers and BranchSummary(numbers, counter or None, entries, total_bytes, compression)
+        return numbers and BranchSummary(
+            numbers, counter or None, entries, total_bytes, compression, self._listing.titles[k]
+        )
 
     def basket_index(self, name: str) -> BasketIndex:
         count, sizes, places, rows, inside, inside_bytes = self._entries[self._listing.numbers[name], 5:11].tolist()

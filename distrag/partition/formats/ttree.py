@@ -84,7 +84,7 @@ class TreeTable(Table):
         self._record = _parsed(record, key, self.storage.size)
         self._opened = None if self._record else LibraryTree(root, key, record)
         listed = self._record or self._library()
-        self.entries, total_bytes, cluster_rows = listed.header
+        self.entries, total_bytes, cluster_rows, self.title = listed.header
         if self.entries < 0:
             raise ValueError(f"the tree has {self.entries} entries")
         self.row_bytes = total_bytes / max(self.entries, 1)
@@ -153,7 +153,23 @@ class TreeTable(Table):
         return Description(form, weights, aliases, unfused, left_out=left_out)
 
     def described_by(self) -> bytes:
-        return (self._record and self._record.described_by()) or super().described_by()
+        """Titles count too. They are the doc strings of NanoEvents, which tell what generators' weights mean."""
+        described = self._record and self._record.described_by()
+        if not described:
+            described = super().described_by()
+            with self._lock:
+                names = (self._record or self._library()).names
+                titles = [summary.title for name in names if (summary := self._summary(name))]
+            described += ascii(titles).encode()
+        return described + ascii(self.title).encode()
+
+    def leaf_branches(self) -> dict[str, BranchSummary] | None:
+        """All its branches, if each has a name of its own and one leaf of numbers, as in NanoAOD."""
+        if self._record is None:
+            return None
+        found = {name: summary for name in self._record.names if (summary := self._record.summary(name))}
+        has_vectors = any(summary.numbers and summary.numbers.header for summary in found.values())
+        return None if has_vectors or len(found) < len(self._record.names) else found
 
     def form_with(self, fields: Sequence[str]) -> Any:
         for name in filter(self._is_elsewhere, fields):

@@ -142,7 +142,9 @@ class LazyTree:
         if key.class_name != "TTree" or not self._read_header():
             self._top = self._whole = self.key.get()
         size = 0 if self._top.all_members.get("fNClusterRange") else self._top.all_members.get("fAutoFlush", 0)
-        self.header = TreeHeader(int(self._top.num_entries), int(self._top.member("fTotBytes")), max(int(size), 0))
+        self.header = TreeHeader(
+            int(self._top.num_entries), int(self._top.member("fTotBytes")), max(int(size), 0), self._top.title
+        )
 
     def _read_header(self) -> bool:
         file, context = self.key.file, {"breadcrumbs": (), "TKey": self.key}

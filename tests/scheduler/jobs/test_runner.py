@@ -10,6 +10,7 @@ import correctionlib
 import hist
 import numpy as np
 import pytest
+import uproot
 from coffea import processor
 from coffea.nanoevents import BaseSchema, NanoAODSchema
 
@@ -50,6 +51,26 @@ def both(executor=processor.IterativeExecutor, **options):
         kind(executor(status=False), **{"schema": BaseSchema, "metadata_cache": {}, **options})
         for kind in (processor.Runner, distrag.Runner)
     ]
+
+
+def described(events):
+    return {events.metadata["dataset"]: [events.layout.parameter("__doc__"), events.attrs["@form"]["contents"]]}
+
+
+@pytest.mark.parametrize("kinds", [{}, {"label": "string"}])
+def test_each_dataset_has_its_own_doc_strings_and_coffeas_types(tmp_path, kinds):
+    """The meaning of a generator's weights stands only in their branch's title."""
+    kinds = {"weights": "var * float32", "pass": "bool", "grid": "2 * 3 * uint16", "pairs": "var * 2 * int64", **kinds}
+    rows = {"weights": [[1.0]], "pass": [True], "grid": np.ones((1, 2, 3)), "label": ["x"]}
+    rows["pairs"] = ak.unflatten(np.ones((1, 2), np.int64), 1)[ak.Array([[True]])]
+    fileset = {}
+    for name, (title, weights) in {"a": ("Events", "f"), "b": ("Events", "g"), "c": ("Others", "g")}.items():
+        fileset[name] = [str(path := tmp_path / f"{name}.root")]
+        with uproot.recreate(path, compression=None) as file:
+            file.mktree("Events", kinds, title).extend({key: rows[key] for key in kinds})
+        path.write_bytes(path.read_bytes().replace(b"[nweights]/F", b"[nweights]/" + weights.encode()))
+    want, got = (run(fileset, described, treename="Events") for run in both())
+    assert got == want and want["a"] != want["b"] != want["c"]
 
 
 def test_results_and_metrics_are_coffeas(fileset, tmp_path):
