@@ -10,8 +10,8 @@ import awkward as ak
 import boost_histogram as bh
 import numpy as np
 
-from distrag.trace.deferred.evaluation import Graph, Refusal, Schedule
-from distrag.trace.deferred.nodes import Node
+from distrag.trace.deferred.evaluation import Refusal, Schedule
+from distrag.trace.deferred.nodes import Graph, Node
 from distrag.trace.deferred.operands import in_memory
 from distrag.trace.deferred.recording import Recording
 from distrag.trace.recorder import length_classes

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import awkward as ak
 
+from distrag import metering
 from distrag.columns import awkward_adapter as adapter
 from distrag.compiler.ir.expr import Unsupported
 from distrag.errors import Fallback
@@ -16,7 +16,8 @@ from distrag.trace.deferred.baggage import has_marks
 from distrag.trace.deferred.buffers import is_heavy
 from distrag.trace.deferred.keeping import worth_keeping
 from distrag.trace.deferred.lowering import Lowerer
-from distrag.trace.deferred.nodes import Node, Site, StoredArray, ancestors
+from distrag.trace.deferred.narrowing import narrowed_key
+from distrag.trace.deferred.nodes import Graph, Node, Site, StoredArray, ancestors
 from distrag.trace.deferred.operands import Operands, in_memory
 from distrag.trace.inference import is_elementwise
 from distrag.trace.planning import Routine, build_routine
@@ -46,50 +47,11 @@ class Refusal(NamedTuple):
     reason: str
 
 
-_is_stored = operator.attrgetter("is_stored")
-
-
 def moved(tree: Any, backend: str) -> Any:
     def move(x: Any) -> Any:
         return ak.to_backend(x, backend) if isinstance(x, ak.Array) and x.layout.backend.name != backend else x
 
     return map_leaves(move, tree)
-
-
-class Graph:
-    """What some nodes are made from, each distinct one once. Graphs of one `key` have one routine."""
-
-    def __init__(self, roots: Iterable[Node], storage_of: Callable[[Node], StoredArray]) -> None:
-        self.nodes = ancestors(roots, _is_stored)
-        redone: Collection[Node] = ()
-        # A stored value does not know where its rows came from.
-        if origins := [x.operands[0] for x in self.nodes if x.call and x.call.needs_origin and not x.is_stored]:
-            redone = {x for x in ancestors(origins, lambda _: False) if x.call}
-            self.nodes = ancestors(roots, lambda x: x.is_stored and x not in redone)
-        self.distinct: list[Node] = []
-        self.leaves: set[Node] = set()
-        self.reals: dict[str, int] = {}
-        places: dict[Node, int] = {}
-        parts: dict[tuple[Any, ...], int] = {}
-        lengths: dict[int, int] = {}
-        for node in self.nodes:
-            count = len(parts)
-            if node.is_stored and node not in redone:
-                self.leaves.add(node)
-                meta, aliases, length = storage_of(node)
-                part: tuple[Any, ...] = (node.meta, meta, aliases, count, lengths.setdefault(length, count))
-            else:
-                part = (node.call, node.part, *map(places.__getitem__, node.operands))
-                for number in node.reals:
-                    part += (self.reals.setdefault(number, len(self.reals)),)
-            places[node] = place = parts.setdefault(part, count)
-            if place == count:
-                self.distinct.append(node)
-        self.places, self.key = places, tuple(parts)
-
-    @property
-    def is_repeatable(self) -> bool:
-        return not any(node.call.runs_users_code for node in self.distinct if node.call and node not in self.leaves)
 
 
 class Evaluator:
@@ -185,8 +147,8 @@ class Evaluator:
         key = graph.key, written, tested
         schedule = memo.plans.get(key)
         if schedule is None or (type(schedule) is Schedule and not schedule.fixed <= graph.reals.items()):
-            given = {} if schedule is None else dict(graph.reals.items() - schedule.fixed)
-            schedule = self.schedule(graph, partial(_results, written, tested), given)
+            with metering.stage("compile"):
+                schedule = self._shared_or_new(graph, written, tested, schedule)
             if graph.is_repeatable:
                 memo.keep_plan(key, schedule)
         if isinstance(schedule, Refusal):
@@ -196,6 +158,21 @@ class Evaluator:
         for node, value in zip(wanted, results, strict=True):
             node.store(self.with_real_attrs(value))
         return None
+
+    def _shared_or_new(
+        self, graph: Graph, written: tuple[int, ...], tested: tuple[int, ...], outdated: Schedule | None
+    ) -> Schedule | Refusal:
+        """Graphs that differ only in fields that they do not use share a schedule."""
+        memo = self._operands.memo
+        key = tuple(narrowed_key(graph, written, memo.inference)), written, tested, "narrowed"
+        known: Schedule | None = memo.plans.get(key, outdated)
+        if known is not None and known.fixed <= graph.reals.items():
+            return known
+        given = {} if known is None else dict(graph.reals.items() - known.fixed)
+        schedule = self.schedule(graph, partial(_results, written, tested), given)
+        if graph.is_repeatable and isinstance(schedule, Schedule):
+            memo.keep_plan(key, schedule)
+        return schedule
 
     def schedule(self, graph: Graph, results_of: Callable[..., Any], given: Mapping[str, int]) -> Schedule | Refusal:
         """`results_of` chooses the routine's results from what each place gave, and how to find its history."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from distrag.trace.tree import map_arguments
 from distrag.trace.types import Meta
 
 _next_order = itertools.count().__next__
-_order_of = operator.attrgetter("order")
+_order_of, _is_stored = operator.attrgetter("order"), operator.attrgetter("is_stored")
 
 
 # A file and a line of the user's code.
@@ -145,6 +145,42 @@ def ancestors(roots: Iterable[Node], is_known: Callable[[Node], bool]) -> list[N
                     found.add(operand)
                     stack.append(operand)
     return sorted(found, key=_order_of)
+
+
+class Graph:
+    """What some nodes are made from, each distinct one once. Graphs of one `key` have one routine."""
+
+    def __init__(self, roots: Iterable[Node], storage_of: Callable[[Node], StoredArray]) -> None:
+        self.nodes = ancestors(roots, _is_stored)
+        redone: Collection[Node] = ()
+        # A stored value does not know where its rows came from.
+        if origins := [x.operands[0] for x in self.nodes if x.call and x.call.needs_origin and not x.is_stored]:
+            redone = {x for x in ancestors(origins, lambda _: False) if x.call}
+            self.nodes = ancestors(roots, lambda x: x.is_stored and x not in redone)
+        self.distinct: list[Node] = []
+        self.leaves: set[Node] = set()
+        self.reals: dict[str, int] = {}
+        places: dict[Node, int] = {}
+        parts: dict[tuple[Any, ...], int] = {}
+        lengths: dict[int, int] = {}
+        for node in self.nodes:
+            count = len(parts)
+            if node.is_stored and node not in redone:
+                self.leaves.add(node)
+                meta, aliases, length = storage_of(node)
+                part: tuple[Any, ...] = (node.meta, meta, aliases, count, lengths.setdefault(length, count))
+            else:
+                part = (node.call, node.part, *map(places.__getitem__, node.operands))
+                for number in node.reals:
+                    part += (self.reals.setdefault(number, len(self.reals)),)
+            places[node] = place = parts.setdefault(part, count)
+            if place == count:
+                self.distinct.append(node)
+        self.places, self.key = places, tuple(parts)
+
+    @property
+    def is_repeatable(self) -> bool:
+        return not any(node.call.runs_users_code for node in self.distinct if node.call and node not in self.leaves)
 
 
 def is_view(node: Node) -> bool:
