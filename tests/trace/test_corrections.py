@@ -265,13 +265,17 @@ def test_variations_with_tables_of_their_own_become_one_loop():
     assert many < 1.1 * few
 
 
-def test_a_node_that_is_not_lowered_falls_back_with_its_name():
-    noise = {"nodetype": "hashprng", "inputs": ["x"], "distribution": "stdflat"}
-    correction, x = made(category("label", {"noisy": noise, "plain": 2.0})), ak.Array([[0.5], [], [1.5, 0.0]])
-    with pytest.warns(distrag.FallbackWarning, match="made {up}.*hashprng"):
-        got = distrag.fuse(lambda x: correction.evaluate(x, x, 0, "noisy"))(x)
-    assert got.tolist() == correction.evaluate(x, x, 0, "noisy").tolist()
-    assert_fuses(lambda x: correction.evaluate(x, x, 0, "plain"), x)
+def test_hashed_random_numbers():
+    def noise(distribution, inputs):
+        return {"nodetype": "hashprng", "inputs": list(inputs), "distribution": distribution}
+
+    # The hash treats each four inputs together, and the rest one by one.
+    trees = {inputs: noise("stdflat", inputs) for inputs in ("x", "kxy", "xyky", "xykxyykxk")}
+    events = grid([*np.linspace(-2, 3, 40), -0.0, np.inf, np.nan], np.linspace(-1, 30, 20))
+    assert_all_agree(trees, events)
+    trees = {"normal": noise("normal", "xyk"), "stdnormal": noise("stdnormal", "xyk")}
+    trees["binned"] = binning([-1.0, 0.0, 1.0, 2.0], "clamp", [noise("normal", "y"), 1.0, noise("normal", "k")])
+    assert_all_agree(trees, events, rtol=1e-14)
 
 
 def test_in_a_graph():

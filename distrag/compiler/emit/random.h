@@ -1,4 +1,6 @@
-// Random numbers as pure functions of (seed, row, place), from Philox4x32-10 (Salmon et al., SC 2011).
+// Random numbers as pure functions of their operands.
+
+// `distrag.random`: of (seed, row, place), from Philox4x32-10 (Salmon et al., SC 2011).
 namespace philox {
 
 // `randomness/distributions.py` has the same numbers.
@@ -54,6 +56,63 @@ RARE i64 poisson(u64 seed, u64 row, u64 place, f64 mean) {
 
 }  // namespace philox
 
+// correctionlib's hashprng node: the XXH64 hash of its inputs seeds PCG32 (O'Neill, HMC-CS-2014-0905).
+namespace hashprng {
+
+// `trace/libraries/corrections/hashing.py` has the same numbers.
+enum Draw { FLAT, COARSE_NORMAL, FIRST_NORMAL, SECOND_NORMAL };
+constexpr u64 P1 = 0x9E3779B185EBCA87ull, P2 = 0xC2B2AE3D27D4EB4Full, P3 = 0x165667B19E3779F9ull,
+              P4 = 0x85EBCA77C2B2AE63ull, P5 = 0x27D4EB2F165667C5ull;
+
+FN u64 word(i64 x) { return u64(x); }
+FN u64 word(f64 x) { return bits_of(x); }
+FN u64 turned(u64 x, int by) { return x << by | x >> (64 - by); }
+FN u64 absorbed(u64 lane, u64 word) { return turned(lane + word * P2, 31) * P1; }
+
+template <int N> FN u64 hash(const u64 (&words)[N]) {
+  constexpr int striped = N / 4 * 4;
+  u64 h = P5;
+  if (striped) {
+    u64 lanes[] = {P1 + P2, P2, 0, 0 - P1};
+    for (int k = 0; k < striped; ++k) lanes[k % 4] = absorbed(lanes[k % 4], words[k]);
+    h = turned(lanes[0], 1) + turned(lanes[1], 7) + turned(lanes[2], 12) + turned(lanes[3], 18);
+    for (const u64 lane : lanes) h = (h ^ absorbed(0, lane)) * P1 + P4;
+  }
+  h += 8 * N;
+  for (int k = striped; k < N; ++k) h = turned(h ^ absorbed(0, words[k]), 27) * P1 + P4;
+  h = (h ^ h >> 33) * P2;
+  h = (h ^ h >> 29) * P3;
+  return h ^ h >> 32;
+}
+
+constexpr u64 INCREMENT = 1442695040888963407ull;
+
+FN u32 next(u64& state) {
+  const u32 mixed = u32((state ^ state >> 18) >> 27), by = u32(state >> 59);
+  state = state * 6364136223846793005ull + INCREMENT;
+  return mixed >> by | mixed << (-by & 31);
+}
+
+// As C++'s generate_canonical, which stays below 1.
+FN f64 flat(u64& state) {
+  const f64 low = next(state), high = next(state);
+  return op::minimum((low + high * 0x1p32) * 0x1p-64, 1 - 0x1p-53);
+}
+
+FN f64 drawn(i64 draw, u64 seed) {
+  u64 state = seed + INCREMENT;
+  next(state);
+  if (draw == FLAT) return flat(state);
+  while (true) {  // Marsaglia's polar method
+    const f64 u = (draw == COARSE_NORMAL ? next(state) * 0x1p-31 : 2 * flat(state)) - 1;
+    const f64 v = (draw == COARSE_NORMAL ? next(state) * 0x1p-31 : 2 * flat(state)) - 1;
+    const f64 square = u * u + v * v;
+    if (square > 0 && square < 1) return (draw == SECOND_NORMAL ? v : u) * op::sqrt(-2 * op::log(square) / square);
+  }
+}
+
+}  // namespace hashprng
+
 namespace op {
 
 // The place of item k of the list at `outer`. A row's own place is zero.
@@ -70,6 +129,11 @@ FN f64 random(i64 stream, u64 seed, i64 row, u64 place) {
   return stream == philox::EXPONENTIAL ? exponential : sqrt(2 * exponential) * cos(6.283185307179586 * pair.v);
 }
 FN i64 random(i64, u64 seed, i64 row, u64 place, f64 mean) { return philox::poisson(seed, row, place, mean); }
+
+template <class... T> FN f64 hashed_random(i64 draw, T... inputs) {
+  const u64 words[] = {hashprng::word(inputs)...};
+  return hashprng::drawn(draw, hashprng::hash(words));
+}
 
 }  // namespace op
 

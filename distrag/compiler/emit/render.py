@@ -147,7 +147,7 @@ class Renderer:
         elif op == "extern":
             self.interface.externs[expr.attr] = expr.attr.declaration
             return f"{expr.attr.symbol}({', '.join(args)})"
-        elif op in ("random", "random_place"):
+        elif op in ("random", "random_place", "hashed_random"):
             self.interface.draws_random = True
         return f"op::{op}({', '.join(args)})"
 

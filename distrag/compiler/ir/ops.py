@@ -95,6 +95,7 @@ _define("order_key", "number -> uint64", meaning="a number that sorts as the ope
 _define("reinterpret", "number -> number", meaning="the same bits, as another dtype of their size")
 _define("shortcut", "T T bool -> T", meaning="the first operand, which equals the second where the third holds")
 _define("random", "index uint64 index uint64 float64 ... -> number", Trait.COSTLY, "a draw; see `random.h`")
+_define("hashed_random", "index number ... -> float64", Trait.COSTLY, "a draw that the numbers seed; see `random.h`")
 _define("random_place", "uint64 index -> uint64", meaning="the place of an item of the list at a place")
 _define("extern", "index number ... -> number", Trait.COSTLY, "a call of the attribute, which is an `Extern`")
 

@@ -22,6 +22,7 @@ from distrag.trace.libraries.corrections import formulas
 from distrag.trace.libraries.corrections.axes import bin_of
 from distrag.trace.libraries.corrections.correctionlib_adapter import reals
 from distrag.trace.libraries.corrections.formulas import REAL
+from distrag.trace.libraries.corrections.hashing import hashed
 from distrag.trace.libraries.corrections.tables import by_kind, entry, runs
 from distrag.trace.table import Operation
 
@@ -84,6 +85,8 @@ class Lowering:
             return name, _flow(node), *[(variable, type(edges)) for variable, edges in _axes(node)]
         if name in ("category", "transform"):
             return name, node["input"]
+        if name == "hashprng":
+            return name, node["distribution"], *node["inputs"]
         raise Unsupported(f"its {name} node is not fused")
 
     def _alike(self, nodes: Sequence[Any], which: Expr) -> Expr:
@@ -92,6 +95,8 @@ class Lowering:
         name = nodes[0]["nodetype"]
         if name == "category":
             return self._categories(nodes, which)
+        if name == "hashprng":
+            return hashed(nodes[0]["distribution"], [self._number(variable) for variable in nodes[0]["inputs"]])
         if name == "transform":
             return self._transforms(nodes, which)
         return self._binnings(nodes, which) if name in ("binning", "multibinning") else self._formulas(nodes, which)
