@@ -45,6 +45,7 @@ def test_a_selection_gives_numpy_arrays():
 @pytest.mark.parametrize("kind", ["cutflow", "nminusone"])
 def test_the_yields_of_a_selection(kind):
     assert_same_call(lambda x: getattr(two_cuts(x), kind)("constant", "computed").yieldhist(), flat)
+    assert len(reasons_for_pauses()) == {"cutflow": 2, "nminusone": 1}[kind]  # one for each histogram
 
 
 def test_a_cut_of_the_wrong_length_is_refused():

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import sys
 from collections.abc import Callable, Iterator
-from functools import wraps
+from dataclasses import replace
+from functools import partial, wraps
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,7 +17,7 @@ import numpy as np
 from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Unsupported, in_workspace
-from distrag.compiler.ir.values import Lst, Scope, Value, optional, substitute
+from distrag.compiler.ir.values import Lst, Num, Scope, Value, optional, substitute
 from distrag.patches import TRACING, Patch
 from distrag.trace.standins.base import StandIn
 from distrag.trace.table import FINDERS, Entry, Operation
@@ -24,6 +26,7 @@ from distrag.trace.traversal import at_leaves, number
 
 _DASK_ARRAY = "dask_awkward.lib.core.Array"
 WRAPPER = "coffea.lookup_tools.correctionlib_wrapper"
+PHYSLITE = "coffea.nanoevents.methods.physlite"
 
 
 def cross_reference(collection: Any, index: Any) -> Any:
@@ -31,11 +34,28 @@ def cross_reference(collection: Any, index: Any) -> Any:
     return collection._apply_global_index(index)
 
 
-def _lower_cross_reference(op: Operation, collection: Any, index: Any) -> Value:
-    rows = op.array(collection)
+def list_starts(column: Any, rows: Any) -> Any:
+    """Where the column's lists in these rows start among all of the partition's items, as PHYSLITE's links need."""
+    return inspect.unwrap(sys.modules[PHYSLITE]._get_target_offsets)(column, rows)
+
+
+def _as_read(op: Operation, collection: Any) -> tuple[Lst, Lst]:
+    """The rows, and the list of one."""
+    rows = op.scope.open(op.array(collection))
     items = op.scope.inside(rows.steps).open(rows.item) if isinstance(rows.item, Lst) else None
     if items is None or not lists.is_dense(rows.steps) or lists.length(items).op != "span":
         raise Unsupported("a cross-reference into a collection that is not as it was read")
+    return rows, items
+
+
+def _lower_list_starts(op: Operation, column: Any, rows: Any) -> Value:
+    all_rows, items = _as_read(op, column)
+    starts = replace(all_rows, item=Num(lists.length(items).args[0]))
+    return at_leaves(op.scope, op.value(rows), lambda scope, row: lists.indexed(scope, starts, number(row)))
+
+
+def _lower_cross_reference(op: Operation, collection: Any, index: Any) -> Value:
+    rows, items = _as_read(op, collection)
     (row,), (slot,) = ([v.attr for v in loops.variables(lst.steps)] for lst in (rows, items))
     start, _, total = lists.length(items).args
     first = loops.substitute(start, {row: s.ZERO})
@@ -49,20 +69,38 @@ def _lower_cross_reference(op: Operation, collection: Any, index: Any) -> Value:
     return at_leaves(op.scope, op.value(index), take)
 
 
-def _traced_reference(descriptor: Any) -> Any:
+def _traced(operation: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    """`original` is coffea's own function for the operation, which takes a collection and an index."""
+
+    @wraps(original)
     def apply(collection: Any, index: Any) -> Any:
         traced = [x for x in (collection, index) if isinstance(x, Tracer)]
         if not traced:
-            return descriptor._impl(collection, index)
+            return original(collection, index)
         trace = symbol_of(traced[0]).trace
         # With virtual arrays, the collection comes from the factory and not from the function's arguments.
         return trace.call(
-            cross_reference, tuple(x if isinstance(x, Tracer) else trace.constant(x) for x in (collection, index)), {}
+            operation, tuple(x if isinstance(x, Tracer) else trace.constant(x) for x in (collection, index)), {}
         )
 
+    return apply
+
+
+def with_implementation(descriptor: Any, implementation: Callable[..., Any]) -> Any:
+    """A method of coffea's that does something else on all but lazy arrays."""
     replacement = copy.copy(descriptor)
-    replacement._impl = apply
+    replacement._impl = implementation
     return replacement
+
+
+def _traced_reference(descriptor: Any) -> Any:
+    return with_implementation(descriptor, _traced(cross_reference, descriptor._impl))
+
+
+def link_for_tracers(function: Any) -> Callable[..., Any] | None:
+    """What to trace in place of the function that a PHYSLITE link has put into a graph, where no patch reaches."""
+    name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+    return _traced(list_starts, function) if name == (PHYSLITE, "_get_target_offsets") else None
 
 
 class _AsDaskAwkward:
@@ -122,6 +160,8 @@ def _patches() -> Iterator[Patch]:
         yield sys.modules["coffea.lookup_tools.lookup_base"]._LookupXformFn, "__call__", unwrapping
     if methods := sys.modules.get("coffea.nanoevents.methods.base"):
         yield methods.NanoCollection, "_apply_global_index", _traced_reference
+    if physlite := sys.modules.get(PHYSLITE):
+        yield physlite, "_get_target_offsets", partial(_traced, list_starts)
     if tools := sys.modules.get("coffea.analysis_tools"):
         yield sys.modules["coffea.util"], "_ensure_flat", _flat
         yield (
@@ -134,4 +174,8 @@ def _patches() -> Iterator[Patch]:
         yield tools.Weights, "add_multivariation", _mixing_weights
 
 
-FINDERS.append(lambda f: Entry(_lower_cross_reference, "Behaviours", (), "") if f is cross_reference else None)
+_ENTRIES: dict[Any, Entry] = {
+    cross_reference: Entry(_lower_cross_reference, "Behaviours", (), ""),
+    list_starts: Entry(_lower_list_starts, "Behaviours", (), ""),
+}
+FINDERS.append(_ENTRIES.get)

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-import copy
 import sys
 from collections.abc import Callable, Iterator
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
 from distrag.patches import AFTER_FUSE, Patch
-from distrag.trace.libraries.coffea_adapter import WRAPPER, cross_reference, unwrapping
+from distrag.trace.libraries.coffea_adapter import (
+    PHYSLITE,
+    WRAPPER,
+    cross_reference,
+    list_starts,
+    unwrapping,
+    with_implementation,
+)
 from distrag.trace.standins.awkward_adapter import DeferredArray
 from distrag.trace.standins.base import StandIn, current, has_stand_ins, real, record
 from distrag.trace.standins.numeric import DeferredFlat, as_awkward, as_numpy
@@ -26,12 +32,6 @@ def place_in_file(factory: Any) -> tuple[str, str, int]:
         footer = factory._mapping._file_handle.metadata
         uuid = repr([footer.num_rows, footer.num_row_groups and footer.row_group(0).to_dict()])
     return uuid, tree, int(entries.partition("-")[0])
-
-
-def _with_implementation(descriptor: Any, implementation: Callable[..., Any]) -> Any:
-    replacement = copy.copy(descriptor)
-    replacement._impl = implementation
-    return replacement
 
 
 def _finding_events(descriptor: Any) -> Any:
@@ -48,16 +48,35 @@ def _finding_events(descriptor: Any) -> Any:
             return found
         return recording.argument(found)
 
-    return _with_implementation(descriptor, events)
+    return with_implementation(descriptor, events)
+
+
+def _recorded(operation: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
+    """`original` is coffea's own function for the operation, which takes a collection and an index."""
+
+    @wraps(original)
+    def apply(collection: Any, index: Any) -> Any:
+        if current() is not None and isinstance(index, ak.Array) and has_stand_ins((collection, index)):
+            return record(operation, (collection, index), {})
+        return original(real(collection), real(index))
+
+    return apply
 
 
 def _referring(descriptor: Any) -> Any:
-    def apply(collection: Any, index: Any) -> Any:
-        if current() is not None and isinstance(index, ak.Array) and has_stand_ins((collection, index)):
-            return record(cross_reference, (collection, index), {})
-        return descriptor._impl(real(collection), real(index))
+    return with_implementation(descriptor, _recorded(cross_reference, descriptor._impl))
 
-    return _with_implementation(descriptor, apply)
+
+class _NumPyForCutflows:
+    """NumPy would make a matrix of a cutflow's masks to count their events, with a pause for each mask."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+    def sum(self, masks: Any, **options: Any) -> Any:
+        if type(masks) is list and options == {"axis": 1} and has_stand_ins(masks):
+            return [np.sum(mask) for mask in masks]
+        return np.sum(masks, **options)
 
 
 def _flat(ensure: Callable[..., Any]) -> Callable[..., Any]:
@@ -150,7 +169,10 @@ def _patches() -> Iterator[Patch]:
     if methods := sys.modules.get("coffea.nanoevents.methods.base"):
         yield methods.NanoCollection, "_events", _finding_events
         yield methods.NanoCollection, "_apply_global_index", _referring
+    if physlite := sys.modules.get(PHYSLITE):
+        yield physlite, "_get_target_offsets", partial(_recorded, list_starts)
     if tools := sys.modules.get("coffea.analysis_tools"):
+        yield tools, "numpy", lambda _: _NumPyForCutflows()
         yield sys.modules["coffea.util"], "_ensure_flat", _flat
         yield tools.PackedSelection, "_PackedSelection__add_eager", _selecting
         yield tools.PackedSelection, "_require", _requiring
