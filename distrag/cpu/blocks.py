@@ -21,14 +21,27 @@ from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Builder
 from distrag.compiler.passes.body import Body, ItemBuffer, Pass, run_passes
 from distrag.compiler.passes.pool import pool
+from distrag.compiler.passes.postpone import postpone
+from distrag.compiler.passes.remember import remember
 from distrag.compiler.passes.reroll import reroll
 from distrag.compiler.passes.schedule import conjuncts, looped_lists
 from distrag.compiler.passes.tabulate import tabulate
+from distrag.compiler.passes.unpack import unpack
 from distrag.cpu.render import HostRenderer
 from distrag.cpu.staging import stage_items, vectorises
 from distrag.cpu.strips import VectorUpdates, flatten_appending, merge_the_rest, runs_in_strips
 
-PASSES: tuple[Pass, ...] = (pool, flatten_appending, reroll, stage_items, merge_the_rest, tabulate)
+PASSES: tuple[Pass, ...] = (
+    unpack,
+    flatten_appending,
+    reroll,
+    pool,
+    stage_items,
+    merge_the_rest,
+    remember,
+    postpone,
+    tabulate,
+)
 
 # From this mean length on, a list's own loop is well predicted, and gains by reading only what it needs.
 _LONG_LISTS = 12

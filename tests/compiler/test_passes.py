@@ -114,12 +114,12 @@ def test_reroll_makes_one_loop_inside_the_guard_that_the_copies_share():
     assert reroll(body_of(*copies[1:])).statements == copies[1:]
 
 
-def test_pool_lays_tables_end_to_end_so_that_their_lookups_reroll():
+def test_pool_lays_many_tables_end_to_end():
     tables = [np.arange(k, 2 * k + 2, dtype=np.float32) for k in range(FEWEST_TABLES)]
     lookups = [add_up(s.lookup(s.data(table), at_row("n", s.INDEX))) for table in tables]
     pooled = pool(body_of(*lookups))
     assert [x.attr for x in nodes("data", pooled.statements)] == [np.concatenate(tables).tobytes()]
-    assert [len(reroll(body).statements) for body in (body_of(*lookups), pooled)] == [FEWEST_TABLES, 1]
+    assert len(reroll(body_of(*lookups)).statements) == 1
     assert list(pool(body_of(*lookups[1:])).statements) == lookups[1:]
 
 

@@ -114,6 +114,19 @@ def walk(roots: Iterable[Expr], seen: set[Expr] | None = None) -> Iterator[Expr]
             stack.extend(expr.args[::-1])
 
 
+def operands_first(roots: Iterable[Expr]) -> list[Expr]:
+    """Every node once, each after its operands."""
+    order: dict[Expr, None] = {}
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        expr, is_ready = stack.pop()
+        if is_ready:
+            order[expr] = None
+        elif expr not in order:
+            stack += [(expr, True), *[(arg, False) for arg in expr.args[::-1]]]
+    return list(order)
+
+
 class Detached:
     """Expressions that outlive their workspace. However deep they are, they can be pickled."""
 

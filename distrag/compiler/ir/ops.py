@@ -147,3 +147,4 @@ def giving(result: str) -> frozenset[str]:
 INLINE, UFUNCS, COSTLY = having(Trait.INLINE), having(Trait.UFUNC), having(Trait.COSTLY)
 LOOPS, NESTS, BINDERS = having(Trait.CLOSES_LOOP), having(Trait.NESTS), having(Trait.BINDS)
 STATEMENTS, ARRAYS = giving("statement"), giving("array")
+NUMBERS = frozenset(OPS) - STATEMENTS - ARRAYS - giving("choice")

@@ -1,12 +1,9 @@
-"""Lays a kernel's run-time tables end to end, in one buffer for each type.
-
-Statements that differ in their tables then differ only in constants, which `reroll` makes one loop of. And a GPU
-gets one upload in place of many.
-"""
+"""Lays a kernel's run-time tables end to end, in one buffer for each type. A GPU then gets one upload for many."""
 
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,35 +12,54 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, node, rewriter, walk
 from distrag.compiler.passes.body import Body
 
-# With fewer tables there is little to gain, and a lookup in a pool takes a few more instructions.
-FEWEST_TABLES = 9
+# With fewer tables there is little to gain, and a lookup in a pool takes twice the instructions.
+FEWEST_TABLES = 48
+
+
+def reads_table(expr: Expr) -> bool:
+    return expr.op in ("size", "load", "search") and expr.args[0].op == "data"
+
+
+def length_of(table: Expr) -> int:
+    return len(table.attr) // np.dtype(table.dtype).itemsize
+
+
+def joined(tables: Iterable[Expr]) -> tuple[Expr, dict[Expr, int]]:
+    """One table of the distinct ones among these, which have one dtype, and where each starts in it."""
+    starts, total = {}, 0
+    for table in dict.fromkeys(tables):
+        starts[table], total = total, total + length_of(table)
+    return s.data(np.frombuffer(b"".join(table.attr for table in starts), table.dtype)), starts
+
+
+def read_from(whole: Expr, start: Expr, read: Expr, operands: Sequence[Expr]) -> Expr:
+    """A load or a search, with these operands after its table, where that table is part of `whole`."""
+    if read.op == "load":
+        index, limit = operands
+        if limit is s.UNLIMITED:
+            return s.load(whole, s.add(start, index), limit, read.attr)
+        return s.load(whole, s.select(s.lt(index, 0), -1, s.add(start, index)), s.add(start, limit), read.attr)
+    size, first, last, x = operands
+    begin = s.add(start, first)
+    return node("search", s.INDEX, (whole, s.size(whole), begin, s.add(begin, s.span(first, last, size)), x))
 
 
 def pool(body: Body) -> Body:
-    tables = [expr for expr in walk(body.statements) if expr.op == "data"]
+    tables = dict.fromkeys(expr.args[0] for expr in walk(body.statements) if reads_table(expr))
     if len(tables) < FEWEST_TABLES:
         return body
-    contents: defaultdict[str, bytearray] = defaultdict(bytearray)
-    starts = {}
+    by_dtype: defaultdict[str, list[Expr]] = defaultdict(list)
     for table in tables:
-        starts[table] = s.param(len(contents[table.dtype]) // np.dtype(table.dtype).itemsize, role="table start")
-        contents[table.dtype] += table.attr
-    pools = {dtype: s.data(np.frombuffer(joined, dtype)) for dtype, joined in contents.items()}
+        by_dtype[table.dtype].append(table)
+    pools = {dtype: joined(each) for dtype, each in by_dtype.items()}
 
     def rule(expr: Expr) -> Expr:
-        if expr.op not in ("size", "load", "search") or expr.args[0] not in starts:
+        if not reads_table(expr):
             return expr
-        table, *rest = expr.args
-        whole, start = pools[table.dtype], starts[table]
+        table, *operands = expr.args
         if expr.op == "size":
-            return s.param(len(table.attr) // np.dtype(table.dtype).itemsize, role="table size")
-        if expr.op == "load":
-            index, limit = rest
-            if limit is s.UNLIMITED:
-                return s.load(whole, s.add(start, index), limit, expr.attr)
-            return s.load(whole, s.select(s.lt(index, 0), -1, s.add(start, index)), s.add(start, limit), expr.attr)
-        size, first, last, x = rest
-        begin = s.add(start, first)
-        return node("search", s.INDEX, (whole, s.size(whole), begin, s.add(begin, s.span(first, last, size)), x))
+            return s.param(length_of(table), role="table size")
+        whole, starts = pools[table.dtype]
+        return read_from(whole, s.param(starts[table], role="table start"), expr, operands)
 
     return replace(body, statements=list(map(rewriter(rule), body.statements)))

@@ -9,10 +9,9 @@ from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, walk, with_args
 from distrag.compiler.ir.loops import VARIATION, Loop
-from distrag.compiler.ir.ops import ARRAYS, STATEMENTS, giving
+from distrag.compiler.ir.ops import NUMBERS
 from distrag.compiler.passes.body import Body
 
-_NOT_NUMBERS = STATEMENTS | ARRAYS | giving("choice")
 # Two loops over one selection usually become one loop, and then need no table.
 _MANY_LOOPS = 3
 
@@ -42,19 +41,22 @@ def _tabulated(statement: Expr, rows: Expr) -> Expr:
 
     def rewrite(expr: Expr, around: tuple[Loop, ...]) -> Expr:
         if expr.op == "for":
-            *head, inner = expr.args
-            return with_args(expr, [*[visit(x, around) for x in head], visit(inner, (*around, Loop(expr.attr, *head)))])
-        if expr.op in _NOT_NUMBERS or len(around) < 2:
+            head = [visit(x, around) for x in expr.args[:-1]]
+            return with_args(expr, [*head, visit(expr.args[-1], (*around, Loop(expr.attr, *head)))])
+        if expr.op not in NUMBERS or len(around) < 2:
             return inside(expr, around)
         loop, shared = around[-1], selections[expr] >= _MANY_LOOPS
         if not _is_revisited(expr, around, shared):
             return inside(expr, around)
+        every = loops.upto(loop.level, loop.extent)
         if shared or expr.free != loop.extent.free | 1 << loop.level:
             # Tables of its parts may leave nothing costly, as for a function of two items.
             expr = inside(expr, around)
             if not _is_revisited(expr, around, shared):
                 return expr
-        table = loops.table((loops.upto(loop.level, loop.extent),), expr, loop.extent)
+        else:
+            expr = inside(expr, (*[outer for outer in around[:-1] if expr.free >> outer.level & 1], every))
+        table = loops.table((every,), expr, loop.extent)
         return s.load(table, s.var(loop.level), loop.extent)
 
     return visit(statement, (loops.upto(loops.FIRST_LEVEL, rows),))

@@ -15,8 +15,11 @@ from distrag.compiler.passes.body import Body, Pass, merge, run_passes
 from distrag.compiler.passes.factor import factor
 from distrag.compiler.passes.flatten import flatten
 from distrag.compiler.passes.pool import pool
+from distrag.compiler.passes.postpone import postpone
+from distrag.compiler.passes.remember import remember
 from distrag.compiler.passes.reroll import reroll
 from distrag.compiler.passes.tabulate import tabulate
+from distrag.compiler.passes.unpack import unpack
 from distrag.compiler.program import Program
 from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.teams import TeamRenderer, longest_list
@@ -47,7 +50,7 @@ def flatten_all(body: Body) -> Body:
     return flattened if flattened.flats and longest_list(loops.merge(flattened.statements)) is s.ZERO else body
 
 
-PASSES: tuple[Pass, ...] = (pool, flatten_all, reroll, factor, merge, tabulate)
+PASSES: tuple[Pass, ...] = (unpack, flatten_all, reroll, pool, factor, merge, remember, postpone, tabulate)
 
 
 def _size(interface: Interface, renderers: Iterable[Renderer]) -> int:

@@ -1,0 +1,161 @@
+"""Orders a row's cuts from the cheapest on, and keeps costly work behind them.
+
+A check is a statement with guards of its own, so no error is lost by this.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, reduce
+from typing import NamedTuple
+
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.cost import cost_of
+from distrag.compiler.ir.expr import Expr, walk, with_args
+from distrag.compiler.ir.loops import ROW, VARIATION, Guard
+from distrag.compiler.ir.ops import COSTLY
+from distrag.compiler.passes.body import Body
+from distrag.compiler.passes.schedule import conjuncts
+
+# A count that costs so much repays a look at its list's length first.
+_COSTLY_COUNT = 200
+_VARIES = 1 << VARIATION
+
+
+class _Guarded(NamedTuple):
+    """A statement that is no `if`, and the conditions that it has still to wait for."""
+
+    cuts: tuple[Expr, ...]
+    statement: Expr
+
+    def after(self, passed: Iterable[Expr]) -> _Guarded:
+        return self._replace(cuts=tuple([cut for cut in self.cuts if cut not in passed]))
+
+
+def postpone(body: Body) -> Body:
+    """The statements have been merged."""
+    arranger = _Arranger()
+    return replace(body, statements=[arranger.arranged(x) if x.costly else x for x in body.statements])
+
+
+def _when(condition: Expr, statement: Expr) -> Expr:
+    """Cheap cuts that follow each other need one branch."""
+    if statement.op == "if":
+        then = statement.args[0]
+        if not condition.costly | then.costly and condition.free & _VARIES == then.free & _VARIES:
+            condition, statement = s.both(condition, then), statement.args[1]
+    return loops.nest((Guard(condition),), statement)
+
+
+def _counted_length(count: Expr) -> Expr | None:
+    """If it counts some items of one list, the length of that list."""
+    if count.op != "fold" or count.attr != "add" or (loop := count.args[0]).op != "for" or loop.args[0] is not s.ZERO:
+        return None
+    last = loop.args[-1]
+    while last.op == "if":
+        last = last.args[1]
+    if last.op != "yield" or loop.args[1] is not loop.args[2] or count.dtype != s.INDEX:
+        return None
+    term = last.args[0]
+    return loop.args[1] if term is s.ONE or (term.op == "cast" and term.args[0].dtype == "bool") else None
+
+
+class _Arranger:
+    def __init__(self) -> None:
+        self._bits: dict[Expr, int] = {}
+        self._work, self._cost = cache(self._work_in), cache(lambda expr: cost_of(walk([expr])))
+
+    def _work_in(self, expr: Expr) -> int:
+        """The costly values of the row that it needs, as a set of bits."""
+        is_own = expr.op in COSTLY and not expr.free & ~(ROW | _VARIES)
+        own = self._bits.setdefault(expr, 1 << len(self._bits)) if is_own else 0
+        return reduce(operator.or_, [self._work(arg) for arg in expr.args], own)
+
+    def _work_of(self, exprs: Iterable[Expr]) -> int:
+        return reduce(operator.or_, map(self._work, exprs), 0)
+
+    def arranged(self, statement: Expr) -> Expr:
+        found = [each._replace(cuts=self._with_lengths(each.cuts)) for each in self._parts(statement, ())]
+        uses = Counter(cut for each in found for cut in each.cuts)
+        places = {cut: k for k, cut in enumerate(uses)}
+
+        def turn(cut: Expr) -> tuple[int, ...]:
+            # Cuts of about one cost go in an order that statements can share.
+            cost = self._cost(cut).bit_length() // 2 if cut.costly else 0
+            return cut.free & _VARIES, cost, -uses[cut], places[cut]
+
+        return self._nested([each._replace(cuts=tuple(sorted(each.cuts, key=turn))) for each in found], 0, ())
+
+    def _parts(self, statement: Expr, cuts: tuple[Expr, ...]) -> Iterator[_Guarded]:
+        if statement.op == "seq":
+            for each in statement.args:
+                yield from self._parts(each, cuts)
+        elif statement.op == "if":
+            yield from self._parts(statement.args[1], (*cuts, *conjuncts(statement.args[0])))
+        elif statement.op == "for" and statement.attr == VARIATION:
+            inner = self.arranged(statement.args[-1])
+            while inner.op == "if" and not inner.args[0].free & _VARIES:
+                cuts, inner = (*cuts, *conjuncts(inner.args[0])), inner.args[1]
+            yield _Guarded(cuts, with_args(statement, (*statement.args[:-1], inner)))
+        else:
+            yield _Guarded(cuts, statement)
+
+    def _with_lengths(self, cuts: Sequence[Expr]) -> tuple[Expr, ...]:
+        """A row has no four good jets unless it has four jets."""
+        implied: dict[Expr, Expr] = {}
+        for cut in cuts:
+            is_minimum = cut.op in ("less", "less_equal") and not cut.args[0].costly
+            if is_minimum and (length := _counted_length(cut.args[1])) and self._cost(cut) >= _COSTLY_COUNT:
+                implied.setdefault(length, with_args(cut, (cut.args[0], length)))
+        return tuple(dict.fromkeys([*cuts, *implied.values()]))
+
+    def _nested(self, parts: Sequence[_Guarded], done: int, passed: tuple[Expr, ...]) -> Expr:
+        """`done` is the work that is there anyway, and `passed` are the conditions that are known to hold."""
+        branches: dict[Expr, list[_Guarded]] = {}
+        for each in parts:
+            if each.cuts:
+                branches.setdefault(each.cuts[0], []).append(each)
+        unguarded = [each.statement for each in parts if not each.cuts]
+        done |= self._work_of([*unguarded, *branches])
+        work = {
+            first: self._work_of(x for each in members for x in (*each.cuts, each.statement)) & ~done
+            for first, members in branches.items()
+        }
+        statements = unguarded
+        for firsts in _connected(work):
+            members = [each for first in firsts for each in branches[first]]
+            common = [cut for cut in members[0].cuts if all(cut in each.cuts for each in members)]
+            # The renderer does what several branches need ahead of them all, so they get a guard together.
+            condition = next((cut for cut in common if cut in firsts), s.either(*firsts))
+            if condition not in passed:
+                inner = self._nested([each.after({condition}) for each in members], done, (*passed, condition))
+                statements.append(_when(condition, inner))
+            elif common:
+                inner = self._nested([each.after(common[:1]) for each in members], done | self._work(common[0]), passed)
+                statements.append(_when(common[0], inner))
+            else:
+                shares = [work[first] for first in firsts]
+                settled = reduce(operator.and_, shares) or reduce(operator.or_, shares)
+                statements.append(self._nested(members, done | settled, passed))
+        return loops.merge(statements)
+
+
+def _connected(work: dict[Expr, int]) -> list[list[Expr]]:
+    """The keys in groups, of which no two have a bit in common."""
+    alone = [[key] for key, bits in work.items() if not bits]
+    groups: list[tuple[int, list[Expr]]] = []
+    every = 0
+    for key, bits in work.items():
+        joined = [group for group in groups if group[0] & bits] if bits & every else []
+        if joined:
+            groups = [group for group in groups if not group[0] & bits]
+        if bits:
+            every |= bits
+            groups.append(
+                (reduce(operator.or_, [x for x, _ in joined], bits), [*[x for _, keys in joined for x in keys], key])
+            )
+    return alone + [keys for _, keys in groups]

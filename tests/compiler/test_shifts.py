@@ -1,0 +1,126 @@
+"""Shifts become loops, corrections tables, and cuts nest from the cheapest on. The answers stay eager Awkward's."""
+
+import numpy as np
+import pytest
+
+from distrag.compiler.inspection import verify_body
+from distrag.compiler.ir import loops
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.expr import walk, workspace
+from distrag.compiler.ir.loops import VARIATION, Guard
+from distrag.compiler.passes.body import merge
+from distrag.compiler.passes.postpone import postpone
+from distrag.compiler.passes.remember import remember
+from distrag.compiler.passes.reroll import reroll
+from distrag.compiler.passes.unpack import unpack
+from tests.helpers.generators import analyses
+from tests.helpers.ir import K2, RowList, add_up, at_row, body_of, column
+
+
+@pytest.fixture
+def _workspace():
+    with workspace():
+        yield
+
+
+def nodes(op, body):
+    verify_body(body)
+    return [expr for expr in walk(body.statements) if expr.op == op]
+
+
+def heavy(x, steps=4):
+    for _ in range(steps):
+        x = s.apply("tanh", x)
+    return x
+
+
+def cuts_around(statement):
+    while statement.op == "if":
+        yield statement.args[0]
+        statement = statement.args[1]
+
+
+@pytest.mark.usefixtures("_workspace")
+class TestPasses:
+    def test_unpack_gives_back_the_tested_cuts_alone(self):
+        a, b, c = (at_row(name, "bool") for name in "abc")
+        word = s.mul(s.cast(a, "uint32"), s.param(1, "uint32"))
+        word = s.select(b, s.apply("bitwise_or", word, s.param(2, "uint32")), word)
+        word = s.apply("bitwise_or", word, s.mul(s.cast(c, "uint32"), s.param(256, "uint32")))
+
+        def unpacked(word, mask, wanted):
+            tested = s.eq(s.apply("bitwise_and", word, s.param(mask, word.dtype)), s.param(wanted, word.dtype))
+            (statement,) = unpack(body_of(add_up(tested))).statements
+            return None if statement is add_up(tested) else statement.args[1].args[0]
+
+        assert unpacked(word, 3, 1) is s.both(a, s.negate(b))
+        assert unpacked(word, 257, 257) is s.both(a, c)
+        assert unpacked(word, 7, 4) is unpacked(word, 1, 2) is s.FALSE
+        assert unpacked(s.cast(word, "uint8"), 3, 3) is unpacked(at_row("flags", "uint32"), 3, 3) is None
+
+    def test_reroll_joins_shifts_that_differ_in_sign_table_column_and_result_and_keeps_regions_together(self):
+        x = RowList("x")
+
+        def shifted(k):
+            table, own = s.data(np.arange(k + 2, dtype=np.float32)), column(f"shift{k % 2}")
+            size = s.mul(s.lookup(table, K2), s.load(own, s.add(x.start, K2), x.limit))
+            return loops.fold("add", (x.loop(),), heavy((s.add, s.sub)[k % 2](x.at(K2), size), 60))
+
+        fills = [
+            add_up(shifted(k), (Guard(s.lt(s.param(cut, "float32"), shifted(k))),), k)
+            for k in range(3)
+            for cut in (1, 2)
+        ]
+        body = merge(reroll(body_of(*fills)))
+        (statement,) = body.statements
+        assert statement.attr == VARIATION and statement.args[1] is s.param(3, role="copies")
+        assert (len(nodes("fold", body)), len(nodes("tanh", body)), len(nodes("update", body))) == (1, 60, 3)
+
+    def test_reroll_leaves_light_sums_of_different_columns_in_one_loop(self):
+        x = RowList("x")
+        items = [s.load(column(name), s.add(x.start, K2), x.limit) for name in "abcde"]
+        sums = [add_up(loops.fold("add", (x.loop(),), item), (), k) for k, item in enumerate(items)]
+        assert reroll(body_of(*sums)).statements == sums
+
+    def test_remember_gives_one_guarded_table_to_loops_selections_and_picks(self):
+        x = RowList("x")
+        good = s.lt(0, x.at(K2))
+        kept = (x.loop(), Guard(good))
+        count, positions = loops.count(kept), loops.table(kept, K2, x.length)
+        values = [
+            loops.fold("add", kept, heavy(x.at(K2))),
+            loops.fold("maximum", (loops.upto(2, count),), heavy(x.at(s.load(positions, K2, count)))),
+            heavy(x.at(loops.pick("first", kept)[1][0])),
+        ]
+        body = remember(body_of(*map(add_up, values)))
+        assert len(nodes("tanh", body)) == 4
+        assert loops.table((x.loop(),), s.select(good, heavy(x.at(K2)), 0), x.length) in nodes("table", body)
+        unguarded = add_up(loops.fold("minimum", (x.loop(),), heavy(x.at(K2))))
+        body = remember(body_of(unguarded, *map(add_up, values)))
+        assert loops.table((x.loop(),), heavy(x.at(K2)), x.length) in nodes("table", body)
+
+    def test_remember_leaves_what_is_used_once_or_may_lie_outside_the_list(self):
+        x, y = RowList("x"), RowList("y")
+        value = heavy(x.at(K2))
+        once, anywhere = loops.fold("add", (x.loop(),), value), heavy(x.at(at_row("n", s.INDEX)))
+        longer = [loops.fold(kind, (y.loop(),), value) for kind in ("minimum", "maximum")]
+        for values in ([once, anywhere], [once, *longer]):
+            assert not nodes("table", remember(body_of(*map(add_up, values))))
+
+    def test_postpone_puts_cheap_cuts_first_and_one_guard_around_shared_work(self):
+        x, trigger = RowList("x"), at_row("trigger", "bool")
+        enough = s.le(s.param(4), loops.count((x.loop(), Guard(s.lt(0, heavy(x.at(K2), 6))))))
+        total, regions = loops.fold("add", (x.loop(),), x.at(K2)), [s.lt(0, heavy(at_row(name), 40)) for name in "ab"]
+        fills = [add_up(total, (Guard(s.both(region, enough, trigger)),), k) for k, region in enumerate(regions)]
+        (statement,) = postpone(merge(body_of(*fills))).statements
+        assert list(cuts_around(statement)) == [s.both(trigger, s.le(s.param(4), x.length)), enough, s.either(*regions)]
+
+    def test_postpone_keeps_a_statement_out_of_the_guards_of_others(self):
+        total, trigger = heavy(at_row("w")), at_row("trigger", "bool")
+        body = merge(body_of(add_up(total), add_up(total, (Guard(trigger),), 1)))
+        assert postpone(body).statements == body.statements
+
+
+@pytest.mark.parametrize("seed", [1, 2, 4])
+def test_random_analyses(seed):
+    assert analyses.compare(seed) >= {"reroll", "remember", "postpone"}
