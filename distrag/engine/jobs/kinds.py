@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import awkward as ak
@@ -13,7 +14,7 @@ from cachetools import LRUCache
 from distrag import metering
 from distrag.columns import rows
 from distrag.columns.buffers import Buffers, Column
-from distrag.columns.schema import Schema, first_fields
+from distrag.columns.schema import Schema, first_fields, own_columns, walk
 from distrag.columns.spans import Skipped, Span
 from distrag.partition.decoding.targets import Target
 from distrag.partition.reader import Reader
@@ -53,6 +54,12 @@ class FileKind:
                 raise UnsuitableFileError(f"{self.table.storage.url} has no column {name!r} that can be read")
             self._fields[name] = form.content(name)
         return self._fields[name]
+
+    def has(self, column: Column) -> bool:
+        """Whether it is among the columns that are known to be here."""
+        fields = [walk(self._fields[name], (name,)) for name in first_fields([column]) if name in self._fields]
+        nodes = chain(*fields) if self._has_fields else walk(self.form)
+        return any(column in own_columns(node, path) for path, node in nodes)
 
     def request(self, columns: Collection[Column]) -> Request:
         """Its schema has just their fields, and so is quick to walk."""

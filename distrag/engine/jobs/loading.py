@@ -22,8 +22,8 @@ from distrag.engine.place import Place
 from distrag.partition.storage import ReadError
 from distrag.partition.table import Request
 
-# The columns that each function has used in this process, in files of each kind.
-_used: LRUCache[tuple[bytes, FileKind], frozenset[Column]] = LRUCache(64)
+# The columns that each function has used in this process, in files of any kind.
+_used: LRUCache[bytes, frozenset[Column]] = LRUCache(64)
 _used_lock = threading.Lock()
 
 
@@ -104,14 +104,16 @@ class Lookahead:
         self._waiting: deque[tuple[LoadedRows, list[Future[None]]]] = deque()
         self._pool = ThreadPoolExecutor(depth, "distrag-ahead")
 
-    def foreseen(self, kind: FileKind) -> frozenset[Column]:
+    def foreseen(self, kind: FileKind) -> list[Column]:
         with _used_lock:
-            return _used.get((self._function, kind), frozenset())
+            used = _used.get(self._function, frozenset())
+        return list(filter(kind.has, used))
 
-    def note(self, kind: FileKind, used: Collection[Column]) -> None:
-        if not self.foreseen(kind).issuperset(used):
-            with _used_lock:
-                _used[self._function, kind] = _used.get((self._function, kind), frozenset()).union(used)
+    def note(self, used: Collection[Column]) -> None:
+        with _used_lock:
+            before = _used.get(self._function, frozenset())
+            _used[self._function] = before.union(used)
+        if not before.issuperset(used):
             for load, guesses in self._waiting:
                 guesses.append(self._start(load))
 
@@ -150,7 +152,7 @@ class ChunkColumns:
         portions: Sequence[OpenPortion],
         load: LoadedRows,
         first: int,
-        note: Callable[[FileKind, Collection[Column]], None],
+        note: Callable[[Collection[Column]], None],
         trusts_counters: bool,
     ) -> None:
         self.portions, self.kind = portions, load.kind
@@ -182,7 +184,7 @@ class ChunkColumns:
 
     def _take(self, request: Request) -> None:
         self._fill(request.columns)
-        self._note(self.kind, request.columns)
+        self._note(request.columns)
         load = self._load
         if self._aliases and load.has_unequal_lists:
             raise UnequalLists

@@ -1,7 +1,7 @@
 """A chunk as NanoEvents, through coffea's private names.
 
 coffea names each buffer by a small program over the branches, such as `Jet_pt,!load,!content`. Buffers that are a
-branch's own stay on the device. coffea computes the others on the host, such as cross-references.
+branch's own stay on the device, and the usual cross-references are made there. coffea computes the others on the host.
 """
 
 from __future__ import annotations
@@ -30,6 +30,7 @@ from distrag.columns.buffers import CONTENT, Buffers, Column
 from distrag.columns.schema import own_columns, walk
 from distrag.engine.jobs.base_forms_adapter import base_form
 from distrag.engine.jobs.chunks import Chunk
+from distrag.engine.jobs.derived_buffers import FlatLists, derived
 from distrag.engine.jobs.kinds import FileKind
 from distrag.engine.jobs.loading import ChunkColumns
 from distrag.engine.jobs.metadata import WatchedMetadata
@@ -49,6 +50,10 @@ def _program(key: str) -> tuple[str, ...]:
 
 def _branches(key: str) -> list[str]:
     return [name for name, step in pairwise(_program(key)) if step.startswith("!load")]
+
+
+def _holds_numbers(form: Any) -> bool:
+    return bool(form.is_numpy and not form.inner_shape)
 
 
 class _Built(NamedTuple):
@@ -72,9 +77,9 @@ class _NanoStore(BaseSourceMapping):  # type: ignore[misc]
         if rest[:1] != ["!load"] or len(_branches(key)) > 1:
             return None
         form, steps = self._columns.kind.field(name), tuple(rest[1:])
-        if form.is_numpy and not form.inner_shape and steps in ((), _COUNTS):
+        if _holds_numbers(form) and steps in ((), _COUNTS):
             return Column((name,), "data")
-        if hasattr(form, "offsets") and form.content.is_numpy and not form.content.inner_shape:
+        if hasattr(form, "offsets") and _holds_numbers(form.content):
             if steps == ("!offsets",):
                 return Column((name,), "offsets")
             if steps == ("!content",):
@@ -96,12 +101,26 @@ class _NanoStore(BaseSourceMapping):  # type: ignore[misc]
         for key, own in missing.items():
             if own is None:
                 with metering.stage("compute"):
-                    array = np.ascontiguousarray(self[key]).reshape(-1)
+                    array = self._derived(key, arrays)
             else:
                 self._access_log.append(Accessed(str(own.path[0]), key))
                 array = running_total(arrays[own]) if _program(key)[2:] == _COUNTS else arrays[own]
             self._made[key] = array.astype(self._dtypes[key], copy=False)
         return [self._made[key] for key in keys]
+
+    def _derived(self, key: str, arrays: Mapping[Column, Any]) -> Any:
+        branches = {}
+        for name in _branches(key):
+            form = self._columns.kind.field(name)
+            if _holds_numbers(form):
+                branches[name] = arrays[Column((name,), "data")]
+            elif hasattr(form, "offsets") and _holds_numbers(form.content):
+                branches[name] = FlatLists(*[arrays[column] for column in self._whole(name)])
+        array = derived(_program(key), branches)
+        if array is None:
+            return np.ascontiguousarray(self[key]).reshape(-1)
+        self._access_log.extend(Accessed(name, key) for name in _branches(key))
+        return array
 
     def forget(self) -> None:
         self._made = {}

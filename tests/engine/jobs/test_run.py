@@ -145,6 +145,19 @@ def test_columns_are_loaded_together_ahead_and_on_demand(written, loads, monkeyp
     assert ahead == ({"met", "Jet_pt"}, 580, True)
 
 
+def test_files_of_another_kind_are_loaded_ahead_with_the_columns_that_they_have(loads, tmp_path):
+    def total(events, unique=tmp_path):
+        return sum(ak.sum(events[name]) for name in events.fields if name != "unused")
+
+    kinds = [{"x": [1], "y": [2], "z": [[4]]}, {"x": [8], "z": [16], "unused": [32]}]
+    for k, columns in enumerate(kinds):
+        ak.to_parquet(ak.Array(columns), tmp_path / f"{k}.parquet")
+    assert distrag.run(total, tmp_path / "0.parquet") == 7
+    loads.clear()
+    assert distrag.run(total, tmp_path / "1.parquet") == 24
+    assert loads == [({"x"}, 1, True), ({"z"}, 1, False)]
+
+
 def test_lists_with_one_counter_but_other_lengths(tmp_path):
     with uproot.recreate(tmp_path / "a.root", compression=None) as file:
         tree = file.mktree("Events", {"Jet": "var * {a: float32, b: float32}"})

@@ -116,6 +116,7 @@ def test_nanoaod_with_cross_references_in_joined_files(data, name):
     def references(events):
         muons = events.Muon[events.Muon.pt > 10]
         columns = [muons.matched_jet.pt, muons.matched_gen.parent.pdgId, events.HLT.IsoMu24]
+        columns += [events.Jet.matched_muons.pt, events.Photon.mass]
         return {"version": {events.metadata["version"]}, **{k: x.tolist() for k, x in enumerate(columns)}}
 
     fileset = {"a": [str(data / name)] * 3}
