@@ -141,9 +141,19 @@ def _store(path: Path, key: str, payload: bytes) -> Path:
     return path
 
 
+def _key_of(parts: tuple[str | bytes, ...]) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def holds(parts: tuple[str | bytes, ...], suffix: str) -> bool:
+    """Whether `fetch` would find the entry on disk."""
+    key = _key_of(parts)
+    return _read(directory() / f"{key}{suffix}", key) is not None
+
+
 def fetch(parts: tuple[str | bytes, ...], suffix: str, build: Callable[[], bytes]) -> tuple[Path, bytes]:
     """The entry's file and what was built. `parts` must hold everything that the result depends on."""
-    key = hashlib.sha256(repr(parts).encode()).hexdigest()
+    key = _key_of(parts)
     path = directory() / f"{key}{suffix}"
     payload = _read(path, key)
     if payload is None:

@@ -60,8 +60,11 @@ class Device(Protocol):
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
         """This device's kernel for a launch over so many rows, whose lists hold about so many items."""
 
-    def loader(self, kernel: Kernel, rows: int, items: int) -> Callable[[], object] | None:
-        """What builds and loads the kernel for such a launch, in any thread. None if that has been done."""
+    def loader(self, kernel: Kernel, rows: int, items: int, lines: int) -> Callable[[], object] | None:
+        """What builds and loads the kernel for such a launch, in any thread. None if it never needs that again.
+
+        `lines` is the length of all the kernels that are loaded together.
+        """
 
     def upload(self, buffer: DeviceArray) -> DeviceArray: ...
 

@@ -45,6 +45,8 @@ def _stage_lines(stage: Stage) -> Iterator[str]:
         yield f"result{result} = {op}({show([operand])})"
     for result, dtype, kind, length in stage.allocations:
         yield _section(f"result{result} is {dtype} to {kind}, of length", show([length]))
+    for result, (whole, start, stop) in stage.views.items():
+        yield f"result{result} = result{whole}[{start}:{stop}]"
     for launch in stage.launches:
         yield show_body(launch.body(assumes_tidy=False))
     for call in stage.calls:
@@ -103,7 +105,7 @@ def verify_program(program: Program) -> None:
                 for last in innermost(statement):
                     is_own = last.op != "update" or last.attr[1].attr in stage.places
                     require(is_own, last, "writes a result of another stage")
-            ready.update(stage.places, [each.result for each in stage.primitives])
+            ready.update(stage.places, stage.views, [each.result for each in stage.primitives])
         _verify_for_host(program.outputs, ready)
 
 

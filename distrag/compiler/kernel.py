@@ -86,5 +86,9 @@ class Kernel:
         return CONTEXT.size + sum(ARGUMENT_BYTES[kind] for kind, _ in self.arguments)
 
     @cached_property
+    def lines(self) -> int:
+        return self.source.count("\n")
+
+    @cached_property
     def digest(self) -> str:
         return hashlib.sha256(self.source.encode()).hexdigest()

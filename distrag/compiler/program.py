@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from distrag.compiler.ir.expr import Expr
+from distrag.compiler.ir.expr import Expr, walk
 from distrag.compiler.ir.values import Failure
 from distrag.compiler.launch import Launch
+from distrag.compiler.passes.shapes import View
 
 
 class Allocation(NamedTuple):
@@ -48,6 +49,10 @@ class HostCall(NamedTuple):
     operands: tuple[Expr, ...]
 
 
+def _results_in(values: Iterable[Expr]) -> set[int]:
+    return {part.attr for part in walk(values) if part.op == "result"}
+
+
 @dataclass
 class Stage:
     """Steps that need only the results of earlier stages."""
@@ -57,9 +62,23 @@ class Stage:
     primitives: list[Primitive] = field(default_factory=list)
     allocations: list[Allocation] = field(default_factory=list)
     launches: list[Launch] = field(default_factory=list)
+    views: dict[int, View] = field(default_factory=dict)
     first_check: float = math.inf
-    # The back ends, each with whether it assumes tidy rows, for which the kernels have been built ahead.
+    # Earlier results that nothing reads from this stage on.
+    spent: list[int] = field(default_factory=list)
+    # The back ends, each with whether it assumes tidy rows, that have nothing left to build for it.
     built: set[tuple[str, bool]] = field(default_factory=set)
+
+    def reads(self) -> set[int]:
+        """The results that it needs."""
+        on_host = [
+            *[value for check in self.checks for value in (check.failed, *check.details)],
+            *[operand for call in self.calls for operand in call.operands],
+            *[each.operand for each in self.primitives],
+            *[each.length for each in self.allocations],
+            *[launch.rows for launch in self.launches],
+        ]
+        return _results_in(on_host).union(*[launch.results for launch in self.launches])
 
     @cached_property
     def places(self) -> dict[int, int]:
@@ -79,6 +98,13 @@ class Program:
     outputs: tuple[Expr, ...]
     failures: dict[int, Failure]
     general: Callable[[], Program] | None = None
+
+    def __post_init__(self) -> None:
+        needed, following = _results_in(self.outputs), Stage()
+        for stage in reversed(self.stages):
+            read = stage.reads()
+            following.spent, following = sorted(read - needed), stage
+            needed |= read
 
     @property
     def launches(self) -> list[Launch]:

@@ -6,7 +6,6 @@ import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -36,8 +35,8 @@ class Cpu:
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
         return launch.kernel(blocks.builder(rows, items), assumes_tidy)
 
-    def loader(self, kernel: Kernel, rows: int, items: int) -> Callable[[], object] | None:
-        return None if toolchain.is_loaded(kernel) else partial(toolchain.load, kernel)
+    def loader(self, kernel: Kernel, rows: int, items: int, lines: int) -> Callable[[], object] | None:
+        return toolchain.loader(kernel, rows + items, lines)
 
     def upload(self, buffer: DeviceArray) -> np.ndarray:
         return buffer if isinstance(buffer, np.ndarray) else buffer.get()

@@ -9,8 +9,9 @@ import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
-from functools import cache
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 from distrag import cache as kernel_cache
@@ -25,6 +26,11 @@ _NATIVE = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mc
 _NO_SECOND_VECTOR_LOOP = "--param=vect-epilogues-nomask=0"  # it takes a fifth of the time to compile
 NO_COMPILER = "no C++ compiler was found; install g++ or clang++, or name one in the variable CXX"
 _loaded: dict[str, Callable[[bytes], None]] = {}
+# A draft is built without optimisation, in a fifth of the time, and gives the same bits. After so many rows and items
+# its slowness has cost about as much as optimising does.
+DRAFTS_FROM_LINES, WORK_OF_A_DRAFT = 4000, 100_000
+_drafts: dict[str, Callable[[bytes], None]] = {}
+_drafted_work: Counter[str] = Counter()
 
 
 def compiler() -> tuple[str, ...] | None:
@@ -66,28 +72,53 @@ def _build(command: tuple[str, ...], source: str) -> bytes:
         return library.read_bytes()
 
 
-def library(source: str, *flags: str) -> ctypes.CDLL:
+def _recipe(source: str, flags: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The command that builds a library, and all that the library depends on."""
     found = compiler()
     if found is None:
         raise RuntimeError(NO_COMPILER)
     command, program = (*found, *FLAGS, _NATIVE, *flags), Path(found[0]).stat()
-    toolchain = f"{command} {program.st_size} {program.st_mtime_ns} {platform.libc_ver()}"
+    return command, (source, f"{command} {program.st_size} {program.st_mtime_ns} {platform.libc_ver()}", _processor())
+
+
+def library(source: str, *flags: str) -> ctypes.CDLL:
+    command, parts = _recipe(source, flags)
     with metering.stage("compile", len(source)):
-        path, _ = kernel_cache.fetch((source, toolchain, _processor()), ".so", lambda: _build(command, source))
+        path, _ = kernel_cache.fetch(parts, ".so", lambda: _build(command, source))
         return ctypes.CDLL(str(path))
 
 
-def is_loaded(kernel: Kernel) -> bool:
-    return kernel.digest in _loaded
+def _function(kernel: Kernel, flag: str) -> Callable[[bytes], None]:
+    built = library(source_of(kernel), flag)
+    for extern in kernel.externs:
+        ctypes.c_void_p.in_dll(built, extern.symbol).value = extern.for_cpu()
+    run = built.run
+    run.argtypes, run.restype = [ctypes.c_char_p], None
+    return run
+
+
+def _optimise(kernel: Kernel) -> Callable[[bytes], None]:
+    return _loaded.setdefault(kernel.digest, _function(kernel, _NO_SECOND_VECTOR_LOOP))
+
+
+def _draft(kernel: Kernel) -> None:
+    if kernel.digest in _drafts:
+        return
+    if kernel_cache.holds(_recipe(source_of(kernel), [_NO_SECOND_VECTOR_LOOP])[1], ".so"):
+        _optimise(kernel)
+    else:
+        _drafts[kernel.digest] = _function(kernel, "-O0")
+
+
+def loader(kernel: Kernel, work: int, lines: int) -> Callable[[], object] | None:
+    """See `Device.loader`. `work` counts rows and items. A very long program starts as drafts, if it has little."""
+    if kernel.digest in _loaded:
+        return None
+    _drafted_work[kernel.digest] += work
+    is_draft = lines >= DRAFTS_FROM_LINES and _drafted_work[kernel.digest] <= WORK_OF_A_DRAFT
+    return partial(_draft if is_draft else _optimise, kernel)
 
 
 def load(kernel: Kernel) -> Callable[[bytes], None]:
     """The kernel as a function of its state. ctypes releases the GIL while it runs."""
-    if kernel.digest not in _loaded:
-        built = library(source_of(kernel), _NO_SECOND_VECTOR_LOOP)
-        for extern in kernel.externs:
-            ctypes.c_void_p.in_dll(built, extern.symbol).value = extern.for_cpu()
-        run = built.run
-        run.argtypes, run.restype = [ctypes.c_char_p], None
-        _loaded[kernel.digest] = run
-    return _loaded[kernel.digest]
+    return _loaded.get(kernel.digest) or _drafts.get(kernel.digest) or _optimise(kernel)

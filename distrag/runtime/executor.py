@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import awkward as ak
 import numpy as np
@@ -21,10 +21,10 @@ from distrag.compiler.ir.evaluate import evaluate
 from distrag.compiler.ir.expr import Expr, Unsupported, walk
 from distrag.compiler.ir.scalar import DTYPES, INDEX
 from distrag.compiler.kernel import Kernel
-from distrag.compiler.launch import Launch
+from distrag.compiler.launch import MOST_LINES, Launch
 from distrag.compiler.program import HostCall, Stage
 from distrag.runtime import inputs as sources
-from distrag.runtime.building import Loader, load_together
+from distrag.runtime.building import SizedKernel, load_together
 from distrag.trace.planning import Routine
 from distrag.trace.sinks.arrays import Template
 from distrag.trace.tree import leaves, map_leaves
@@ -103,6 +103,20 @@ def _assemble(templates: Any, results: _Results) -> Any:
     return map_leaves(assemble, templates)
 
 
+class _Range(NamedTuple):
+    """Some cells of a stage's outputs."""
+
+    outcome: Outcome
+    cells: slice
+
+    def array(self, output: int) -> Any:
+        return self.outcome.array(output)[self.cells]
+
+    def on_host(self, output: int) -> np.ndarray | None:
+        whole = self.outcome.on_host(output)
+        return None if whole is None else whole[self.cells]
+
+
 class _Run:
     def __init__(
         self,
@@ -119,9 +133,10 @@ class _Run:
         self.written_bytes = 0
         self.sources = {**routine.constants, **inputs}
         self.bound: dict[int, sources.Bound] = {}
-        self.written: dict[int, tuple[Outcome, int]] = {}
+        self.written: dict[int, tuple[Outcome | _Range, int]] = {}
         self.results: dict[int, Any] = {}
         self.copied: dict[int, np.ndarray] = {}
+        self.loaded: dict[int, list[SizedKernel]] = {}  # by the stage's id, what this run has loaded ahead
         self.tables: list[Any] = []
         self.scalars: dict[Expr, Any] = {}
         self.running: tuple[Outcome, list[Output], list[KernelCall]] | None = None
@@ -197,23 +212,24 @@ class _Run:
             # After an error, go on only while an earlier operation's check is still to come.
             if self.error and (stage.calls or all(later.first_check >= self.error[0] for later in stages[k:])):
                 break
-            if (self.device.backend, self.assumes_tidy) not in stage.built:
-                load_together(self._loaders(stages[k:]))
+            for result in stage.spent:
+                self.written.pop(result, None)
+                self.results.pop(result, None)
+            if (self.device.backend, self.assumes_tidy) not in stage.built and id(stage) not in self.loaded:
+                self._load(stages[k:])
             self._start(stage)
         self.is_last = True
         if self.error:
             self.finish()
 
-    def _loaders(self, stages: Sequence[Stage]) -> Iterator[tuple[Kernel, Loader]]:
-        """For the kernels of all stages whose rows are known by now."""
-        for stage in stages:
-            if all(map(self._knows_rows, stage.launches)):
-                for launch in stage.launches:
-                    if (rows := self.integer(launch.rows)) > 0:
-                        kernel, items = self._kernel(launch, rows)
-                        if loader := self.device.loader(kernel, rows, items):
-                            yield kernel, loader
-                stage.built.add((self.device.backend, self.assumes_tidy))
+    def _load(self, stages: Sequence[Stage]) -> None:
+        """Build the kernels of all stages whose rows are known by now."""
+        known = [x for x in stages if id(x) not in self.loaded and all(map(self._knows_rows, x.launches))]
+        with metering.stage("compile"):
+            self.loaded.update({id(stage): self._kernels(stage.launches) for stage in known})
+            if load_together(self.device, [each for stage in known for each in self.loaded[id(stage)]]):
+                for stage in known:
+                    stage.built.add((self.device.backend, self.assumes_tidy))
 
     def _knows_rows(self, launch: Launch) -> bool:
         parts = list(walk([launch.rows]))
@@ -237,13 +253,13 @@ class _Run:
             for _, dtype, kind, length in stage.allocations:
                 outputs.append(Output(dtype, kind, self.integer(length)))
                 self.written_bytes += outputs[-1].length * _ITEM_BYTES[dtype]
-            work = [
-                self._work(launch, rows, places) for launch in stage.launches if (rows := self.integer(launch.rows)) > 0
-            ]
+            work = [self._work(*each, places) for each in self.loaded.get(id(stage)) or self._kernels(stage.launches)]
             outcome = self.device.execute(outputs, work)
             self.running = outcome, outputs, work
             for result, k in places.items():
                 self.written[result] = outcome, k
+            for result, (whole, start, stop) in stage.views.items():
+                self.written[result] = _Range(outcome, slice(start, stop)), places[whole]
         for call in stage.calls:
             self.finish()
             self._call(call)
@@ -264,15 +280,21 @@ class _Run:
             if self.is_last:
                 self.finish()
 
-    def _kernel(self, launch: Launch, rows: int) -> tuple[Kernel, int]:
-        """Also about how many list items the rows hold."""
-        items = 0
-        for bound in map(self._bound, launch.sources):
-            items = max(items, bound.list_items * rows // max(bound.limits[()], 1))
-        return self.device.kernel(launch, rows, items, self.assumes_tidy), items
+    def _kernels(self, launches: Sequence[Launch]) -> list[SizedKernel]:
+        found = []
+        for launch in launches:
+            if (rows := self.integer(launch.rows)) > 0:
+                items = 0
+                for bound in map(self._bound, launch.sources):
+                    items = max(items, bound.list_items * rows // max(bound.limits[()], 1))
+                kernel = self.device.kernel(launch, rows, items, self.assumes_tidy)
+                if kernel.lines > MOST_LINES and launch.pieces:
+                    found += self._kernels(launch.pieces)
+                else:
+                    found.append(SizedKernel(kernel, rows, items))
+        return found
 
-    def _work(self, launch: Launch, rows: int, places: Mapping[int, int]) -> KernelCall:
-        kernel, items = self._kernel(launch, rows)
+    def _work(self, kernel: Kernel, rows: int, items: int, places: Mapping[int, int]) -> KernelCall:
         constants, inputs, variables, written, order = kernel.fields
         values = constants.copy()
         for source, read in inputs.items():

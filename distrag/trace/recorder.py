@@ -16,7 +16,7 @@ from distrag.columns import awkward_adapter as adapter
 from distrag.columns.buffers import Path
 from distrag.compiler.ir import lists
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Unsupported, workspace
+from distrag.compiler.ir.expr import Unsupported, without_collection, workspace
 from distrag.compiler.ir.values import RUNTIME_SIZE, Lst, Opt, Scope, Value, Void
 from distrag.errors import Fallback
 from distrag.patches import TRACING
@@ -27,6 +27,7 @@ from distrag.trace.single import RecordTracer
 from distrag.trace.sinks.demand import Demand
 from distrag.trace.sinks.sink import Sink
 from distrag.trace.source import Source, as_array, typetracer_of
+from distrag.trace.storing import Storer
 from distrag.trace.table import Operation, find_entry
 from distrag.trace.tracer import History, Symbol, Symbolic, symbol_of, wrap
 from distrag.trace.tree import leaves, map_arguments, map_leaves
@@ -61,7 +62,7 @@ def name_of(function: Any) -> str:
 @contextmanager
 def tracing(inference: Inference | None = None) -> Iterator[Trace]:
     trace = Trace(inference or Inference())
-    with workspace(), TRACING.lasting(), trace.cleanup:
+    with workspace(), without_collection(), TRACING.lasting(), trace.cleanup:
         try:
             yield trace
         finally:
@@ -75,6 +76,8 @@ class Trace:
         self.sources: list[Source] = []
         self.sinks: dict[int, Sink] = {}  # by the target's id
         self.next_order = itertools.count().__next__
+        self.storer = Storer()
+        self._calls_open = 0
         self._constants: dict[int, tuple[Any, Any]] = {}
 
     def source(
@@ -125,7 +128,12 @@ class Trace:
             metas = self.infer(function, args, kwargs)
             operation = Operation(self)
             operation.result = metas
-            return self._results(operation, entry.lower(operation, *args, **kwargs), metas)
+            self._calls_open += 1
+            try:
+                values = entry.lower(operation, *args, **kwargs)
+            finally:
+                self._calls_open -= 1
+            return self._results(operation, values, metas)
         except Unsupported as reason:
             return self.eagerly(function, args, kwargs, str(reason))
 
@@ -138,7 +146,11 @@ class Trace:
             return wrap(Symbol(self, metas, values.value, values.history, values.origin, values.selection))
         if metas.obstacle:
             raise Unsupported(metas.obstacle)
-        return self.tracer(values, metas, operation.history)
+        tracer = self.tracer(values, metas, operation.history)
+        if not self._calls_open:  # inside a behaviour's override, values must stay in the loops of the outer call
+            symbol = symbol_of(tracer)
+            symbol.value = self.storer.bounded(symbol.value, symbol.history)
+        return tracer
 
     def tracer(self, value: Value, meta: Meta, history: History) -> Any:
         if meta.is_scalar and isinstance(value, Opt) and not meta.is_record:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr
 from distrag.compiler.ir.loops import FIRST_LEVEL, Loop, Steps
-from distrag.compiler.ir.values import Lst, Num, Opt, Rec, Union, Value
+from distrag.compiler.ir.values import Lst
 from distrag.trace.recorder import Trace
-from distrag.trace.source import Source
+from distrag.trace.storing import in_steps, in_value
 from distrag.trace.tracer import History, Symbol
 
 _POSITIONS = ("add", "subtract", "multiply", "right_shift")
@@ -17,13 +17,12 @@ _POSITIONS = ("add", "subtract", "multiply", "right_shift")
 
 def is_rowwise(trace: Trace, symbols: Iterable[Symbol]) -> bool:
     """Call it once the routine is built, so that the fields which it reads have been computed."""
-    inputs = [source for source in trace.sources if source.constant is None and not source.flexible]
     judge, histories = _Judge(trace), []
     for symbol in symbols:
         value = symbol.value
-        if not isinstance(value, Lst) or not judge.starts_rows(value.steps, inputs):
+        if not isinstance(value, Lst) or not judge.starts_rows(value.steps):
             return False
-        if not judge.are_local([*_in_steps(value.steps[1:]), *_in_value(value.item)]):
+        if not judge.are_local([*in_steps(value.steps[1:]), *in_value(value.item)]):
             return False
         histories.append(symbol.history)
     seen: set[History] = set(histories)
@@ -32,49 +31,28 @@ def is_rowwise(trace: Trace, symbols: Iterable[Symbol]) -> bool:
         if history.call is not None:
             return False
         for check in history.checks:
-            if not judge.are_local(_in_steps(check.steps[judge.starts_rows(check.steps, inputs) :])):
+            if not judge.are_local(in_steps(check.steps[judge.starts_rows(check.steps) :])):
                 return False
         histories += set(history.parents) - seen
         seen.update(history.parents)
     return True
 
 
-def _in_steps(steps: Steps) -> Iterator[Expr]:
-    return (part for step in steps for part in step if isinstance(part, Expr))
-
-
-def _in_value(value: Value) -> Iterator[Expr]:
-    inner: Iterable[Value] = ()
-    if isinstance(value, Num):
-        yield value.expr
-    elif isinstance(value, Opt):
-        yield value.valid
-        inner = [value.value]
-    elif isinstance(value, Union):
-        yield value.tag
-        inner = value.variants
-    elif isinstance(value, Rec):
-        inner = value.computed()
-    elif isinstance(value, Lst):
-        yield from _in_steps(value.steps)
-        inner = [value.item]
-    for each in inner:
-        yield from _in_value(each)
-
-
 class _Judge:
     def __init__(self, trace: Trace) -> None:
         self.constants = {source.number for source in trace.sources if source.constant is not None}
+        self.inputs = [source for source in trace.sources if source.constant is None and not source.flexible]
+        self.stored = trace.storer.originals
         self.row = s.var(FIRST_LEVEL)
         self.rows: Expr | None = None
         self.seen: set[tuple[Expr, bool]] = set()
 
-    def starts_rows(self, steps: Steps, inputs: list[Source]) -> bool:
+    def starts_rows(self, steps: Steps) -> bool:
         """Whether the first step is the loop over all rows, and over the same rows as in every other value."""
         first = steps[0] if steps else None
         if not isinstance(first, Loop) or first.level != FIRST_LEVEL or first.start is not s.ZERO:
             return False
-        if self.rows is None and any(first.stop is source.rows for source in inputs):
+        if self.rows is None and any(first.stop is source.rows for source in self.inputs):
             self.rows = first.stop
         return first.stop is self.rows
 
@@ -96,6 +74,11 @@ class _Judge:
                 if not args[1].free & self.row.free:
                     return False
                 stack.append((args[1], True))
+            elif op == "load" and args[0] in self.stored:
+                steps, value = self.stored[args[0]]
+                if not self.starts_rows(steps) or not args[1].free & self.row.free:
+                    return False
+                stack += [(args[1], True), *[(part, False) for part in (*in_steps(steps[1:]), value)]]
             elif op == "bitwise_and" and args[1].op == "const":  # a bit of a mask; users' numbers are never `const`
                 stack.append((args[0], True))
             else:

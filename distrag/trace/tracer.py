@@ -29,11 +29,15 @@ CLASS_ADAPTERS: list[Callable[[type], dict[str, Any]]] = []
 
 @dataclass(eq=False)
 class History:
-    """The checks and eager calls that a value comes from. They run even if the value's data do not need them."""
+    """The checks and eager calls that a value comes from. They run even if the value's data do not need them.
+
+    `chain` counts the operations that follow one another in it, back to an input or a stored value.
+    """
 
     parents: list[History] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     call: Any = None
+    chain: int = 0
 
 
 @dataclass(frozen=True)

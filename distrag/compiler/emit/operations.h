@@ -17,7 +17,11 @@ FN f64 from_bits(u64 x) { return __longlong_as_double(x); }
 FN int ones_in(u64 x) { return __popcll(x); }
 FN int lowest_one(u32 x) { return __ffs(x) - 1; }
 #else
+#ifdef __OPTIMIZE__
 #define FN inline __attribute__((always_inline))
+#else
+#define FN inline
+#endif
 #define RARE inline __attribute__((noinline))
 #define LIBM(name) __builtin_##name
 #define UNLIKELY(x) __builtin_expect(x, 0)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Expr, memo, node
+from distrag.compiler.ir.expr import Expr, bottom_up, memo, node
 from distrag.compiler.ir.loops import Cursor, Guard, Loop, Steps
 from distrag.compiler.ir.values import Failure
 
@@ -29,17 +29,17 @@ def decided(expr: Expr, assumes: bool) -> Expr:
     flag, done = assumed(), memo(f"decided {assumes}")
     done[flag] = s.TRUE if assumes else s.FALSE
 
-    def visit(part: Expr) -> Expr:
-        if part not in done:
-            if part.op == "select" and part.args[0] is flag:
-                done[part] = visit(part.args[1 if assumes else 2])
-            else:
-                args = tuple([visit(arg) for arg in part.args])
-                done[part] = part if args == part.args else loops.rebuilt(part, args)
-        found: Expr = done[part]
-        return found
+    def operands(part: Expr) -> tuple[Expr, ...]:
+        return (part.args[1 if assumes else 2],) if part.op == "select" and part.args[0] is flag else part.args
 
-    return visit(expr)
+    for part in bottom_up(expr, done, operands):
+        args = tuple(map(done.__getitem__, operands(part)))
+        if args == part.args:
+            done[part] = part
+        else:
+            done[part] = loops.rebuilt(part, args) if len(args) == len(part.args) else args[0]
+    found: Expr = done[expr]
+    return found
 
 
 def decided_steps(steps: Steps, assumes: bool) -> Steps:

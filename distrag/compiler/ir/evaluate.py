@@ -11,6 +11,8 @@ from distrag.compiler.ir.ops import ARRAYS, Trait, having
 from distrag.compiler.ir.scalar import given_number
 
 _ON_HOST = having(Trait.ON_HOST | Trait.UFUNC)
+# `evaluate` and pickle recurse, within Python's usual limit.
+_MOST_PARTS = 150
 
 
 class Memory(Protocol):
@@ -26,7 +28,7 @@ class Memory(Protocol):
 
 
 def runs_on_host(expr: Expr) -> bool:
-    return all(part.op in _ON_HOST for part in walk([expr]))
+    return all(part.op in _ON_HOST and k < _MOST_PARTS for k, part in enumerate(walk([expr])))
 
 
 def evaluate(expr: Expr, memory: Memory, known: dict[Expr, Any]) -> Any:

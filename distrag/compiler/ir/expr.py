@@ -8,15 +8,18 @@ is purely a matter of speed. Errors are separate statements.
 
 from __future__ import annotations
 
+import gc
+import hashlib
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 from distrag.compiler.ir.ops import BINDERS, COSTLY
 
-# Passes recurse over the program, whose depth grows with the user's longest chain of operations.
+# Passes recurse over the program, as deep as its longest chain of operations, which `trace/storing.py` bounds.
 _RECURSION_LIMIT = 200_000
 
 
@@ -79,6 +82,18 @@ def workspace() -> Iterator[None]:
                 sys.setrecursionlimit(limit)
 
 
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """For work that makes many objects and touches no data. The garbage collector would take a third of its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 def in_workspace() -> bool:
     return _workspace.nodes is not None
 
@@ -114,16 +129,26 @@ def walk(roots: Iterable[Expr], seen: set[Expr] | None = None) -> Iterator[Expr]
             stack.extend(expr.args[::-1])
 
 
+def bottom_up(
+    root: Expr, done: Container[Expr], operands: Callable[[Expr], Iterable[Expr]] = attrgetter("args")
+) -> Iterator[Expr]:
+    """The nodes that are not `done`, each after its operands, without recursion. The caller must make each `done`."""
+    stack = [] if root in done else [(root, iter(operands(root)))]
+    while stack:
+        for arg in stack[-1][1]:
+            if arg not in done:
+                stack.append((arg, iter(operands(arg))))
+                break
+        else:
+            yield stack.pop()[0]
+
+
 def operands_first(roots: Iterable[Expr]) -> list[Expr]:
     """Every node once, each after its operands."""
     order: dict[Expr, None] = {}
-    stack = [(root, False) for root in roots][::-1]
-    while stack:
-        expr, is_ready = stack.pop()
-        if is_ready:
+    for root in roots:
+        for expr in bottom_up(root, order):
             order[expr] = None
-        elif expr not in order:
-            stack += [(expr, True), *[(arg, False) for arg in expr.args[::-1]]]
     return list(order)
 
 
@@ -134,13 +159,17 @@ class Detached:
         places: dict[Expr, int] = {}
         self._parts: list[tuple[str, str, list[int], Hashable]] = []
 
-        def place(expr: Expr) -> int:
-            if expr not in places:
-                self._parts.append((expr.op, expr.dtype, [place(arg) for arg in expr.args], expr.attr))
+        def place(root: Expr) -> int:
+            for expr in bottom_up(root, places):
+                self._parts.append((expr.op, expr.dtype, [places[arg] for arg in expr.args], expr.attr))
                 places[expr] = len(places)
-            return places[expr]
+            return places[root]
 
         self._groups = [[place(root) for root in roots] for roots in groups]
+
+    def digest(self) -> str:
+        """Equal in all processes for equal expressions that call no outside function."""
+        return hashlib.sha256(repr((self._parts, self._groups)).encode()).hexdigest()
 
     def attached(self) -> list[list[Expr]]:
         """The same expressions in the current workspace."""
@@ -154,11 +183,10 @@ def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     """Apply `rule` from the leaves up. It must not add free variables."""
     done: dict[Expr, Expr] = {}
 
-    def rewrite(expr: Expr) -> Expr:
-        found = done.get(expr)
-        if found is None:
-            found = done[expr] = rule(with_args(expr, [rewrite(arg) for arg in expr.args]))
-        return found
+    def rewrite(root: Expr) -> Expr:
+        for expr in bottom_up(root, done):
+            done[expr] = rule(with_args(expr, map(done.__getitem__, expr.args)) if expr.args else expr)
+        return done[root]
 
     return rewrite
 

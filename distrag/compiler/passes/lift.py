@@ -6,6 +6,7 @@ its value an array that later stages read. Statements of one stage over the same
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
@@ -18,6 +19,7 @@ from distrag.compiler.ir.loops import FIRST_LEVEL, NOTHING_TO_DO, Guard, Loop
 from distrag.compiler.ir.ops import Trait, having
 from distrag.compiler.ir.values import Check, Failure
 from distrag.compiler.launch import Launch
+from distrag.compiler.passes.shapes import View, constant_length, with_joined_results, worth_joining
 from distrag.compiler.passes.tidy import alike_lists
 from distrag.compiler.program import Allocation, HostCall, HostCheck, Primitive, Program, Stage
 
@@ -106,6 +108,7 @@ class _Lifter:
         # For a result that holds one value of each row, and for a row's load from its scan: the rows, and that value.
         self.row_values: dict[Expr, tuple[Expr, Expr]] = {}
         self.totals: dict[Expr, tuple[Expr, Expr]] = {}
+        self.numbers = itertools.count()
         self.checked: set[object] = set()
         self.failures: dict[int, Failure] = {}
         self.strip = rewriter(lambda expr: expr.args[0] if expr.op == "rank" else expr)
@@ -189,9 +192,7 @@ class _Lifter:
         return self.lift(loops.scatter("set", expr.dtype, total, [loops.yields(steps, position, *last.args)]))
 
     def _new_result(self, expr: Expr, stage: int) -> Expr:
-        result = node(
-            "result", expr.dtype, (), sum(len(st.allocations) + len(st.primitives) for st in self.stages.values())
-        )
+        result = node("result", expr.dtype, (), next(self.numbers))
         self.ready[result] = stage + 1
         return result
 
@@ -222,7 +223,23 @@ class _Lifter:
             self.totals[s.lookup(result, _ROW)] = self.row_values[expr.args[0]]
         return result
 
+    def _join_results(self, stage: Stage, wanted: set[int]) -> None:
+        kinds: defaultdict[tuple[str, str], dict[int, int]] = defaultdict(dict)
+        for result, dtype, kind, length in stage.allocations:
+            if result in wanted and kind != "set" and (cells := constant_length(length)) is not None:
+                kinds[dtype, kind][result] = cells
+        for (dtype, kind), members in kinds.items():
+            whole, start = next(self.numbers), 0
+            for result, cells in members.items():
+                stage.views[result], start = View(whole, start, start + cells), start + cells
+            stage.allocations.append(Allocation(whole, dtype, kind, s.param(start, role="cells")))
+        stage.allocations = [each for each in stage.allocations if each.result not in stage.views]
+
     def finish(self) -> list[Stage]:
+        for (stage, _), statements in self.statements.items():
+            self._join_results(self.stages[stage], worth_joining(statements))
+        for (stage, _), statements in self.statements.items():
+            statements[:] = [with_joined_results(statement, self.stages[stage].views) for statement in statements]
         alike = alike_lists(statement for statements in self.statements.values() for statement in statements)
         for (stage, rows), statements in self.statements.items():
             totals = {total: value for total, (count, value) in self.totals.items() if count is rows}

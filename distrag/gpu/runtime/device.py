@@ -40,7 +40,7 @@ class Gpu:
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
         return launch.kernel(build_kernel, assumes_tidy)
 
-    def loader(self, kernel: Kernel, rows: int, items: int) -> Callable[[], object] | None:
+    def loader(self, kernel: Kernel, rows: int, items: int, lines: int) -> Callable[[], object] | None:
         return load(kernel).loader(rows, items)
 
     def table(self, content: bytes, dtype: str) -> cp.ndarray:
