@@ -8,7 +8,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from distrag.runtime.containers import items_of, replace_inside
+from distrag.runtime.containers import buffers_in_reach, items_of, replace_inside
 from distrag.trace.deferred.recording import Recording
 from distrag.trace.standins.awkward_adapter import DeferredArray
 from distrag.trace.standins.base import suspended
@@ -26,14 +26,15 @@ def call_deferred(
     `on_return` sees the result while it is still deferred."""
     is_complete, result = False, None
     try:
+        buffers = buffers_in_reach(function) if recording.backend == "cpu" else []
         if arrays is arguments[0]:  # as in most calls, there is nothing else
             args, kwargs, arguments = tuple(map(recording.argument, arrays)), {}, None
         else:
             stand_ins = {id(array): recording.argument(array) for array in arrays}
-            for item in items_of(arguments):
-                if type(item) is np.ndarray:
-                    recording.watch_if_shared(item)
+            buffers += [item for item in items_of(arguments) if type(item) is np.ndarray]
             args, kwargs = arguments = replace_inside(arguments, stand_ins, in_objects=False)
+        if buffers:
+            recording.watch_if_shared(buffers)
         try:
             result = recording.run(function, args, kwargs)
         except Exception as later:

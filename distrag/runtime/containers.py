@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import gc
 import threading
 import types
 from typing import Any
 
 import awkward as ak
+import numpy as np
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, ak.Array)
@@ -55,6 +57,16 @@ def items_of(tree: Any) -> list[Any]:
             seen.add(id(x))
             stack += [item for item in (x.values() if issubclass(kind, dict) else x) if type(item) not in _PLAIN][::-1]
     return found
+
+
+def buffers_in_reach(function: Any) -> list[np.ndarray]:
+    """The NumPy arrays that the function names: its globals, its closure, and the attributes of its `self`."""
+    owner, function = (function.__self__, function.__func__) if type(function) is types.MethodType else (function,) * 2
+    named = list(getattr(owner, "__dict__", {}).values())
+    if type(function) is types.FunctionType:
+        named += map(function.__globals__.get, function.__code__.co_names)
+        named += gc.get_referents(*function.__closure__ or ())  # unlike `cell_contents`, it allows an empty cell
+    return [x for x in named if type(x) is np.ndarray]
 
 
 def _entries(container: Any) -> list[tuple[Any, Any]]:

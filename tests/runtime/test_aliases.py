@@ -59,6 +59,31 @@ def test_a_numpy_argument_may_be_an_awkward_arguments_memory():
     assert_same_scenario(lambda fuse: fuse(function)(ak.Array(buffer := np.arange(6.0)), buffer))
 
 
+@pytest.mark.parametrize("reach", ["global", "closure", "attribute"])
+def test_a_write_to_an_arguments_memory_from_outside(reach):
+    def scenario(fuse):
+        memory = np.arange(6.0)
+
+        def by_closure(x):
+            before = x + 1
+            memory[:] = 0
+            return before, x + 1
+
+        class Holder:
+            def by_attribute(self, x):
+                before = x + 1
+                self.memory[:] = 0
+                return before, x + 1
+
+        holder = Holder()
+        holder.memory = memory
+        by_global = eval("lambda x: (x + 1, memory.fill(0), x + 1)", {"memory": memory})
+        function = {"global": by_global, "closure": by_closure, "attribute": holder.by_attribute}[reach]
+        return fuse(function)(ak.Array(memory))
+
+    assert_same_scenario(scenario)
+
+
 def test_a_view_of_a_histogram_sees_a_fill():
     def function(x):
         histogram = hist.Hist.new.Reg(2, 0, 60).Double()

@@ -108,11 +108,11 @@ class Recording:
             known[id(array)] = array, array_for(self, node), node
         return known[id(array)][1]
 
-    def watch_if_shared(self, buffer: np.ndarray) -> None:
-        """For a NumPy array that the function was given. It may be the memory of one of its Awkward arrays."""
-        held = (x for array, _, _ in self.operands.arguments.values() for _, x in buffers_of(array.layout))
-        if any(type(x) is np.ndarray and np.may_share_memory(x, buffer) for x in held):
-            self._watches.add([buffer])
+    def watch_if_shared(self, buffers: Sequence[np.ndarray]) -> None:
+        """For NumPy arrays that the function can write to. They may be the memory of its Awkward arguments."""
+        arguments = self.operands.arguments.values()
+        held = [x for array, _, _ in arguments for _, x in buffers_of(array.layout) if type(x) is np.ndarray]
+        self._watches.add(buffer for buffer in buffers if any(np.may_share_memory(x, buffer) for x in held))
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         taken = Taken([], [])
