@@ -132,7 +132,7 @@ class _Planner:
             {k: source.constant for k, source in sources.items() if source.constant is not None},
             steps,
             self.borrowed,
-            [call.fallback for call in sorted(self.calls, key=lambda call: call.sources[0].number)],
+            [call.fallback for call in sorted(self.calls, key=lambda call: call.sources[0].number) if call.is_reported],
         )
 
     def result(self, leaf: Any, outputs: Outputs) -> Any:

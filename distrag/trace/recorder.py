@@ -46,6 +46,7 @@ class EagerCall:
     arguments: tuple[tuple[Any, ...], dict[str, Any]]
     sources: list[Source]
     fallback: Fallback
+    is_reported: bool = True  # not if the host is the right place for it
 
 
 def name_of(function: Any) -> str:

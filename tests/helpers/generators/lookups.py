@@ -89,7 +89,7 @@ def write_jet_files(folder, rng, sources=2):
             for line in (f"[Source{k}]", '{1 JetEta 1 JetPt "" Correction JECSource}', *_lines(rng, None, curves))
         ],
     }
-    paths = [folder / f"Toy_Era_V1_MC_{name}.txt" for name in files]
+    paths = [folder / f"Toy_V1_MC_{name}.txt" for name in files]
     for path, lines in zip(paths, files.values(), strict=True):
         path.write_text("\n".join(lines) + "\n")
     return paths

@@ -23,7 +23,7 @@ def test_corrections_resolutions_scale_factors_and_uncertainties(mode, tmp_path)
 
     def looked_up(e):
         found = {name: tools[name](*[e[x] for x in tools[name].signature]) for name in dir(tools)}
-        found["one area"] = tools["Toy_Era_V1_MC_L1FastJet_AK4PFchs"](e.JetEta, e.Rho, e.JetPt, 0.5)
+        found["one area"] = tools["Toy_V1_MC_L1FastJet_AK4PFchs"](e.JetEta, e.Rho, e.JetPt, 0.5)
         return found | {"stacked": levels.getCorrection(**{name: e[name] for name in levels.signature})}
 
     assert_as_coffea(mode, looked_up, jets, atol=1e-6)

@@ -23,7 +23,7 @@ _OPERATOR_NAMES = {
 }
 
 
-def _erf(x: Any) -> Number:
+def erf(x: Any) -> Number:
     return Number(x.scope, s.apply("erf", as_expr(x, np.promote_types(x.dtype, np.float32))))
 
 
@@ -31,7 +31,7 @@ def _erf(x: Any) -> Number:
 _OF_CELLS = {"log": np.log, "sqrt": np.sqrt}
 _OF_JETS = {
     **_OF_CELLS,
-    **{"abs": np.absolute, "exp": np.exp, "log10": np.log10, "erf": _erf},
+    **{"abs": np.absolute, "exp": np.exp, "log10": np.log10, "erf": erf},
     **{"max": np.maximum, "min": np.minimum, "pow": np.power},
     "numpy": SimpleNamespace(full_like=lambda x, value: Number(x.scope, as_expr(value, x.dtype))),
 }

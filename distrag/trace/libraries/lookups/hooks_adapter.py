@@ -11,13 +11,21 @@ from typing import Any
 import awkward as ak
 
 from distrag.patches import AFTER_FUSE, TRACING, Patch
-from distrag.trace.libraries.lookups.call import applied
+from distrag.trace.libraries.lookups.call import Lookup, applied
+from distrag.trace.libraries.lookups.crystal_ball import CrystalBall
+from distrag.trace.libraries.lookups.factory_adapter import building_energy, building_jets, smearing, traced_draws
+from distrag.trace.libraries.lookups.regrouping import shaped_like
 from distrag.trace.libraries.lookups.tools_adapter import of_lookup, of_lumi_mask
+from distrag.trace.source import typetracer_of
 from distrag.trace.standins.awkward_adapter import DeferredArray
+from distrag.trace.standins.numeric import as_numpy
 from distrag.trace.table import is_number
 from distrag.trace.tracer import Tracer
 
 _LUMI = "coffea.lumi_tools.lumi_tools"
+_JETS = "coffea.jetmet_tools.CorrectedJetsFactory"
+_BALL = "coffea.lookup_tools.doublecrystalball"
+_MUONS = "coffea.lookup_tools.rochester_lookup"
 
 
 def _looking_up(kind: type, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,6 +54,25 @@ def _masking(original: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _eager_quantiles(*arrays: ak.Array) -> ak.Array:
+    real = map(ak.typetracer.length_zero_if_typetracer, arrays)
+    found = ak.Array(sys.modules[_BALL].doublecrystalball.ppf(*real))
+    return typetracer_of(found) if ak.backend(*arrays) == "typetracer" else found
+
+
+_QUANTILES = Lookup("doublecrystalball.ppf", _eager_quantiles, CrystalBall())
+
+
+def _taking_quantiles(_: None) -> Callable[..., Any]:
+    def ppf(self: Any, *args: Any, **kwargs: Any) -> Any:
+        is_flat = [isinstance(x, DeferredArray) and x._node.meta.is_flat for x in args]
+        if is_flat == [True] * 7 and not kwargs:
+            return as_numpy(applied(_QUANTILES, *args))
+        return super(sys.modules[_BALL].doublecrystalball_gen, self).ppf(*args, **kwargs)
+
+    return ppf
+
+
 def _lookup_patches(kind: type) -> Iterator[Patch]:
     if base := sys.modules.get("coffea.lookup_tools.lookup_base"):
         yield base._LookupXformFn, "__call__", partial(_looking_up, kind)
@@ -54,11 +81,18 @@ def _lookup_patches(kind: type) -> Iterator[Patch]:
 TRACING.wraps("coffea's lookups take traced values.")(partial(_lookup_patches, Tracer))
 
 
-@AFTER_FUSE.wraps("coffea's lookups and luminosity masks take stand-ins.")
+@AFTER_FUSE.wraps("coffea's lookups, luminosity masks, factories and Rochester corrections take stand-ins.")
 def _patches() -> Iterator[Patch]:
     yield from _lookup_patches(DeferredArray)
     if lumi := sys.modules.get(_LUMI):
         yield lumi.LumiMask, "__call__", _masking
+    if jets := sys.modules.get(_JETS):
+        yield jets.CorrectedJetsFactory, "build", building_jets
+    if energy := sys.modules.get("coffea.jetmet_tools.CorrectedMETFactory"):
+        yield energy.CorrectedMETFactory, "_build_legacy", building_energy
+        yield energy.CorrectedMETFactory, "_build_type1", building_energy
+    if ball := sys.modules.get(_BALL):
+        yield ball.doublecrystalball_gen, "ppf", _taking_quantiles
 
 
 def for_tracers(function: Any) -> Callable[..., Any] | None:
@@ -66,4 +100,12 @@ def for_tracers(function: Any) -> Callable[..., Any] | None:
     name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
     if name == (_LUMI, "LumiMask.__call__.<locals>.apply"):
         return partial(applied, of_lumi_mask(inspect.getclosurevars(function).nonlocals["self"]))
+    if name == (_MUONS, "rochester_lookup._kExtra.<locals>.apply"):
+        return partial(applied, _QUANTILES)
+    if name == (_JETS, "rand_gauss"):
+        return partial(traced_draws, function)
+    if name == (_JETS, "jer_smear"):
+        return smearing(function)
+    if name[0] == _JETS and type(function).__name__ == "_AwkwardRewrapFn":
+        return partial(applied, shaped_like)
     return None

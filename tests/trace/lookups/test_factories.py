@@ -1,0 +1,87 @@
+"""coffea's factories of corrected jets and missing energy, against coffea itself."""
+
+import awkward as ak
+import numpy as np
+import pytest
+
+import distrag
+from tests.helpers.generators import lookups
+from tests.helpers.generators.lookups import assert_alike, assert_as_coffea, both_modes, computed, in_lists, near
+
+pytest.importorskip("coffea")
+
+from coffea.jetmet_tools import CorrectedJetsFactory, CorrectedMETFactory, FactorizedJetCorrector, JECStack
+
+NAMES = {
+    **{"JetPt": "pt", "JetMass": "mass", "JetEta": "eta", "JetPhi": "phi", "JetA": "area", "Rho": "density"},
+    **{"ptRaw": "raw_pt", "massRaw": "raw_mass", "ptGenJet": "true_pt", "METpt": "pt", "METphi": "phi"},
+    **{"UnClusteredEnergyDeltaX": "dx", "UnClusteredEnergyDeltaY": "dy", "RawMETpt": "pt", "RawMETphi": "phi"},
+    **{"JetMuonSubtrFactor": "share", "JetMuonSubtrDeltaPhi": "share", "JetChEmEF": "share", "JetNeEmEF": "area"},
+}
+
+
+@pytest.fixture(scope="module")
+def tools(tmp_path_factory):
+    found = lookups.evaluator_of(*lookups.write_jet_files(tmp_path_factory.mktemp("jets"), np.random.default_rng(4)))
+    return {name: found[name] for name in dir(found)}
+
+
+@pytest.fixture(scope="module")
+def events():
+    rng, count = np.random.default_rng(5), 600
+    pt = 10 + rng.exponential(40, count)
+    columns = {"pt": pt, "raw_pt": pt * rng.uniform(0.8, 1, count), "mass": pt / 9, "raw_mass": pt / 10}
+    columns["true_pt"] = pt * rng.normal(1, 0.2, count) * (rng.random(count) < 0.7)
+    columns["eta"] = np.clip(np.nan_to_num(near(lookups.ETA, rng, count)), -6, 6)
+    for name, high in {"phi": 3, "area": 0.6, "density": 60, "share": 0.5}.items():
+        columns[name] = rng.uniform(0, high, count)
+    jets = ak.with_name(in_lists({name: x.astype(np.float32) for name, x in columns.items()}, rng), "Jet")
+    met = {name: rng.uniform(0, high, len(jets)) for name, high in {"pt": 90, "phi": 3, "dx": 5, "dy": 5}.items()}
+    return ak.zip({"jets": jets, "met": ak.values_astype(ak.zip(met, with_name="MET"), np.float32)}, depth_limit=1)
+
+
+@both_modes
+def test_jets_and_missing_energy_with_all_variations(mode, tools, events):
+    factory = CorrectedJetsFactory(NAMES, JECStack(tools))
+    levels = {name: tool for name, tool in tools.items() if "_MC_L" in name}
+    offset = FactorizedJetCorrector(**{name: tool for name, tool in levels.items() if "L1" in name})
+    type_one = CorrectedMETFactory(NAMES, FactorizedJetCorrector(**levels), offset, is_t1_smeared_met=True)
+
+    def corrected(e):
+        jets = factory.build(e.jets)
+        return {
+            "jets": jets,
+            "met": CorrectedMETFactory(NAMES).build(e.met, jets),
+            "type 1": type_one.build(e.met, jets, e.met),
+        }
+
+    assert_as_coffea(mode, corrected, events, pauses=1, rtol=1e-5, atol=1e-4)
+
+
+@both_modes
+def test_jets_that_were_selected_get_the_numbers_of_their_places(mode, tools, events):
+    factory = CorrectedJetsFactory(NAMES, JECStack(tools))
+
+    def smeared(e, arrange=lambda jets: jets):
+        jets = e[e.met.pt > 30].jets
+        jets = factory.build(arrange(jets[jets.pt > 25]))
+        return {"pt": jets.pt, "eta": jets.JER.up.eta, "drawn": jets.jet_resolution_rand_gauss}
+
+    # coffea's own answer is an invalid array unless the jets are packed.
+    assert_alike(smeared(events, ak.to_packed), computed(mode, smeared, events))
+    assert ak.count(computed(mode, smeared, events[events.met.pt < 30])["pt"]) == 0
+
+
+def test_a_factory_that_does_not_smear_takes_no_pause(tools, events):
+    names = {name: x for name, x in NAMES.items() if name not in ("ptRaw", "massRaw")}
+    with pytest.warns(UserWarning, match="no name mapping"):
+        factory = CorrectedJetsFactory(names, JECStack({name: x for name, x in tools.items() if "Source" in name}))
+    assert_as_coffea("fuse", lambda e: factory.build(factory.build(e.jets)), events)
+
+
+def test_jets_with_missing_numbers_raise_as_in_coffea(tools, events):
+    jets = ak.with_field(events.jets, ak.mask(events.jets.true_pt, events.jets.true_pt > 0), "true_pt")
+    build = CorrectedJetsFactory(NAMES, JECStack(tools)).build
+    for function in (build, distrag.fuse(build, fallback="ignore")):
+        with pytest.raises(ValueError, match="None"):
+            function(jets)
