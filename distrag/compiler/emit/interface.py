@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from distrag.compiler.abi import ARGUMENT_CTYPES
 from distrag.compiler.emit.headers import header
@@ -26,7 +26,8 @@ def literal(value: float, dtype: str) -> str:
 class Interface:
     """The state and outside functions of a kernel, numbered as the source first mentions them."""
 
-    def __init__(self) -> None:
+    def __init__(self, called: Collection[str] = ()) -> None:
+        self.called = called  # the operations that are not inlined
         self.arguments: dict[Argument, str] = {}
         self.externs: dict[Extern, str] = {}
         self.accumulators: dict[str, str] = {}

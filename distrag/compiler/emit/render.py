@@ -149,7 +149,7 @@ class Renderer:
             return f"{expr.attr.symbol}({', '.join(args)})"
         elif op in ("random", "random_place", "hashed_random"):
             self.interface.draws_random = True
-        return f"op::{op}({', '.join(args)})"
+        return f"{'called' if op in self.interface.called else 'op'}::{op}({', '.join(args)})"
 
     def is_in_range(self, index: Expr, limit: Expr) -> bool:
         if index.op == "var" and limit in self.extents.get(index.attr, ()):
@@ -284,7 +284,8 @@ class Renderer:
     def _update(self, statement: Expr) -> None:
         kind, target = statement.attr
         index, value = (self.name(arg) for arg in statement.args)
-        start = "store(" if kind == "set" else f"accumulate(fold::{kind}(), "
+        space = "called::" if "update" in self.interface.called else ""
+        start = "store(" if kind == "set" else f"{space}accumulate(fold::{kind}(), "
         self.effect(f"{start}{self.interface.cells(kind, target)}, {index}, {value});")
 
     def _fail(self, statement: Expr) -> None:

@@ -15,6 +15,8 @@ def _part(name: str) -> str:
 
 def queues(kernel: GpuKernel) -> int:
     """In how many queues a warp keeps its rows apart by length, if in any."""
+    if kernel.has_gate:
+        return tuning.QUEUES_BY_DEPTH[3 if kernel.loop_depth > 2 else 2]
     if kernel.has_independent_items and kernel.loop_depth < 2:
         return 0
     # Two loops without tables do too little for each item to repay the scattered reads.

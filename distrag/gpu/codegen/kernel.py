@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -9,7 +10,9 @@ from distrag.compiler.emit.interface import Interface
 from distrag.compiler.emit.render import Renderer
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.cost import cost_of
 from distrag.compiler.ir.expr import Expr, walk
+from distrag.compiler.ir.ops import ARRAYS
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.passes.body import Body, Pass, merge, run_passes
 from distrag.compiler.passes.factor import factor
@@ -25,6 +28,9 @@ from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.teams import TeamRenderer, longest_list
 from distrag.gpu.codegen.warps import WarpRenderer
 
+# These take many instructions wherever they are inlined. `prelude.cuh` has a function to call for each.
+_BULKY = frozenset("update power log log10 exp sin cos tan sinh cosh tanh arcsinh arctan2".split())
+
 
 @dataclass(frozen=True)
 class GpuKernel(Kernel):
@@ -39,6 +45,7 @@ class GpuKernel(Kernel):
     table_bytes: int  # for one item in each of the row's slots for tables
     is_flat: bool = False
     loop_depth: int = 0  # of loops whose lengths differ from row to row
+    has_gate: bool = False  # whether `is_busy` tells the rows that pass the cheap cuts before most of the work
     team_source: str | None = field(default=None, repr=False)
     has_independent_items: bool = False  # whether no thread of a team needs what another has found
     is_exact_in_teams: bool = False  # whether a team rounds as one thread does
@@ -53,10 +60,33 @@ def flatten_all(body: Body) -> Body:
 PASSES: tuple[Pass, ...] = (unpack, flatten_all, reroll, pool, factor, merge, remember, postpone, tabulate)
 
 
+def _gate(statement: Expr) -> Expr:
+    """A cheap condition without which a row has little to do."""
+    total = cost_of(walk([statement]))
+    small = total // tuning.GATE_SHARE
+
+    def gate(part: Expr) -> Expr:
+        if part.op == "seq":
+            return s.either(*[gate(each) for each in part.args if cost_of(walk([each])) > small] or [s.TRUE])
+        if part.op != "if":
+            return s.TRUE
+        needed = list(walk(part.args[:1]))
+        is_cheap = cost_of(needed) <= small and not any(x.args and x.op in ARRAYS for x in needed)
+        return s.both(part.args[0], gate(part.args[1])) if is_cheap else s.TRUE
+
+    return gate(statement) if total >= tuning.LEAST_GATED_COST else s.TRUE
+
+
 def _size(interface: Interface, renderers: Iterable[Renderer]) -> int:
     """The arguments, values and statements of one thread's work."""
     generator = tuning.RANDOM_GENERATOR if interface.draws_random else 0
     return len(interface.arguments) + sum(renderer.size for renderer in renderers) + generator
+
+
+def _interface(body: Body) -> Interface:
+    parts = list(walk([*body.statements, *[statement for flat in body.flats for statement in flat.statements]]))
+    uses = Counter(part.op for part in parts if part.op in _BULKY and len(parts) > tuning.LARGEST_INLINED)
+    return Interface(called={op for op, count in uses.items() if count >= tuning.FEWEST_CALLS})
 
 
 def _function(signature: str, renderer: Renderer) -> str:
@@ -84,7 +114,7 @@ def kernels_of(program: Program) -> list[Kernel]:
 
 
 def _row_kernel(body: Body, longest: Expr) -> GpuKernel:
-    interface = Interface()
+    interface = _interface(body)
     row = WarpRenderer(interface, body.limit)
     test, measure = Renderer(interface, body.limit), Renderer(interface, body.limit)
     row.block(*body.statements)
@@ -93,6 +123,10 @@ def _row_kernel(body: Body, longest: Expr) -> GpuKernel:
         _value("i64 longest_list(const State& s, const i64 row)", measure, longest),
         _function("void run_row(const State& s, const i64 row)", row),
     ]
+    gate = _gate(*body.statements)
+    if gate is not s.TRUE:
+        is_busy = _value("bool is_busy(const State& s, const i64 row)", WarpRenderer(interface, body.limit), gate)
+        functions.append(f"#define HAS_GATE\n{is_busy}")
     team_source, independent, is_exact = None, False, False
     if longest.op != "const" and not interface.externs:
         team = TeamRenderer(interface, body.limit)
@@ -107,6 +141,7 @@ def _row_kernel(body: Body, longest: Expr) -> GpuKernel:
         accumulates=bool(interface.accumulators),
         table_bytes=sum(row.slots),
         loop_depth=row.deepest_loop,
+        has_gate=gate is not s.TRUE,
         team_source=team_source,
         has_independent_items=independent,
         is_exact_in_teams=is_exact,
@@ -115,7 +150,7 @@ def _row_kernel(body: Body, longest: Expr) -> GpuKernel:
 
 def _flat_kernel(body: Body) -> GpuKernel:
     """Where no row loops over a list, the items and the rows are each dealt out to all threads."""
-    interface = Interface()
+    interface = _interface(body)
     dealer, parts = Renderer(interface), [WarpRenderer(interface, body.limit)]
     structures = [parts[0].in_two_steps("Row", body.statements[0], body.is_tidy)]
     dealer.line("deal<Row>(s, s.context.begin, s.context.end, s.context.stretch);")

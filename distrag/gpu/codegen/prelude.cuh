@@ -33,6 +33,14 @@ template <class T, class Fold> FN void accumulate(Fold fold, const Cells<T>& cel
   if (u64(index) < cells.size) update(fold, cells.data + (blockIdx.x & cells.copy_mask) * cells.stride + index, value);
 }
 
+// A large kernel calls these, where a small one inlines them: most of its time to compile would go on their copies.
+namespace called {
+#define CALLED(name) template <class T, class... More> RARE T name(T x, More... more) { return op::name(x, more...); }
+CALLED(power) CALLED(log) CALLED(log10) CALLED(exp) CALLED(sin) CALLED(cos) CALLED(tan)
+CALLED(sinh) CALLED(cosh) CALLED(tanh) CALLED(arcsinh) CALLED(arctan2)
+template <class T, class Fold> RARE void accumulate(Fold fold, const Cells<T>& cells, i64 index, T value) { ::accumulate(fold, cells, index, value); }
+}
+
 // A row with a long list is left for a larger team. If the work list is too short, the host tries again.
 FN void defer(const Context& context, i64 row, i64 longest) {
   const int giant = longest > context.giant_list;

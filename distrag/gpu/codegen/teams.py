@@ -145,7 +145,7 @@ class TeamRenderer(Renderer):
         else:
             self.across = _loop_over_later_items(statement)
             each = " / team.across" if self.across else ""
-            self.line(f"if (team.loops) {'ROLLED' if self.across else 'UNROLL'}")
+            self.line(f"if (team.loops) {'ROLLED' if self.across or self.interface.called else 'UNROLL'}")
             with self.alone():
                 self._dealt_loop(statement, f"{start} + team.rank{each}", stop, f"team.size{each}")
             self.across = None
