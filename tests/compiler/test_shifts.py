@@ -1,5 +1,6 @@
 """Shifts become loops, corrections tables, and cuts nest from the cheapest on. The answers stay eager Awkward's."""
 
+import awkward as ak
 import numpy as np
 import pytest
 
@@ -7,6 +8,7 @@ from distrag.compiler.inspection import verify_body
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import walk, workspace
+from distrag.compiler.ir.lists import OUT_OF_RANGE
 from distrag.compiler.ir.loops import VARIATION, Guard
 from distrag.compiler.passes.body import merge
 from distrag.compiler.passes.postpone import postpone
@@ -15,6 +17,7 @@ from distrag.compiler.passes.reroll import reroll
 from distrag.compiler.passes.unpack import unpack
 from tests.helpers.generators import analyses
 from tests.helpers.ir import K2, RowList, add_up, at_row, body_of, column
+from tests.helpers.samples import program_of
 
 
 @pytest.fixture
@@ -28,7 +31,7 @@ def nodes(op, body):
     return [expr for expr in walk(body.statements) if expr.op == op]
 
 
-def heavy(x, steps=4):
+def heavy(x, steps=8):
     for _ in range(steps):
         x = s.apply("tanh", x)
     return x
@@ -93,18 +96,18 @@ class TestPasses:
             heavy(x.at(loops.pick("first", kept)[1][0])),
         ]
         body = remember(body_of(*map(add_up, values)))
-        assert len(nodes("tanh", body)) == 4
+        assert len(nodes("tanh", body)) == 8
         assert loops.table((x.loop(),), s.select(good, heavy(x.at(K2)), 0), x.length) in nodes("table", body)
         unguarded = add_up(loops.fold("minimum", (x.loop(),), heavy(x.at(K2))))
         body = remember(body_of(unguarded, *map(add_up, values)))
         assert loops.table((x.loop(),), heavy(x.at(K2)), x.length) in nodes("table", body)
 
-    def test_remember_leaves_what_is_used_once_or_may_lie_outside_the_list(self):
+    def test_remember_leaves_what_one_loop_uses_or_may_lie_outside_the_list(self):
         x, y = RowList("x"), RowList("y")
         value = heavy(x.at(K2))
         once, anywhere = loops.fold("add", (x.loop(),), value), heavy(x.at(at_row("n", s.INDEX)))
         longer = [loops.fold(kind, (y.loop(),), value) for kind in ("minimum", "maximum")]
-        for values in ([once, anywhere], [once, *longer]):
+        for values in ([once, anywhere], [once, *longer], [once, loops.fold("maximum", (x.loop(),), value)]):
             assert not nodes("table", remember(body_of(*map(add_up, values))))
 
     def test_postpone_puts_cheap_cuts_first_and_one_guard_around_shared_work(self):
@@ -119,6 +122,16 @@ class TestPasses:
         total, trigger = heavy(at_row("w")), at_row("trigger", "bool")
         body = merge(body_of(add_up(total), add_up(total, (Guard(trigger),), 1)))
         assert postpone(body).statements == body.statements
+
+
+def test_indexing_by_a_sort_needs_no_check_and_by_another_lists_sort_does():
+    events = ak.Array({"x": [[3.0, 1.0], [], [2.0]], "y": [[1.0, 2.0], [5.0], [4.0]]})
+
+    def messages(function):
+        return {failure.message for failure in program_of(function, events).failures.values()}
+
+    assert OUT_OF_RANGE.message not in messages(lambda e: e.x[e.x > 1][ak.argsort(-e.x[e.x > 1])])
+    assert OUT_OF_RANGE.message in messages(lambda e: e.x[ak.argsort(e.y)])
 
 
 @pytest.mark.parametrize("seed", [1, 2, 4])

@@ -162,7 +162,9 @@ def indexed(scope: Scope, lst: Lst, index: Expr) -> Value:
     in_loop = index.op == "var" and any(
         isinstance(step, Loop) and step.level == index.attr and step.extent is total for step in scope.steps
     )
-    if in_loop or is_position_in(index, lst):
+    # A check of a sorted position would have every row sorted, also those that the cuts drop.
+    origin = loops.origin_of(index)
+    if in_loop or is_position_in(index, lst) or (origin and origin.extent is total):
         return at(scope, lst, index)
     position = s.select(s.lt(index, 0), s.add(index, total), index)
     scope.require(s.both(s.le(0, position), s.lt(position, total)), OUT_OF_RANGE, index, total)

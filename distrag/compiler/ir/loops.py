@@ -317,6 +317,34 @@ def argsort(keys: Expr, length: Expr) -> Expr:
     return node("argsort", s.INDEX, (keys, length))
 
 
+class Origin(NamedTuple):
+    """Where a position comes from: it is less than `extent`, and as the variable of `level` it passed `guards`."""
+
+    extent: Expr
+    guards: tuple[Expr, ...] = ()
+    level: int = FIRST_LEVEL
+
+
+def origin_of(position: Expr) -> Origin | None:
+    """That of a position which was selected, picked or sorted. Where there is none, its value does not count."""
+    source = position.args[0] if position.op in ("load", "picked") else position
+    if position.op == "load" and source.op == "argsort":
+        return Origin(source.args[1])
+    if (position.op, source.op) not in (("load", "table"), ("picked", "pick")) or position.dtype != s.INDEX:
+        return None
+    extents, guards, statement = {}, [], source.args[-1]
+    while statement.op in ("for", "if"):
+        if statement.op == "for":
+            extents[s.var(statement.attr)] = statement.args[2]
+        else:
+            guards.append(statement.args[0])
+        statement = statement.args[-1]
+    if statement.op != "yield" or (variable := statement.args[position.attr]) not in extents:
+        return None
+    is_own = extents[variable].free & ~source.free  # it differs with an outer loop of the same nest
+    return None if is_own else Origin(extents[variable], tuple(guards), variable.attr)
+
+
 def scatter(kind: str, dtype: str, length: Expr, nests: Sequence[Expr]) -> Expr:
     """An array over the partition from nests that yield (index, value); `kind` is a ufunc's name or "set"."""
     return node("scatter", dtype, (length, *nests), kind)

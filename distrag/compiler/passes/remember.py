@@ -7,7 +7,7 @@ and each item that was picked from it. Here those copies become loads from one t
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -17,11 +17,12 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.cost import ITEMS, cost_of
 from distrag.compiler.ir.expr import Expr, operands_first, with_args
 from distrag.compiler.ir.loops import FIRST_LEVEL, ROW, VARIATION
-from distrag.compiler.ir.ops import NUMBERS
+from distrag.compiler.ir.ops import LOOPS, NUMBERS
 from distrag.compiler.passes.body import Body
+from distrag.compiler.passes.schedule import leaves_early
 
-# Cheaper functions are computed again, or left to `tabulate`.
-LEAST_COST = 32
+# A function must cost so much, and its table spare so much for each item. The rest is left to `tabulate`.
+_LEAST_COST, _LEAST_SPARED = 32, 64
 # Each table takes a thread's memory, and each round of tables inside tables a walk over the whole launch.
 _MOST_TABLES, _MOST_ROUNDS = 32, 8
 # A function is written in the variable of this level, whatever its copies are applied to.
@@ -43,6 +44,10 @@ class _Function:
     copies: dict[Expr, Expr]
     guards: Conditions
     visits: float
+
+    def repays_table(self) -> bool:
+        cost = cost_of(islice(loops.dependents([self.value], 1 << _LEVEL), 2 * _LEAST_SPARED), _LEVEL)
+        return cost >= _LEAST_COST and cost * (self.visits - 1) >= _LEAST_SPARED
 
     def table(self) -> Expr:
         value = s.select(s.both(*self.guards), self.value, s.const(0, self.value.dtype))
@@ -128,26 +133,30 @@ def _known_conditions(nodes: Sequence[Expr]) -> dict[Expr, Conditions]:
     return known
 
 
-def _source_of(position: Expr) -> tuple[Expr, Conditions] | None:
-    """If it is a position that was selected, picked or sorted: the length of its list, and the guards it passed.
+def _passed(origin: loops.Origin) -> Conditions:
+    implied = [x for guard in origin.guards for x in _implied(guard)]
+    return tuple([_written(x, origin.level) for x in implied if _is_of(x, origin.level)])
 
-    Where there is no such position it is zero, and what is read there does not count.
-    """
-    source = position.args[0] if position.op in ("load", "picked") else position
-    if position.op == "load" and source.op == "argsort":
-        return source.args[1], ()
-    if (position.op, source.op) not in (("load", "table"), ("picked", "pick")) or position.dtype != s.INDEX:
-        return None
-    extents, guards, statement = {}, [], source.args[-1]
-    while statement.op in ("for", "if"):
-        if statement.op == "for":
-            extents[s.var(statement.attr)] = statement.args[2]
-        else:
-            guards += _implied(statement.args[0])
-        statement = statement.args[-1]
-    if statement.op != "yield" or (variable := statement.args[position.attr]) not in extents:
-        return None
-    return extents[variable], tuple([_written(x, variable.attr) for x in guards if _is_of(x, variable.attr)])
+
+def _joint_runs(nodes: Sequence[Expr]) -> dict[Expr, Hashable]:
+    """Equal for the loops that are likely to become one: over one range, behind the same cuts, and equally late."""
+    cuts: dict[Expr, frozenset[Expr]] = {}
+    for expr in reversed(nodes):
+        for k, arg in enumerate(expr.args):
+            if arg.costly:
+                given = cuts.get(expr, frozenset())
+                if own := [x for x in _conditions_for(expr, k) if not x.free & ~_OF_ROW]:
+                    given = given.union(own)
+                earlier = cuts.get(arg, given)
+                cuts[arg] = given if earlier is given else earlier & given
+    depths: dict[Expr, int] = {}
+    runs: dict[Expr, Hashable] = {}
+    for expr in nodes:
+        is_closed = expr.op in LOOPS and not expr.free & ~_OF_ROW
+        depths[expr] = max([depths[arg] for arg in expr.args], default=0) + is_closed
+        if is_closed and not leaves_early(expr):
+            runs[expr.args[-1]] = expr.args[-1].args[:-1], cuts.get(expr), depths[expr]
+    return runs
 
 
 class _Survey:
@@ -174,19 +183,19 @@ class _Survey:
         """The heavy functions that are evaluated more than once."""
         if not self.functions:
             return
-        self.known = _known_conditions(self.nodes)
+        self.known, self.runs = _known_conditions(self.nodes), _joint_runs(self.nodes)
         self.users: dict[Expr, list[Expr]] = {expr: [] for expr in self.nodes}
         sources: defaultdict[Expr, dict[Expr, Conditions]] = defaultdict(dict)
         for expr in self.nodes:
             for arg in expr.args:
                 self.users[arg].append(expr)
-            if source := _source_of(expr):
-                sources[source[0]][expr] = source[1]
+            if origin := loops.origin_of(expr):
+                sources[origin.extent][expr] = _passed(origin)
         variables = [expr for expr in self.nodes if expr.op == "var" and expr.attr >= _LEVEL]
         for extent, values in self.functions.items():
             copies = self._copies(values, [*variables, *sources[extent]])
             found = {value: self._function(value, extent, copies[value], sources[extent]) for value in copies}
-            yield from [each for each in self._outermost(found) if each.visits > 1 and _is_heavy(each.value)]
+            yield from [each for each in self._outermost(found) if each.visits > 1 and each.repays_table()]
 
     def _outermost(self, found: dict[Expr, _Function]) -> Iterator[_Function]:
         """Leaves out each function that is only a part of one other."""
@@ -231,10 +240,8 @@ class _Survey:
 
     def _visits(self, copy: Expr, extent: Expr) -> float:
         """A loop that depends on more than the copy does comes back to it."""
-        around = self.loops_of.get(copy, ())
-        return sum(ITEMS if loop.free & ~(copy.free | extent.free) else 1 for loop in around) or 1 / ITEMS
-
-
-def _is_heavy(value: Expr) -> bool:
-    parts = islice(loops.dependents([value], 1 << _LEVEL), LEAST_COST + 1)
-    return cost_of(parts, _LEVEL) >= LEAST_COST
+        times: dict[Hashable, int] = {}
+        for loop in self.loops_of.get(copy, ()):
+            run = self.runs.get(loop, loop)
+            times[run] = max(times.get(run, 1), ITEMS if loop.free & ~(copy.free | extent.free) else 1)
+        return sum(times.values()) or 1 / ITEMS
