@@ -47,6 +47,11 @@ class Refusal(NamedTuple):
     reason: str
 
 
+def _repeats_columns(node: Node) -> bool:
+    """Whether many of its fields are one column, of which a kernel would write as many copies."""
+    return node.call is not None and getattr(node.call.function, "repeats_columns", False)
+
+
 def moved(tree: Any, backend: str) -> Any:
     def move(x: Any) -> Any:
         return ak.to_backend(x, backend) if isinstance(x, ak.Array) and x.layout.backend.name != backend else x
@@ -112,12 +117,16 @@ class Evaluator:
             return True
         if not node.meta.has_records:
             return False
+        if _repeats_columns(node):
+            return True
         stack, seen = [node], set()
         while stack and self._backend == "cpu":
             each = stack.pop()
             if each.is_stored:
                 if isinstance(each.value, ak.Array) and is_heavy(each.value):
                     return True
+            elif _repeats_columns(each):
+                return True
             elif each.call and not (is_elementwise(each.call.function) or each.call.function is ak.sum):
                 fresh = [x for x in each.operands if x.meta.has_records and x not in seen]
                 seen.update(fresh)

@@ -25,6 +25,19 @@ def _cost(function: Any) -> int:
     return _COSTLY_OPERATION if is_costly else 1
 
 
+def _unread_columns(computed: Sequence[Node]) -> set[Node]:
+    """Those that a pass needs only for fields that it never selects, of records that can tell, as corrected jets do."""
+    selected = {name for node in computed if node.call and node.call.selects_fields for name in node.call.fields}
+    unread, read = set[Node](), set[Node]()
+    for node in reversed(computed):
+        is_read = node in read or node not in unread
+        operands_for = getattr(node.call and node.call.function, "operands_for", None)
+        places = range(len(node.operands)) if operands_for is None else operands_for(selected)
+        for k, operand in enumerate(node.operands):
+            (read if is_read and k in places else unread).add(operand)
+    return unread - read
+
+
 def worth_keeping(computed: Sequence[Node], wanted: Iterable[Node], held: Iterable[Node]) -> list[Node]:
     """Of the nodes that a pass computes anyway, the last costly ones that those `held` by the function depend on."""
     costs: dict[Node, int] = {}
@@ -50,5 +63,6 @@ def worth_keeping(computed: Sequence[Node], wanted: Iterable[Node], held: Iterab
     if not worthy:
         return []
     stored = set(wanted)
+    worthy -= _unread_columns(computed)
     needed = ancestors(held, lambda node: node.is_stored or node in worthy or node in stored)
     return [node for node in needed if node in worthy and node not in stored]

@@ -1,8 +1,6 @@
 """Seeded tables in the formats that coffea's tools read, inputs that try their edges, and a strict comparison."""
 
 import itertools
-import os
-from pathlib import Path
 
 import awkward as ak
 import dask
@@ -14,13 +12,6 @@ import distrag
 
 ETA = [-5.191, -2.5, -1.305, 0, 0.087, 1.305, 2.5, 5.191]
 ODD = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1e30, -1e30]
-
-
-def coffea_samples():
-    folder = os.environ.get("COFFEA_SAMPLES")
-    if not folder:
-        pytest.skip("set COFFEA_SAMPLES to the folder tests/samples of coffea's repository")
-    return Path(folder)
 
 
 def near(edges, rng, count=2_000, dtype=np.float32):

@@ -1,16 +1,23 @@
 """coffea's factories of corrected jets and missing energy, against coffea itself."""
 
 import awkward as ak
+import dask
+import dask_awkward as dak
 import numpy as np
 import pytest
 
 import distrag
+from distrag.trace.deferred import evaluation
+from distrag.trace.deferred.keeping import worth_keeping
+from distrag.trace.libraries.lookups.jet_tables import JetFunction
 from tests.helpers.generators import lookups
 from tests.helpers.generators.lookups import assert_alike, assert_as_coffea, both_modes, computed, in_lists, near
 
 pytest.importorskip("coffea")
 
+from coffea import processor
 from coffea.jetmet_tools import CorrectedJetsFactory, CorrectedMETFactory, FactorizedJetCorrector, JECStack
+from coffea.nanoevents import NanoAODSchema
 
 NAMES = {
     **{"JetPt": "pt", "JetMass": "mass", "JetEta": "eta", "JetPhi": "phi", "JetA": "area", "Rho": "density"},
@@ -22,7 +29,8 @@ NAMES = {
 
 @pytest.fixture(scope="module")
 def tools(tmp_path_factory):
-    found = lookups.evaluator_of(*lookups.write_jet_files(tmp_path_factory.mktemp("jets"), np.random.default_rng(4)))
+    paths = lookups.write_jet_files(tmp_path_factory.mktemp("jets"), np.random.default_rng(4), sources=1)
+    found = lookups.evaluator_of(*paths)
     return {name: found[name] for name in dir(found)}
 
 
@@ -70,6 +78,52 @@ def test_jets_that_were_selected_get_the_numbers_of_their_places(mode, tools, ev
     # coffea's own answer is an invalid array unless the jets are packed.
     assert_alike(smeared(events, ak.to_packed), computed(mode, smeared, events))
     assert ak.count(computed(mode, smeared, events[events.met.pt < 30])["pt"]) == 0
+
+
+def test_each_partition_of_a_graph_has_its_own_seed(tools, events):
+    smeared = CorrectedJetsFactory(NAMES, JECStack(tools)).build(dak.from_awkward(events.jets, 3)).pt
+    want = smeared.compute(scheduler="sync")
+    with distrag.enable(fallback="raise"):
+        assert_alike(want, smeared.compute(scheduler="sync"))
+
+
+def test_pauses_keep_only_what_they_read_and_variations_share_the_other_columns(tools, events, monkeypatch):
+    factory, kept = CorrectedJetsFactory(NAMES, JECStack(tools)), []
+    monkeypatch.setattr(evaluation, "worth_keeping", lambda *x: kept.append(worth_keeping(*x)) or kept[-1])
+
+    def counted(e):
+        jets = factory.build(e.jets)
+        return jets, [int(ak.sum(each.pt > 30)) for each in (jets, jets.JES_Source0.up)]
+
+    (jets, counts), (want, wanted_counts) = distrag.fuse(counted, fallback="raise")(events), counted(events)
+    assert counts == wanted_counts
+    assert_alike(want, jets, atol=1e-4)
+    assert np.shares_memory(*[ak.flatten(x.eta).to_numpy() for x in (jets.JER.up, events.jets)])
+    # For the first count, the costly steps to the smeared momentum. For the second, the uncertainty and the variation.
+    assert list(map(len, kept)) == [0, 6, 2]
+
+
+class Smearing(processor.ProcessorABC):
+    def __init__(self, tools):
+        self.factory = CorrectedJetsFactory(NAMES, JECStack(tools))
+
+    def process(self, events):
+        jets = events.Jet
+        jets["raw_pt"], jets["raw_mass"] = (1 - jets.rawFactor) * jets.pt, jets.mass
+        jets["true_pt"], jets["density"] = ak.zeros_like(jets.pt), events.fixedGridRhoFastjetAll
+        jets = self.factory.build(jets)
+        return {events.metadata["entrystart"]: float(ak.sum(jets.JER.up.pt - jets.matched_gen.pt))}
+
+
+@pytest.mark.filterwarnings("ignore:Missing cross-reference")
+def test_a_runner_smears_as_coffeas_and_reads_the_tables_of_its_copies_once(tools, data, monkeypatch):
+    job = {"sample": [str(data / "nano_dy.root")]}, Smearing(tools)
+    options = {"executor": processor.IterativeExecutor(status=False), "schema": NanoAODSchema, "chunksize": 20}
+    want = processor.Runner(**options)(*job, treename="Events")
+    with dask.config.set({"distrag.fallback": "raise"}):
+        assert len(want) == 2 and distrag.Runner(**options)(*job, treename="Events") == pytest.approx(want, rel=1e-4)
+        monkeypatch.delattr(JetFunction, "value")
+        assert distrag.Runner(**options)(*job, treename="Events") == pytest.approx(want, rel=1e-4)
 
 
 def test_a_factory_that_does_not_smear_takes_no_pause(tools, events):

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial, wraps
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import awkward as ak
-from awkward.types import ListType, NumpyType, RecordType
+from awkward.types import ListType, NumpyType, RecordType, Type
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.trace.libraries.lookups.call import applied
@@ -26,7 +26,9 @@ from distrag.trace.tracer import Tracer, symbol_of
 
 
 def _with_names(function: Any, **names: Any) -> Callable[..., Any]:
-    return FunctionType(function.__code__, function.__globals__ | names, argdefs=function.__defaults__)
+    return FunctionType(
+        function.__code__, function.__globals__ | names, None, function.__defaults__, function.__closure__
+    )
 
 
 class _Awkward:
@@ -122,15 +124,23 @@ def _called(function: Callable[..., Any], *args: Any, label: str = "") -> Any:
     return function(*[_Variations(x) if isinstance(x, DeferredArray) and x.ndim == 3 else x for x in args])
 
 
-def _plain_records(jets: Any, used: Any) -> RecordType | None:
-    """Their type, if the jets are lists of records whose `used` fields are numbers that cannot be missing."""
+def _records_in_lists(item: Type) -> bool:
+    return isinstance(item, ListType) and isinstance(item.content, RecordType) and bool(item.content.fields)
+
+
+def traced_rewrap(corrected: Any, jets: Any) -> Any:
+    if not _records_in_lists(symbol_of(jets).meta.item):
+        raise Unsupported("the jets are not lists of records, or may be missing")
+    return applied(shaped_like, corrected, jets)
+
+
+def _has_plain_numbers(jets: Any, used: Iterable[str]) -> bool:
     if not isinstance(jets, DeferredArray) or jets._recording is not current():
-        return None
+        return False
     item = jets._node.meta.item
-    if not isinstance(item, ListType) or not isinstance(item.content, RecordType) or not item.content.fields:
-        return None
-    records = item.content
-    return records if all(isinstance(records.content(x), NumpyType) for x in used if x in records.fields) else None
+    return _records_in_lists(item) and all(
+        isinstance(item.content.content(name), NumpyType) for name in used if name in item.content.fields
+    )
 
 
 def building_jets(original: Any) -> Callable[..., Any]:
@@ -138,9 +148,11 @@ def building_jets(original: Any) -> Callable[..., Any]:
 
     @wraps(original)
     def build(self: Any, injets: Any) -> Any:
-        records = _plain_records(injets, self.name_map.values())
-        if records is None:
+        # Some analyses put in a smearing of their own, which needs arrays that are really flat.
+        is_coffeas = getattr(names.get("jer_smear"), "__module__", None) == original.__module__
+        if not is_coffeas or not _has_plain_numbers(injets, self.name_map.values()):
             return original(self, injets)
+        records = injets._node.meta.item.content
         given = JetColumns({name: injets[name] for name in records.fields}, records.parameters)
         like, factory = given[self.name_map["JetPt"]], copy.copy(self)
         parts = {name: getattr(self.jec_stack, name) for name in names["_stack_parts"]}

@@ -13,8 +13,13 @@ import awkward as ak
 from distrag.patches import AFTER_FUSE, TRACING, Patch
 from distrag.trace.libraries.lookups.call import Lookup, applied
 from distrag.trace.libraries.lookups.crystal_ball import CrystalBall
-from distrag.trace.libraries.lookups.factory_adapter import building_energy, building_jets, smearing, traced_draws
-from distrag.trace.libraries.lookups.regrouping import shaped_like
+from distrag.trace.libraries.lookups.factory_adapter import (
+    building_energy,
+    building_jets,
+    smearing,
+    traced_draws,
+    traced_rewrap,
+)
 from distrag.trace.libraries.lookups.tools_adapter import of_lookup, of_lumi_mask
 from distrag.trace.source import typetracer_of
 from distrag.trace.standins.awkward_adapter import DeferredArray
@@ -107,5 +112,5 @@ def for_tracers(function: Any) -> Callable[..., Any] | None:
     if name == (_JETS, "jer_smear"):
         return smearing(function)
     if name[0] == _JETS and type(function).__name__ == "_AwkwardRewrapFn":
-        return partial(applied, shaped_like)
+        return traced_rewrap
     return None

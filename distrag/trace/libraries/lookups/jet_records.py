@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -12,7 +12,7 @@ import awkward as ak
 
 from distrag.columns.awkward_adapter import field_of
 from distrag.compiler.ir.values import Lst, Rec, Value, lazy_record
-from distrag.trace.libraries.lookups.regrouping import item_for, rows_and_lists, shaped_like
+from distrag.trace.libraries.lookups.regrouping import end_to_end, item_for, rows_and_lists, shaped_like
 from distrag.trace.standins.base import record
 from distrag.trace.table import FINDERS, Entry, Operation
 
@@ -28,15 +28,24 @@ class JetRecord:
     parameters: str  # as JSON
 
     __name__ = "CorrectedJetsFactory.build"
+    repeats_columns = True
 
     def __call__(self, jets: ak.Array, *columns: ak.Array) -> ak.Array:
-        items, *flat = (x.layout.to_ListOffsetArray64(True).content for x in (jets, *columns))
+        items, *flat = (end_to_end(x).content for x in (jets, *columns))
         contents = {name: field_of(items, name) for name in items.fields} | dict(enumerate(flat))
         return shaped_like(ak.Array(self._layout(contents)), jets)
 
     def _layout(self, contents: Mapping[str | int, ak.contents.Content]) -> ak.contents.RecordArray:
         parts = [x._layout(contents) if isinstance(x, JetRecord) else contents[x] for _, x in self.fields]
         return ak.contents.RecordArray(parts, [name for name, _ in self.fields], parameters=json.loads(self.parameters))
+
+    def operands_for(self, selected: Collection[str]) -> set[int]:
+        """The places of the arguments that can be reached through fields of these names."""
+        places = {0}
+        for name, source in self.fields:
+            if name in selected and not isinstance(source, str):
+                places |= source.operands_for(selected) if isinstance(source, JetRecord) else {1 + source}
+        return places
 
     def lower(self, op: Operation, jets: Any, *columns: Any) -> Value:
         rows, row = rows_and_lists(op, jets)

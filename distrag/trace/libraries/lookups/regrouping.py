@@ -10,19 +10,24 @@ import awkward as ak
 
 from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Unsupported
 from distrag.compiler.ir.loops import Guard, Steps
 from distrag.compiler.ir.values import Lst, Scope, Value
 from distrag.trace.table import FINDERS, Entry, Operation
 from distrag.trace.traversal import UNEQUAL_ARRAYS
 
 
+def end_to_end(array: ak.Array) -> ak.contents.ListOffsetArray:
+    """The layout of an array of lists, with no gap before or between them."""
+    layout = array.layout
+    return (layout.project() if layout.is_indexed else layout).to_ListOffsetArray64(True)
+
+
 def shaped_like(values: ak.Array, like: ak.Array) -> ak.Array:
-    """One of the `values` for each item of `like`, which is flat or has one level of lists."""
+    """One of the `values` for each item of `like`, which is flat or has one level of lists, none of them missing."""
     layout = values.layout
     if like.ndim > 1:
-        offsets = like.layout.to_ListOffsetArray64(True).offsets
-        layout = ak.contents.ListOffsetArray(offsets, layout, parameters=like.layout.parameters or None)
+        outer = end_to_end(like)
+        layout = ak.contents.ListOffsetArray(outer.offsets, layout, parameters=outer.parameters or None)
     return ak.Array(layout, behavior=like.behavior, attrs=like.attrs)
 
 
@@ -43,8 +48,7 @@ def item_for(scope: Scope, values: Lst, steps: Steps) -> Value:
 def rows_and_lists(op: Operation, array: Any) -> tuple[Lst, Lst]:
     """An array of lists, and the list of its current row."""
     rows = op.scope.open(op.array(array))
-    if not isinstance(rows.item, Lst):
-        raise Unsupported("some of its lists may be missing")
+    assert isinstance(rows.item, Lst)
     return rows, op.scope.inside(rows.steps).open(rows.item)
 
 
