@@ -13,6 +13,7 @@ from typing import Any
 
 import cloudpickle
 
+from distrag.trace.libraries.corrections import excerpts_adapter
 from distrag.version import __version__
 
 _ALWAYS = ("Python", "distrag", "awkward", "dask", "distributed", "dask_awkward", "dask_histogram", "numpy")
@@ -58,6 +59,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(obj, (type, FunctionType, ModuleType)):
             module = obj.__name__ if isinstance(obj, ModuleType) else obj.__module__
             self.packages.add(str(module).partition(".")[0])
+        elif excerpts_adapter.is_correction(obj):
+            self.packages.add("correctionlib")
+            return excerpts_adapter.reduced(obj)
         return super().reducer_override(obj)
 
 

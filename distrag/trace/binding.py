@@ -47,11 +47,17 @@ def signature(layout: Content) -> Signature:
     return found
 
 
+def _described(parameters: Mapping[str, Any]) -> object:
+    """NanoEvents have a text for each of 1,500 columns, which JSON would take ten times as long over."""
+    is_text = all(type(value) is str for value in parameters.values())
+    return sorted(parameters.items()) if is_text else json.dumps(parameters, sort_keys=True, default=repr)
+
+
 def _describe(layout: Any, path: Path, lists: dict[Path, Any]) -> list[Any]:
     parameters = adapter.parameters_of(layout)
-    facts: list[Any] = [type(layout).__name__, parameters and json.dumps(parameters, sort_keys=True, default=repr)]
+    facts: list[Any] = [type(layout).__name__, parameters and _described(parameters)]
     if layout.is_numpy:
-        return [*facts, layout.dtype.name, layout.inner_shape]
+        return [*facts, layout.dtype.str[1:], layout.inner_shape]
     if layout.is_record or layout.is_union:
         steps = layout.fields if layout.is_record else range(len(layout.contents))
         facts.append(layout.is_tuple if layout.is_record else type(layout.index).__name__)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import distrag
+from distrag.scheduler import versions
 from tests.helpers.samples import assert_fuses, kernels_of
 
 correctionlib = pytest.importorskip("correctionlib")
@@ -299,3 +300,19 @@ def test_optional_libraries_are_not_imported():
     script = "import sys, awkward, distrag; distrag.fuse(lambda x: x)(awkward.Array([1])); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "distrag" in loaded and not {"correctionlib", "coffea", "numba"} & set(loaded)
+
+
+def test_a_plan_holds_only_the_corrections_that_it_uses():
+    table = {"nodetype": "binning", "input": "x", "edges": EDGES, "content": EDGES[1:], "flow": "clamp"}
+    stack = {"inputs_update": [], "input_op": "*", "output_op": "*", "stack": ["c7", "c3", "c7"]}
+    whole = {
+        "description": 'a "corrections": [ in a text',
+        "corrections": [definition(f"c{k}", table, {"x": "real"}) for k in range(200)],
+        "compound_corrections": [definition("both", None, {"x": "real"}, **stack)],
+        "schema_version": 2,
+    }
+    corrections = correctionlib.CorrectionSet.from_string(text := json.dumps(whole, indent=1))
+    used = [corrections["c5"], corrections.compound["both"]]
+    packed, x = versions.pack(used), np.concatenate([EDGES, np.nextafter(EDGES, 0)])
+    assert len(packed) < len(text) / 20
+    assert [each.evaluate(x).tolist() for each in versions.unpack(packed)] == [y.evaluate(x).tolist() for y in used]
