@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
@@ -20,6 +21,7 @@ from distrag.compiler.ir.ops import Trait, having
 from distrag.compiler.ir.values import Check, Failure
 from distrag.compiler.launch import Launch
 from distrag.compiler.passes.shapes import View, constant_length, with_joined_results, worth_joining
+from distrag.compiler.passes.share import share
 from distrag.compiler.passes.tidy import alike_lists
 from distrag.compiler.program import Allocation, HostCall, HostCheck, Primitive, Program, Stage
 
@@ -235,7 +237,17 @@ class _Lifter:
             stage.allocations.append(Allocation(whole, dtype, kind, s.param(start, role="cells")))
         stage.allocations = [each for each in stage.allocations if each.result not in stage.views]
 
+    def _allocated(self, stage: int, dtype: str, length: Expr) -> Expr:
+        result = node("result", dtype, (), next(self.numbers))
+        self.stages[stage].allocations.append(Allocation(result.attr, dtype, "set", length))
+        return result
+
     def finish(self) -> list[Stage]:
+        over_rows = defaultdict(list)
+        for (stage, rows), statements in sorted(self.statements.items(), key=lambda launch: launch[0][0]):
+            over_rows[rows].append((statements, partial(self._allocated, stage)))
+        for launches in over_rows.values():
+            share(launches)
         for (stage, _), statements in self.statements.items():
             self._join_results(self.stages[stage], worth_joining(statements))
         for (stage, _), statements in self.statements.items():

@@ -36,6 +36,11 @@ def _is_packed(span: Expr, rows: Expr) -> bool:
     return start.args == stop.args and start.args[1:] == (s.var(loops.FIRST_LEVEL), rows)
 
 
+def is_packed_list(length: Expr, rows: Expr) -> bool:
+    """Whether this is the length of an input list that starts where the last row's ended."""
+    return _is_row_list(length) and _is_packed(length, rows)
+
+
 def _compared_lengths(statement: Expr) -> Iterator[tuple[Expr, Expr]]:
     """The lists that a check wants of one length: it broadcasts them, or one masks the other."""
     extents, condition = {}, s.TRUE
