@@ -82,7 +82,14 @@ def histograms(count, events):
     return made
 
 
+def spectra(count, events):
+    """Histograms that cost eager Awkward next to nothing."""
+    columns = events.met, events.weight, ak.flatten(events.jets.pt)
+    return [hist.Hist.new.Reg(50, 0, 200).Double().fill(columns[k % 3] * (1 + k / count)) for k in range(count)]
+
+
 PROGRAMS = {
+    "spectra": (spectra, 1000),
     "histograms": (histograms, 1000),
     "repeated": (repeated, 5000),
     "differing": (partial(chained, NUMBER_STEPS), 5000),

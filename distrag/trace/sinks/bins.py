@@ -31,7 +31,7 @@ class Blank:
     @classmethod
     def like(cls, histogram: Any) -> Blank:
         is_empty = histogram.empty(flow=True)
-        start = histogram.copy() if not is_empty or histogram.size <= _KEPT_BINS else None
+        start = boost_adapter.copy_of(histogram) if not is_empty or histogram.size <= _KEPT_BINS else None
         return cls(
             type(histogram), tuple(histogram.axes), histogram.storage_type, dict(vars(histogram)), start, is_empty
         )

@@ -59,6 +59,10 @@ def copy_of_plain(histogram: Any) -> Any:
     return twin
 
 
+def copy_of(histogram: Any) -> Any:
+    return copy_of_plain(histogram) if is_plain(histogram) else histogram.copy()
+
+
 class _Pending:
     """Stands in for the contents of a histogram whose fills have not run yet."""
 

@@ -38,6 +38,7 @@ _STORAGES = {
     bh.storage.Mean: "Mean",
     bh.storage.WeightedMean: "WeightedMean",
 }
+_rehearsed: set[tuple[Any, ...]] = set()
 
 
 class Fill(NamedTuple):
@@ -141,6 +142,12 @@ def _rehearse(histogram: Any, fill: Callable[..., Any], items: list[Any]) -> Non
             else bh.axis.Regular(1, 0, 1, underflow=False, overflow=False)
         )
 
+    # Whether boost takes any other argument, such as a number, may depend on its value.
+    is_plain = all(x is None or isinstance(x, (Num, str)) for x in items)
+    kinds = [x.expr.dtype if isinstance(x, Num) else type(x) for x in items]
+    key = (histogram.storage_type, *map(type, histogram.axes), *kinds)
+    if is_plain and key in _rehearsed:
+        return
     *args, weight, sample = map(example, items)
     fill(
         bh.Histogram(*map(smallest, histogram.axes), storage=histogram.storage_type()),
@@ -148,6 +155,8 @@ def _rehearse(histogram: Any, fill: Callable[..., Any], items: list[Any]) -> Non
         weight=weight,
         sample=sample,
     )
+    if is_plain:
+        _rehearsed.add(key)
 
 
 def _template(trace: Any, filled: HistogramSink, outputs: Outputs) -> tuple[Template, History]:

@@ -11,10 +11,13 @@ from cachetools import LRUCache, cached
 
 from distrag.trace.sinks.boost_adapter import regular_range
 
+# A round of NumPy's calls costs as much as trying about so many numbers.
+_TRIED_AT_ONCE = 1024
+
 
 def _real(rank: np.ndarray, dtype: str) -> np.ndarray:
     """Floats in ascending order are their bits in sign and magnitude."""
-    bits = abs(rank).astype(f"int{np.dtype(dtype).itemsize * 8}")
+    bits = abs(rank).astype(f"i{np.dtype(dtype).itemsize}")
     return np.copysign(bits.view(dtype), rank.astype(dtype))
 
 
@@ -42,11 +45,13 @@ def thresholds(
 
     infinite = int(np.array(np.inf, dtype).view(integer))
     low, high = np.full(size + 1, -infinite), np.full(size + 1, infinite)
+    bits = max((_TRIED_AT_ONCE // (size + 1)).bit_length() - 1, 1)  # of each threshold, in one round
     with np.errstate(all="ignore"):
         while (low + 1 < high).any():
-            middle = _halfway(low, high)
-            beyond = is_beyond(_real(middle, dtype))
-            low, high = np.where(beyond, low, middle), np.where(beyond, middle, high)
+            step = np.maximum((high >> bits) - (low >> bits), 1)
+            tried = np.vstack([low, np.minimum(low + step * np.arange(1, 1 << bits)[:, None], high), high])
+            before = (~is_beyond(_real(tried[1:-1], dtype))).sum(axis=0)
+            low, high = tried[before, bins], tried[before + 1, bins]
         scale, shift = np.array([size / width, 0.5 - start * size / width], dtype)
         # The estimate only rises with x, so it is right everywhere if it is on both sides of each threshold.
         estimates = _real(np.stack([low, high]), dtype) * scale + shift

@@ -20,6 +20,7 @@ from distrag.trace.deferred.nodes import Node, Real, Site, Taken, TypedCall
 from distrag.trace.deferred.operands import arguments_in, is_real
 from distrag.trace.recorder import tracing
 from distrag.trace.sinks.arrays import Outputs
+from distrag.trace.sinks.boost_adapter import copy_of
 from distrag.trace.standins import boost_adapter as adapter
 from distrag.trace.standins.base import StandIn, current, has_stand_ins, real, suspended
 from distrag.trace.standins.numeric import DeferredNumber
@@ -42,7 +43,7 @@ class BlankFiller:
         self.blank = blank
 
     def __call__(self, *fills: tuple[tuple[Any, ...], Any, Any]) -> bh.Histogram[Any]:
-        histogram = self.blank.copy()
+        histogram = copy_of(self.blank)
         for coordinates, weight, sample in fills:
             histogram.fill(*coordinates, weight=weight, sample=sample)
         return histogram
