@@ -43,9 +43,27 @@ def graph_of(collections: list[Any]) -> tuple[Any, list[Any]]:
 
 
 def culled(graph: HighLevelGraph, names: Sequence[str]) -> HighLevelGraph:
-    """`cull_layers` orders the layers by their hashes, and their order decides which error is the earliest."""
-    kept = graph.cull_layers(names)
-    return HighLevelGraph({name: x for name, x in graph.layers.items() if name in kept.layers}, kept.dependencies)
+    """As `cull_layers`, but in linear time, and in the layers' own order, which decides what error is the earliest."""
+    kept, stack = set(names), list(names)
+    while stack:
+        fresh = graph.dependencies[stack.pop()] - kept
+        kept |= fresh
+        stack += fresh
+    layers = {name: layer for name, layer in graph.layers.items() if name in kept}
+    return HighLevelGraph(layers, {name: graph.dependencies[name] for name in layers})
+
+
+def with_layer(name: str, layer: Any, inputs: Sequence[Any]) -> HighLevelGraph:
+    """As `from_collections`, which looks at each layer again in Python, and so is slow for a long chain of calls."""
+    graphs = [x.__dask_graph__() for x in inputs]
+    if not all(isinstance(graph, HighLevelGraph) for graph in graphs):
+        return HighLevelGraph.from_collections(name, layer, dependencies=inputs)
+    own = HighLevelGraph({name: layer}, {name: {key for x in inputs for key in x.__dask_layers__()}})
+    whole = HighLevelGraph({}, {})
+    for part in [*graphs, own] if len(graphs) == 1 else [own, *graphs]:
+        whole.layers.update(part.layers)  # type: ignore[attr-defined]
+        whole.dependencies.update(part.dependencies)  # type: ignore[attr-defined]
+    return whole
 
 
 def in_order(graph: HighLevelGraph) -> list[str]:

@@ -10,7 +10,7 @@ from distrag.compiler.ir.expr import Unsupported
 from distrag.engine.query import Query
 from distrag.graphs import dak_adapter
 from distrag.graphs.dask_adapter import LayerCall, LayerInput
-from distrag.trace.planning import Routine, build_routine
+from distrag.trace.planning import Routine, build_routine, require_within_limit
 from distrag.trace.recorder import Trace
 from distrag.trace.rowwise import is_rowwise
 from distrag.trace.sinks.demand import Demand, Fields
@@ -53,6 +53,7 @@ class LayerQuery(Query):
     function: Subgraph
 
     def traced(self, trace: Trace, inputs: Sequence[Any]) -> Routine:
+        require_within_limit(len(self.function.steps))
         known = self.function.layers(inputs, trace)
         results = [
             Demand(symbol_of(x), wanted) if isinstance(x := known[name], Tracer) and wanted is not None else x

@@ -36,6 +36,7 @@ from distrag.runtime import devices
 from distrag.runtime.chunks import for_a_chunk
 from distrag.scheduler.roles import Role
 from distrag.settings import Settings
+from distrag.trace.planning import require_within_limit
 from distrag.trace.recorder import tracing
 from distrag.trace.sinks.demand import Demand
 from distrag.trace.tracer import Tracer, symbol_of
@@ -136,10 +137,10 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
         region.layer = made.add(query, region.inputs, region.trees, region.arrays)
         region.is_resident = made.roles[region.layer] is Role.RESIDENT
         result.regions.append(region)
-    for name, layer in HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted).layers.items():
+    for name, layer in dask_adapter.culled(HighLevelGraph(made.layers, made.dependencies), wanted).layers.items():
         if isinstance(layer, AwkwardInputLayer):
             made.finish_input(name)
-    result.after = HighLevelGraph(made.layers, made.dependencies).cull_layers(wanted)
+    result.after = dask_adapter.culled(HighLevelGraph(made.layers, made.dependencies), wanted)
     whole = fuse_roots(optimize_blockwise(result.after, keys=keys), keys=keys)
     result.graph = made.with_roles(dask_adapter.with_direct_layers(whole.cull(set(keys))))
     is_partly_run = len(result.graph) < len(whole)
@@ -263,6 +264,7 @@ class _Rewriter:
         ]
         classes, sources = tuple(map(counts.index, counts)), list(range(len(counts)))
         try:
+            require_within_limit(len(subgraph.steps))
             traced = {name: self.nodes[name].value for name in (*subgraph.inputs, *subgraph.steps)}
             routine = query.routine(self.survey.trace, demands, traced)
             if len(counts) > 1:  # now that it is known which inputs meet, they can share their rows

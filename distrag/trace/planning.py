@@ -27,6 +27,8 @@ from distrag.trace.tracer import History, Symbolic, symbol_of
 from distrag.trace.tree import leaves, map_leaves
 
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, np.generic)
+# Real analyses have a few thousand. So many take about a minute to lower and compile.
+MOST_OPERATIONS = 100_000
 
 
 class EagerStep(NamedTuple):
@@ -59,6 +61,11 @@ class Fixed(Template):
 
     def assemble(self, results: Any) -> Any:
         return copy.deepcopy(self.value)
+
+
+def require_within_limit(operations: int) -> None:
+    if operations > MOST_OPERATIONS:
+        raise Unsupported(f"it has {operations:,} operations, and at most {MOST_OPERATIONS:,} are compiled together")
 
 
 def build_routine(trace: Trace, results: Any, carries: bool = False) -> Routine:

@@ -4,6 +4,7 @@ import pickle
 import random
 
 import awkward as ak
+import dask_awkward as dak
 import hist
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from distrag.compiler.passes import body, shapes
 from distrag.cpu import toolchain
 from distrag.gpu.codegen.kernel import build_kernel
 from distrag.runtime import executor
-from distrag.trace import storing
+from distrag.trace import planning, storing
 from distrag.trace.recorder import trace_inputs, tracing
 from distrag.trace.rowwise import is_rowwise
 from distrag.trace.tracer import symbol_of
@@ -50,7 +51,7 @@ def short_chains(monkeypatch, drafts):
     monkeypatch.setattr(storing, "_LIGHT", 4)
 
 
-@pytest.mark.parametrize(("steps", "count"), [(NUMBER_STEPS, 1200), (LIST_STEPS, 300)])
+@pytest.mark.parametrize(("steps", "count"), [(NUMBER_STEPS, 1100), (LIST_STEPS, 300)])
 def test_a_long_chain_has_short_kernels_and_needs_no_deep_recursion(steps, count, monkeypatch):
     monkeypatch.setattr(expr, "_RECURSION_LIMIT", 5000)
     half, whole = ([kernel.lines for kernel in kernels_of(chain(steps, n), LISTS)] for n in (count, 2 * count))
@@ -134,6 +135,16 @@ def test_a_kernel_that_is_too_long_is_launched_in_pieces(drafts, monkeypatch):
     monkeypatch.setattr(executor._Run, "_work", lambda *args: sizes.append(args[1].lines) or work(*args))
     assert_fuses(unalike, LISTS)
     assert len(sizes) > len(program_of(unalike, LISTS).launches) == 1
+
+
+def test_past_the_limit_nothing_is_compiled(monkeypatch):
+    monkeypatch.setattr(planning, "MOST_OPERATIONS", 20)
+    monkeypatch.setattr(planning, "compile_program", None)
+    function, refusal = chain(NUMBER_STEPS, 30), "operations, and at most 20 are compiled together"
+    with pytest.raises(distrag.FallbackError, match=refusal):
+        distrag.fuse(function, fallback="raise")(LISTS)
+    with pytest.warns(distrag.FallbackWarning, match=refusal), distrag.enable():
+        assert function(dak.from_awkward(LISTS, 2)).compute(scheduler="sync").to_list() == function(LISTS).to_list()
 
 
 def test_a_draft_gives_way_once_it_has_had_much_work(drafts, monkeypatch):

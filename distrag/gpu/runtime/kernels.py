@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib import import_module
@@ -21,13 +22,15 @@ from distrag.gpu.codegen.tuning import BLOCK
 
 _Built = TypeVar("_Built")
 _built: dict[object, Any] = {}
+_importing = threading.RLock()
 _Parameters = ctypes.c_char_p * 3
 
 
 @cache
 def on_demand(module: str) -> ModuleType:
     """`algorithms` and `nvrtc` take longer to import than a cached kernel takes to give its first result."""
-    return import_module(f"distrag.gpu.{module}")
+    with _importing:  # cuda.core replaces its own module while it is imported, and another thread would see half of it
+        return import_module(f"distrag.gpu.{module}")
 
 
 @cache

@@ -38,7 +38,8 @@ class LoadedKernel:
                 kernels.rows_function(self.kernel)
             self._built.add(threads)
 
-        return None if threads in self._built else build
+        # Numba is imported and run by the launch's own thread.
+        return None if threads in self._built or self.kernel.externs else build
 
     @cached_property
     def function(self) -> cp.cuda.Function:

@@ -13,7 +13,6 @@ import awkward as ak
 import dask_awkward as dak
 import numpy as np
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
 from dask.utils import funcname
 from dask_awkward.lib.core import new_array_object, partitionwise_layer
 
@@ -99,7 +98,7 @@ def _without_rows(x: Any) -> Any:
 
 
 def collection(name: str, layer: Any, inputs: Sequence[Any], declared: Declared, divisions: Divisions) -> Any:
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=inputs)
+    graph = dask_adapter.with_layer(name, layer, inputs)
     if declared.record:
         return dak.Record(graph, name, declared())
     if declared.form is not None:

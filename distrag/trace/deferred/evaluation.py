@@ -20,7 +20,7 @@ from distrag.trace.deferred.narrowing import narrowed_key
 from distrag.trace.deferred.nodes import Graph, Node, Site, StoredArray, ancestors
 from distrag.trace.deferred.operands import Operands, in_memory
 from distrag.trace.inference import is_elementwise
-from distrag.trace.planning import Routine, build_routine
+from distrag.trace.planning import Routine, build_routine, require_within_limit
 from distrag.trace.recorder import name_of, tracing
 from distrag.trace.tree import leaves, map_leaves
 
@@ -185,6 +185,10 @@ class Evaluator:
 
     def schedule(self, graph: Graph, results_of: Callable[..., Any], given: Mapping[str, int]) -> Schedule | Refusal:
         """`results_of` chooses the routine's results from what each place gave, and how to find its history."""
+        try:
+            require_within_limit(len(graph.distinct))
+        except Unsupported as reason:
+            return Refusal(None, str(reason))
         made: list[Any] = []
         sources = {}
         with tracing(self._operands.memo.inference) as trace:
