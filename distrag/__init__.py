@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from distrag.graphs.files.persisting import persist
     from distrag.graphs.files.reading import read
     from distrag.graphs.plugin import compute, disable, enable, explain
+    from distrag.models import model
     from distrag.randomness.function import random
     from distrag.scheduler.jobs.runner_adapter import Runner
     from distrag.scheduler.jobs.running import run
@@ -29,6 +30,7 @@ __all__ = [
     "enable",
     "explain",
     "fuse",
+    "model",
     "persist",
     "random",
     "read",
@@ -38,6 +40,7 @@ __all__ = [
 ]
 _HOMES = {
     "Runner": "scheduler.jobs.runner_adapter",
+    "model": "models",
     "persist": "graphs.files.persisting",
     "random": "randomness.function",
     "read": "graphs.files.reading",

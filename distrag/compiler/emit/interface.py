@@ -32,6 +32,7 @@ class Interface:
         self.externs: dict[Extern, str] = {}
         self.accumulators: dict[str, str] = {}
         self.draws_random = False  # other kernels need not compile the generator
+        self.has_vectors = False
 
     def field(self, kind: str, value: Expr) -> str:
         return "s." + self.arguments.setdefault(Argument(kind, value), f"{kind[0]}{len(self.arguments)}")
@@ -55,5 +56,6 @@ class Interface:
     def kernel(self, functions: Sequence[str]) -> Kernel:
         """The kernel of these functions, which were rendered with this interface."""
         generator = header("random.h") if self.draws_random else ""
-        source = generator + "\n\n".join([self._declarations(), *functions]) + "\n"
+        source = generator + (header("vectors.h") if self.has_vectors else "")
+        source += "\n\n".join([self._declarations(), *functions]) + "\n"
         return Kernel(source, tuple(self.arguments), tuple(self.externs))

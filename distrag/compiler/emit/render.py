@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from distrag.compiler.emit import vectors
 from distrag.compiler.emit.interface import CTYPES, Interface, literal
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
@@ -117,6 +118,9 @@ class Renderer:
                 self._short_circuit(first)
             elif first.op == "argsort":
                 self.argsort(first)
+            elif first.op == "vector":
+                self.interface.has_vectors, self.names[first] = True, self.fresh("vector")
+                self.line(vectors.definition(first, self.names[first], list(map(self.name, first.args))))
             elif first.op == "shortcut":
                 self.define(first, self.name(first.args[0]))
             elif first.op == "picked":

@@ -10,6 +10,7 @@ A signature lists the kinds of the operands, and after the arrow that of the res
 | `number`       | a number of any dtype                                                      |
 | `index`, dtype | a number of that dtype; an index is an int64                               |
 | `array`, `T[]` | a flat array, of any dtype or of `T`                                       |
+| `operand`      | a number or an array                                                       |
 | `choice`       | what a `pick` gives                                                        |
 | `statement`    | a statement. In an expression, it is a nest of loops that ends in a yield. |
 | `...`          | any number of the kind before it, or none                                  |
@@ -98,6 +99,7 @@ _define("random", "index uint64 index uint64 float64 ... -> number", Trait.COSTL
 _define("hashed_random", "index number ... -> float64", Trait.COSTLY, "a draw that the numbers seed; see `random.h`")
 _define("random_place", "uint64 index -> uint64", meaning="the place of an item of the list at a place")
 _define("extern", "index number ... -> number", Trait.COSTLY, "a call of the attribute, which is an `Extern`")
+_define("vector", "operand ... -> array", Trait.COSTLY, "a few numbers of one item; see `vectors.py`")
 
 _define("load", "T[] index index -> T", Trait.ON_HOST, "array[index + attribute] if 0 <= index < limit, else zero")
 _define("search", "T[] index index index T -> index", Trait.COSTLY, "see `scalar.search`")

@@ -47,6 +47,8 @@ def _is_of_kind(expr: Expr, kind: str) -> bool:
         return given == kind and expr.dtype == "void"
     if expr.dtype not in s.DTYPES:
         return False
+    if kind == "operand":
+        return given != "choice"
     if kind in ("array", "T[]", "choice") or given in ("array", "choice"):
         return given == kind.replace("T[]", "array")
     if kind in ("real", "whole"):

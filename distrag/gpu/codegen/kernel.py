@@ -80,6 +80,7 @@ def _gate(statement: Expr) -> Expr:
 def _size(interface: Interface, renderers: Iterable[Renderer]) -> int:
     """The arguments, values and statements of one thread's work."""
     generator = tuning.RANDOM_GENERATOR if interface.draws_random else 0
+    generator += tuning.VECTORS if interface.has_vectors else 0
     return len(interface.arguments) + sum(renderer.size for renderer in renderers) + generator
 
 

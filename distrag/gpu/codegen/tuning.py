@@ -32,6 +32,8 @@ TEAM_TABLE_WORDS = 8
 
 # The size of the generator of random numbers, which is inlined but is not made of expressions.
 RANDOM_GENERATOR = 55
+# So are a model's trees and layers. They need the registers of a large kernel.
+VECTORS = 300
 # A kernel's parameters may take 4 kB. A larger state is passed in memory.
 LARGEST_STATE = 3072
 # cuda.compute copies an operator about tenfold when it links: five times this took minutes, against seconds alone.

@@ -1,0 +1,1 @@
+"""Trained models as expressions: XGBoost's, ONNX's and lwtnn's. Importing this imports none of those."""
