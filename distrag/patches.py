@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ class Period:
 
     def __init__(self, name: str) -> None:
         self.name, self.purposes, self._begun = name, list[Purpose](), 0
+        self._modules_seen = 0
 
     def wraps(self, reason: str) -> Callable[[Callable[[], Iterable[Patch]]], Callable[[], Iterable[Patch]]]:
         """Decorates a function that gives patches. A wrapper must pass on the calls that are not distrag's."""
@@ -51,6 +53,12 @@ class Period:
                     if (owner, name) not in _attributes:
                         _attributes[owner, name] = _Attribute(owner, name)
                     _attributes[owner, name].wrap(self, purpose, wrapper)
+
+    def begin_for_new_modules(self) -> None:
+        """For a period that never ends: patches the libraries that the program has imported by now."""
+        if self._modules_seen != len(sys.modules):
+            self.begin()
+            self._modules_seen = len(sys.modules)
 
     def end(self) -> None:
         with _lock:

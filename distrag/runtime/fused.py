@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -23,16 +22,6 @@ from distrag.trace.deferred.recording import Recording
 from distrag.trace.planning import Routine
 from distrag.trace.standins.base import StandIn, current
 from distrag.trace.tracer import Symbolic
-
-_modules_seen = 0
-
-
-def _patch_libraries() -> None:
-    """Those that the program has imported by now."""
-    global _modules_seen
-    if _modules_seen != len(sys.modules):
-        AFTER_FUSE.begin()
-        _modules_seen = len(sys.modules)
 
 
 def _execute(
@@ -92,7 +81,7 @@ class Fused:
     def _call(self, arguments: tuple[tuple[Any, ...], dict[str, Any]], arrays: Sequence[ak.Array]) -> Any:
         if not arrays or (backend := _backend_of(arrays)) == "typetracer":
             return self.function(*arguments[0], **arguments[1])
-        _patch_libraries()
+        AFTER_FUSE.begin_for_new_modules()
         settings = configuration.current(self.settings)
         device = devices.choose(settings.device, threaded=True)
         recording = Recording(functools.partial(_execute, device, backend), backend)

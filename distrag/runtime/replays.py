@@ -70,7 +70,7 @@ def replay_of(recording: Recording, result: Any, arrays: Sequence[ak.Array], slo
     nodes: dict[int, Node] = {}
     for leaf in leaves(result):
         if isinstance(leaf, StandIn):
-            if leaf._recording is not recording or type(leaf) is DeferredFlat:
+            if leaf._recording is not recording or issubclass(type(leaf), DeferredFlat):
                 return None
             nodes[id(leaf)] = leaf._operand()
         elif isinstance(leaf, bh.Histogram) and id(leaf) not in nodes and histograms.is_waiting(leaf):

@@ -3,17 +3,20 @@
 # Importing these fills the table of operations, and registers what other libraries need while tracing.
 from distrag.trace import ops
 from distrag.trace.libraries import coffea_adapter, coffea_standins_adapter, corrections, lookups, vector_adapter
+from distrag.trace.libraries.models import xgboost_adapter
 from distrag.trace.sinks import histogram
-from distrag.trace.standins import compiled_adapter, histograms
+from distrag.trace.standins import compiled_adapter, features, histograms
 
 __all__ = [
     "coffea_adapter",
     "coffea_standins_adapter",
     "compiled_adapter",
     "corrections",
+    "features",
     "histogram",
     "histograms",
     "lookups",
     "ops",
     "vector_adapter",
+    "xgboost_adapter",
 ]

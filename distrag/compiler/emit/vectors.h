@@ -9,15 +9,17 @@ namespace vectors {
 #ifdef __CUDACC__
 #define UNROLLED _Pragma("unroll")
 #define VECTORISED _Pragma("unroll")
+#define LONG FN
 #else
 #define UNROLLED _Pragma("GCC unroll 8")
 #define VECTORISED _Pragma("GCC unroll 4")
+#define LONG RARE  // a call costs next to nothing, and several classes or models then share the code
 #endif
 
 // One step in a tree must wait for the last, so several trees are walked at once. `forests.py` has the same number.
 constexpr int AT_ONCE = 8;
 
-template <class T, int M, int TILE, int N> FN Vector<T, M> dense(const Vector<T, N>& x, const T* weights) {
+template <class T, int M, int TILE, int N> LONG Vector<T, M> dense(const Vector<T, N>& x, const T* weights) {
   Vector<T, M> y;
   weights = (const T*)__builtin_assume_aligned(weights, 16);
   ROLLED for (int first = 0; first < M; first += TILE) {
@@ -33,7 +35,7 @@ template <class T, int M, int TILE, int N> FN Vector<T, M> dense(const Vector<T,
 
 // How many of its thresholds each feature has reached, twice: with NaN below them all, and with NaN above.
 // Each feature's thresholds are a complete search tree of so many levels, in which node k has 2k and 2k + 1 below it.
-template <class Rank, int M, class T, int N> FN Vector<Rank, M> ranks(const Vector<T, N>& x, const T* thresholds, i64 levels) {
+template <class Rank, int M, class T, int N> LONG Vector<Rank, M> ranks(const Vector<T, N>& x, const T* thresholds, i64 levels) {
   Vector<Rank, M> found;
   const u32 size = 1u << levels;
   for (int first = 0; first < N; first += AT_ONCE) {
@@ -56,7 +58,7 @@ template <int N> FN bool goes_right(const Vector<u16, N>& ranks, u32 test) { ret
 
 // The sum of the leaves of complete trees, numbered as above. Each leaf has W values.
 template <class T, int W, int DEPTH, int N>
-FN Vector<T, W> complete_trees(const Vector<u16, N>& ranks, const u32* tests, const T* leaves, i64 trees) {
+LONG Vector<T, W> complete_trees(const Vector<u16, N>& ranks, const u32* tests, const T* leaves, i64 trees) {
   constexpr int SIZE = 1 << DEPTH;
   Vector<T, W> sums = {};
   ROLLED for (int left = trees; left > 0; left -= AT_ONCE, tests += AT_ONCE * SIZE, leaves += AT_ONCE * SIZE * W) {
@@ -73,7 +75,7 @@ FN Vector<T, W> complete_trees(const Vector<u16, N>& ranks, const u32* tests, co
 // The same for trees of any shape. A node is its test and the first of its two children, and a leaf leads to itself.
 // The roots come first.
 template <class T, int W, int N>
-FN Vector<T, W> linked_trees(const Vector<u16, N>& ranks, const u64* nodes, const T* leaves, i64 trees) {
+LONG Vector<T, W> linked_trees(const Vector<u16, N>& ranks, const u64* nodes, const T* leaves, i64 trees) {
   Vector<T, W> sums = {};
   ROLLED for (int first = 0; first < int(trees); first += AT_ONCE) {
     u32 at[AT_ONCE];

@@ -15,6 +15,7 @@ from distrag.trace.advice import without_fused_form
 from distrag.trace.deferred.nodes import Real, TypedCall
 from distrag.trace.inference import Inference, is_elementwise
 from distrag.trace.standins.operations import assigned
+from distrag.trace.standins.stacking import column_view, matrix_view
 from distrag.trace.table import find_entry
 from distrag.trace.tree import leaves
 from distrag.trace.types import Meta
@@ -22,7 +23,7 @@ from distrag.trace.types import Meta
 _VIEWS = frozenset(
     {assigned, ak.with_field, ak.without_field, ak.zip, ak.unzip, ak.Array, ak.broadcast_arrays, ak.to_packed}
     | {ak.with_name, ak.with_parameter, ak.without_parameters}
-    | {ak.flatten, ak.ravel, ak.unflatten, ak.to_regular, ak.from_regular}
+    | {ak.flatten, ak.ravel, ak.unflatten, ak.to_regular, ak.from_regular, column_view, matrix_view}
 )
 _MAY_ALIAS = _VIEWS | {ak.mask, ak.firsts, ak.singletons, ak.pad_none, ak.drop_none, ak.fill_none}
 _LAZY = frozenset({operator.getitem, assigned, ak.with_field, ak.without_field, ak.with_name, ak.Array})

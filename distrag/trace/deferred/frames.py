@@ -10,7 +10,7 @@ from types import CodeType, FrameType
 from distrag.trace.deferred.nodes import Site
 
 # Their `try` and `with` blocks swallow no error in the data.
-_TRANSPARENT = frozenset({"distrag", "awkward", "numpy", "vector", "hist", "boost_histogram", "correctionlib"})
+_TRANSPARENT = frozenset("distrag awkward numpy vector hist boost_histogram correctionlib xgboost".split())
 # A line of these tells the user nothing.
 _LIBRARIES = _TRANSPARENT | {"coffea", "numba", "uproot"} | sys.stdlib_module_names
 _NOWHERE = "<unknown>", 0

@@ -17,7 +17,7 @@ from distrag.columns import awkward_adapter as adapter
 from distrag.columns.field_names import require_field_path
 from distrag.patches import AFTER_FUSE, Patch
 from distrag.trace.recorder import name_of
-from distrag.trace.standins.base import StandIn, current, has_stand_ins, on_real_values, real, record
+from distrag.trace.standins.base import StandIn, current, handed_over, has_stand_ins, on_real_values, real, record
 from distrag.trace.standins.layouts import DeferredLayout
 from distrag.trace.standins.operations import assigned
 from distrag.trace.standins.uniform import without_uniform_arrays
@@ -44,6 +44,9 @@ def awkward_function(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any
     if function is ak.backend and all(isinstance(x, DeferredArray) for x in args):
         return args[0]._recording.backend
     if function in _HANDING_OVER and args and isinstance(args[0], DeferredArray):
+        is_plain = len(args) == 1 and kwargs.get("allow_missing", True) is True
+        if is_plain and (waiting := handed_over(args[0], function)) is not NotImplemented:
+            return waiting
         return args[0]._exposed(name_of(function), lambda array: function(array, *args[1:], **kwargs))
     if function in _EXPOSING or kwargs.get("highlevel") is False:
         for x in args:
@@ -164,6 +167,8 @@ class DeferredArray(StandIn, ak.Array):
         return iter(self._with_own_attrs(self._exposed("iteration")))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if (taken := handed_over(self, np.asarray)) is not NotImplemented:
+            return taken
         return self._exposed("np.asarray", partial(ak.Array.__array__, dtype=dtype, copy=copy))
 
     def __getitem__(self, where: Any) -> Any:
@@ -286,8 +291,31 @@ def _applying(original: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
+def _passing_stand_ins(original: Callable[..., Any]) -> Callable[..., Any]:
+    """The first half of `ak.from_numpy`, which has no hook."""
+
+    @wraps(original)
+    def convert(array: Any, *args: Any, **kwargs: Any) -> Any:
+        is_waiting = isinstance(array, StandIn) and not isinstance(array, DeferredArray) and array.ndim
+        return array if is_waiting else original(real(array), *args, **kwargs)
+
+    return convert
+
+
+def _wrapping_stand_ins(original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def wrap(layout: Any, *, highlevel: bool, **options: Any) -> Any:
+        if not isinstance(layout, StandIn):
+            return original(layout, highlevel=highlevel, **options)
+        return ak.Array(layout, **options) if highlevel else ak.to_layout(layout._real("ak.from_numpy"))
+
+    return wrap
+
+
 @AFTER_FUSE.wraps("Real arrays are made from stand-ins, indexed by them and combined with them without a pause.")
 def _patches() -> Iterator[Patch]:
     yield ak.Array, "__init__", _constructing
     yield ak.Array, "__getitem__", _indexing
     yield ak.Array, "__array_ufunc__", _applying
+    yield ak.operations.ak_from_numpy, "from_arraylib", _passing_stand_ins
+    yield ak.operations.ak_from_numpy, "wrap_layout", _wrapping_stand_ins

@@ -78,6 +78,18 @@ def real(x: Any) -> Any:
     return x._real() if issubclass(type(x), StandIn) else x
 
 
+# Each takes a stand-in that is about to become a NumPy array, and the function that converts it. Unless it gives
+# NotImplemented, that is the result.
+INSTEAD_OF_A_PAUSE: list[Callable[[Any, Any], Any]] = []
+
+
+def handed_over(stand_in: StandIn, converter: Any) -> Any:
+    for attempt in INSTEAD_OF_A_PAUSE:
+        if (result := attempt(stand_in, converter)) is not NotImplemented:
+            return result
+    return NotImplemented
+
+
 def has_stand_ins(values: Iterable[Any]) -> bool:
     for x in values:  # noqa: SIM110 (every eager ufunc comes here, and a generator takes three times as long)
         if issubclass(type(x), StandIn):

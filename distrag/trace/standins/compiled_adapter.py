@@ -1,14 +1,16 @@
-"""Gives real values to compiled code that would look at a stand-in's own type: Numba's functions, and `json`."""
+"""Gives real values to compiled code that would look at a stand-in's own type: Numba's, PyTorch's and others."""
 
 from __future__ import annotations
 
 import json
 import sys
 from collections.abc import Callable, Iterator
+from functools import wraps
 from typing import Any
 
 from distrag.patches import AFTER_FUSE, Patch
 from distrag.trace.standins.base import StandIn, has_stand_ins, on_real_values
+from distrag.trace.tree import leaves
 
 
 def _on_real_values(_: None) -> Callable[..., Any]:
@@ -26,8 +28,22 @@ def _encoding(original: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, o: o._real("json") if isinstance(o, StandIn) else original(self, o)
 
 
-@AFTER_FUSE.wraps("Numba's functions and `json` are given the values of stand-ins.")
+def _given_real_values(original: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(original)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not has_stand_ins(leaves((args, kwargs))):
+            return original(*args, **kwargs)
+        return on_real_values(original, args, kwargs, "it is handed to compiled code")
+
+    return call
+
+
+@AFTER_FUSE.wraps("Numba's functions, `json`, PyTorch and ONNX Runtime are given the values of stand-ins.")
 def _patches() -> Iterator[Patch]:
+    if hasattr(torch := sys.modules.get("torch"), "from_numpy"):
+        yield torch, "from_numpy", _given_real_values
+    if sessions := sys.modules.get("onnxruntime.capi.onnxruntime_inference_collection"):
+        yield sessions.Session, "run", _given_real_values
     yield json.JSONEncoder, "default", _encoding
     if registry := sys.modules.get("numba.core.registry"):
         yield registry.CPUDispatcher, "__call__", _on_real_values

@@ -15,7 +15,7 @@ from distrag.columns.awkward_adapter import attrs_of
 from distrag.trace.deferred.nodes import is_view
 from distrag.trace.recorder import name_of
 from distrag.trace.standins.awkward_adapter import DeferredArray, array_for, awkward_function
-from distrag.trace.standins.base import StandIn, current, on_real_values, real
+from distrag.trace.standins.base import StandIn, current, handed_over, on_real_values, real
 from distrag.trace.standins.operations import as_long_as
 from distrag.trace.standins.uniform import without_uniform_arrays
 from distrag.trace.table import find_entry
@@ -35,6 +35,7 @@ _COMPARISONS = {
     **{"eq": np.equal, "ne": np.not_equal},
 }
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+OPERATORS = {**_BINARY, **_COMPARISONS, **_UNARY}
 # What Python needs the value for.
 _CONVERSIONS: list[Callable[..., Any]] = [bool, int, float, complex, operator.index, hash, divmod, dir]
 _CONVERSIONS += [round, math.trunc, math.floor, math.ceil, str, repr, format]
@@ -66,20 +67,22 @@ class _Numeric(StandIn):
         return getattr(self._real(f".{name}"), name)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if (taken := handed_over(self, np.asarray)) is not NotImplemented:
+            return taken  # type: ignore[no-any-return]
         return np.asarray(self._real("np.asarray"), dtype=dtype, copy=copy or None)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._real("pickling").__reduce_ex__(protocol)
 
     def __awkward_function__(self, function: Any, array_likes: Any, args: Any, kwargs: Any) -> Any:
-        if any(isinstance(x, ak.Array) or _is_deferred_flat(x) for x in array_likes):
+        if any(isinstance(x, ak.Array) or is_deferred_flat(x) for x in array_likes):
             return awkward_function(function, tuple(args), dict(kwargs))
         return on_real_values(function, tuple(args), dict(kwargs), name_of(function))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         if any(issubclass(kind, DeferredArray) for kind in types):
             return NotImplemented
-        result = _FUNCTIONS[function](*args, **kwargs) if function in _FUNCTIONS else NotImplemented
+        result = FUNCTIONS[function](*args, **kwargs) if function in FUNCTIONS else NotImplemented
         if result is NotImplemented:
             _compute_together(leaves((args, kwargs)), name_of(function))
             return on_real_values(function, tuple(args), dict(kwargs), name_of(function))
@@ -158,15 +161,18 @@ class DeferredFlat(_Numeric):
         return _flat_call(ak.fill_none, self, self.dtype.type(fill_value))
 
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs or not _is_deferred_flat(self) or np.dtype(dtype).kind not in "biuf":
+        if args or kwargs or not is_deferred_flat(self) or np.dtype(dtype).kind not in "biuf":
             return self._real(".astype").astype(dtype, *args, **kwargs)
         return _flat_call(ak.values_astype, self, np.dtype(dtype))
+
+    def reshape(self, *shape: Any, **options: Any) -> Any:
+        return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
 
     def __copy__(self) -> Any:
         return self.copy()
 
     def __deepcopy__(self, memo: Any) -> Any:
-        return self.copy() if _is_deferred_flat(self) else copy.deepcopy(self._real(), memo)
+        return self.copy() if is_deferred_flat(self) else copy.deepcopy(self._real(), memo)
 
     def __iter__(self) -> Any:
         return iter(self._real("iteration"))
@@ -182,7 +188,9 @@ class DeferredFlat(_Numeric):
         return np.matmul(self, other)
 
     def __getitem__(self, where: Any) -> Any:
-        kind = _index_kind(where) if _is_deferred_flat(self) else None
+        kind = index_kind(where) if is_deferred_flat(self) else None
+        if _adds_last_axis(where) and is_deferred_flat(self):
+            return np.reshape(self, (-1, 1))
         if kind == "b":
             return _flat_call(operator.getitem, self, _flat_call(as_long_as, where, self, IndexError))
         if kind in ("i", "u"):
@@ -191,7 +199,7 @@ class DeferredFlat(_Numeric):
 
     def __setitem__(self, where: Any, value: Any) -> None:
         is_number = type(value) in _PLAIN_NUMBERS or isinstance(value, np.number | np.bool_)
-        if is_number and _is_replaceable(self) and _index_kind(where) == "b" and not isinstance(value, StandIn):
+        if is_number and _is_replaceable(self) and index_kind(where) == "b" and not isinstance(value, StandIn):
             number = np.empty(1, self.dtype)
             number[0] = value
             self._replace(_flat_call(ak.where, _flat_call(as_long_as, where, self, IndexError), number[0], self))
@@ -210,19 +218,26 @@ class DeferredFlat(_Numeric):
                 stand_in.__dict__["_node"] = new
 
 
-def _is_deferred_flat(x: Any) -> bool:
+def is_deferred_flat(x: Any) -> bool:
     return type(x) is DeferredFlat and x._is_recorded() and x._node.meta.is_flat
 
 
 def _is_replaceable(x: Any) -> bool:
+    return is_deferred_flat(x) and has_no_alias(x)
+
+
+def has_no_alias(x: DeferredFlat) -> bool:
     """Whether nothing but stand-ins of its own node can see a write to this array."""
-    if not _is_deferred_flat(x):
-        return False
     node = x._node
     return x._buffer is None and not (node.has_value or node.is_aliased or is_view(node))
 
 
-def _index_kind(where: Any) -> str | None:
+def _adds_last_axis(where: Any) -> bool:
+    is_pair = type(where) is tuple and len(where) == 2 and where[1] is None
+    return is_pair and (where[0] is Ellipsis or (type(where[0]) is slice and where[0] == slice(None)))
+
+
+def index_kind(where: Any) -> str | None:
     """NumPy's letter for the numbers of an index, if it is an array of one dimension."""
     if isinstance(where, DeferredArray) or type(where) is DeferredFlat:
         meta = where._node.meta
@@ -236,7 +251,7 @@ def _can_defer(inputs: tuple[Any, ...]) -> bool:
     for x in inputs:
         kind = type(x)
         if kind is DeferredFlat:
-            if not _is_deferred_flat(x):
+            if not is_deferred_flat(x):
                 return False
             has_flat = True
         elif kind is DeferredNumber:
@@ -275,7 +290,7 @@ def _flat_call(function: Any, *args: Any, **kwargs: Any) -> Any:
 def _written(ufunc: Any, inputs: tuple[Any, ...], out: Any = (None,), where: Any = True, **others: Any) -> Any:
     """A ufunc that writes to a deferred array."""
     (target,) = out
-    if others or not _is_replaceable(target) or not (where is True or _index_kind(where) == "b"):
+    if others or not _is_replaceable(target) or not (where is True or index_kind(where) == "b"):
         return NotImplemented
     # NumPy itself refuses a result that the target cannot hold.
     examples = [np.empty(0, x.dtype) if isinstance(x, (_Numeric, np.ndarray)) else x for x in inputs]
@@ -296,7 +311,7 @@ def _simple(function: Callable[[Any], Any]) -> Callable[..., Any]:
 
     def call(array: Any, *args: Any, **kwargs: Any) -> Any:
         is_plain = all(x is None for x in (*args, *kwargs.values()))
-        return function(array) if is_plain and _is_deferred_flat(array) else NotImplemented
+        return function(array) if is_plain and is_deferred_flat(array) else NotImplemented
 
     return call
 
@@ -312,7 +327,7 @@ def _extreme(reducer: Any, array: Any) -> Any:
 
 
 def _where(condition: Any, *choices: Any) -> Any:
-    if len(choices) != 2 or not _is_deferred_flat(condition) or not _can_defer((condition, *choices)):
+    if len(choices) != 2 or not is_deferred_flat(condition) or not _can_defer((condition, *choices)):
         return NotImplemented
     # Python's numbers adapt to the arrays in NumPy, and not in Awkward.
     dtype = np.result_type(*[x.dtype if isinstance(x, _Numeric) else x for x in choices])
@@ -321,7 +336,7 @@ def _where(condition: Any, *choices: Any) -> Any:
     return result if result.dtype == dtype else result.astype(dtype)
 
 
-_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.sum: _simple(lambda x: _flat_call(ak.sum, x)),
     np.any: _simple(lambda x: _flat_call(ak.any, x)),
     np.all: _simple(lambda x: _flat_call(ak.all, x)),
@@ -337,7 +352,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
 
 def _method(name: str) -> Callable[..., Any]:
     def method(self: DeferredFlat, *args: Any, **kwargs: Any) -> Any:
-        result = _FUNCTIONS[getattr(np, name)](self, *args, **kwargs)
+        result = FUNCTIONS[getattr(np, name)](self, *args, **kwargs)
         return getattr(self._real(f".{name}"), name)(*args, **kwargs) if result is NotImplemented else result
 
     return method
@@ -372,7 +387,7 @@ def _conversion(convert: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _define_methods() -> None:
-    for name, ufunc in {**_BINARY, **_COMPARISONS, **_UNARY}.items():
+    for name, ufunc in OPERATORS.items():
         setattr(_Numeric, f"__{name}__", _operator(name, ufunc))
     for name, ufunc in _BINARY.items():
         setattr(_Numeric, f"__r{name}__", _operator(name, ufunc, is_reflected=True))

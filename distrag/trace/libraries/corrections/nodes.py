@@ -24,6 +24,7 @@ from distrag.trace.libraries.corrections.correctionlib_adapter import reals
 from distrag.trace.libraries.corrections.formulas import REAL
 from distrag.trace.libraries.corrections.hashing import hashed
 from distrag.trace.libraries.corrections.tables import by_kind, entry, runs
+from distrag.trace.libraries.models import lwtnn
 from distrag.trace.table import Operation
 
 # A number, a string that is known while tracing, or a string from a column.
@@ -87,6 +88,8 @@ class Lowering:
             return name, node["input"]
         if name == "hashprng":
             return name, node["distribution"], *node["inputs"]
+        if name == "lwtnn":
+            return name, id(node)
         raise Unsupported(f"its {name} node is not fused")
 
     def _alike(self, nodes: Sequence[Any], which: Expr) -> Expr:
@@ -97,6 +100,9 @@ class Lowering:
             return self._categories(nodes, which)
         if name == "hashprng":
             return hashed(nodes[0]["distribution"], [self._number(variable) for variable in nodes[0]["inputs"]])
+        if name == "lwtnn":
+            found = lwtnn.outputs(nodes[0]["opaque"], self._number)
+            return replace(self, inputs=found)._formulas([nodes[0]["finalizer"]], s.ZERO)
         if name == "transform":
             return self._transforms(nodes, which)
         return self._binnings(nodes, which) if name in ("binning", "multibinning") else self._formulas(nodes, which)

@@ -1,0 +1,154 @@
+"""Keeps a matrix of features deferred while plain NumPy code builds it for XGBoost.
+
+NumPy has no hook for two of the steps, so the calling code tells what they are for:
+
+- `ak.to_numpy` gives a stand-in in a function that goes on to make a matrix. Elsewhere it gives the real array.
+- `features[:, k] = stand_in` on a real array asks the stand-in for its values. If nothing but that local variable
+  holds the array, the variable gets a stand-in for the matrix, and the array is dropped.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import dis
+import inspect
+import sys
+from functools import cache, lru_cache
+from itertools import pairwise
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import awkward as ak
+import numpy as np
+
+from distrag.patches import AFTER_FUSE
+from distrag.trace.deferred.buffers import have_same_bits
+from distrag.trace.standins.base import INSTEAD_OF_A_PAUSE, current, record
+from distrag.trace.standins.matrices import as_column, as_numpy, defers_matrices, matrix_of
+from distrag.trace.standins.numeric import DeferredNumber
+from distrag.trace.standins.stacking import of_length, width_of
+
+_MATRIX_WORDS = frozenset("column_stack stack hstack vstack DMatrix predict predict_proba inplace_predict".split())
+_OWN_PACKAGES = ("distrag", "awkward")
+_LOADS_OF_A_VARIABLE = ("LOAD_FAST", "STORE_FAST_LOAD_FAST", "LOAD_DEREF")
+
+
+class _ColumnStore(NamedTuple):
+    """`matrix[:, column] = ...`. A column that is a string is the name of a variable."""
+
+    matrix: str
+    column: int | str
+
+
+@lru_cache(maxsize=1024)
+def _column_stores(code: CodeType) -> dict[int, _ColumnStore]:
+    """By the offset of the instruction that stores."""
+    steps, found = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"], {}
+    for end in [k for k, step in enumerate(steps) if step.opname == "STORE_SUBSCR" and k >= 6]:
+        matrix, *index, column, pair, store = steps[end - 6 : end + 1]
+        seen = [(x.opname, x.argval) for x in (*index, pair)]
+        is_plain = seen == [("LOAD_CONST", None), ("LOAD_CONST", None), ("BUILD_SLICE", 2), ("BUILD_TUPLE", 2)]
+        is_known = type(column.argval) is (int if column.opname == "LOAD_CONST" else str)
+        is_straight = not any(matrix.offset < target <= store.offset for target in dis.findlabels(code.co_code))
+        is_local = matrix.opname.startswith(_LOADS_OF_A_VARIABLE) and code.co_flags & inspect.CO_OPTIMIZED
+        if (
+            is_plain
+            and is_known
+            and is_straight
+            and is_local
+            and column.opname.startswith(("LOAD_CONST", *_LOADS_OF_A_VARIABLE))
+        ):
+            name = matrix.argval if isinstance(matrix.argval, str) else matrix.argval[-1]
+            found[store.offset] = _ColumnStore(name, column.argval)
+    return found
+
+
+@lru_cache(maxsize=1024)
+def _returning(code: CodeType) -> frozenset[int]:
+    """The offsets of the calls whose result is returned at once."""
+    pairs = pairwise(dis.get_instructions(code))
+    return frozenset(
+        k for step, after in pairs if after.opname == "RETURN_VALUE" for k in range(step.offset, after.offset)
+    )
+
+
+def _caller() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _OWN_PACKAGES:
+        frame = frame.f_back
+    return frame
+
+
+def _makes_a_matrix(frame: FrameType | None) -> bool:
+    """Comprehensions, and helpers that return the array at once, count as part of their caller."""
+    while frame is not None:
+        code = frame.f_code
+        if _column_stores(code) or not _MATRIX_WORDS.isdisjoint(code.co_names):
+            return True
+        if not code.co_name.startswith("<") and frame.f_lasti not in _returning(code):
+            return False
+        frame = frame.f_back
+    return False
+
+
+def _references(frame: FrameType, name: str) -> int:
+    return sys.getrefcount(frame.f_locals[name])
+
+
+@cache
+def _references_of_a_lone_array() -> int:
+    """How many there are during such an assignment if only its variable holds the array. Any view adds one."""
+    counts = []
+
+    class Probe:
+        def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+            counts.append(_references(sys._getframe(1), "matrix"))
+            return np.zeros(1)
+
+    matrix = np.zeros((1, 1))
+    matrix[:, 0] = Probe()
+    return counts[0]
+
+
+def _assigned(stand_in: Any, frame: FrameType, store: _ColumnStore) -> Any:
+    """The matrix after the assignment, if that can wait."""
+    if _references(frame, store.matrix) != _references_of_a_lone_array():
+        return NotImplemented
+    array, recording = frame.f_locals[store.matrix], stand_in._recording
+    place = frame.f_locals[store.column] if isinstance(store.column, str) else store.column
+    is_plain = type(array) is np.ndarray and array.ndim == 2 and array.flags.owndata and array.dtype.kind in "biuf"
+    if not is_plain or not array.dtype.isnative or array.dtype == np.float16 or not isinstance(place, int | np.integer):
+        return NotImplemented
+    column = as_column(stand_in, array.dtype)
+    if column is None or isinstance(place, bool):
+        return NotImplemented
+    if recording.known_length(column._node) != len(array):
+        length = DeferredNumber(recording, recording.operands.leaf(np.int64(len(array))))
+        column = as_numpy(record(of_length, (column, length), {}))
+    is_uniform = have_same_bits(array[1:], array[:-1])
+    columns = [x[0] if len(x) and (is_uniform or have_same_bits(x[1:], x[:-1])) else x for x in array.T]
+    columns[place] = column
+    return matrix_of(columns, array.dtype)
+
+
+def _instead_of_a_pause(stand_in: Any, converter: Any) -> Any:
+    if not defers_matrices() or stand_in._recording is not current() or (frame := _caller()) is None:
+        return NotImplemented
+    if converter is ak.to_numpy:
+        meta = stand_in._node.meta
+        is_flat = isinstance(getattr(meta.item, "content", meta.item), ak.types.NumpyType) and stand_in.ndim == 1
+        fits = (is_flat or (width_of(meta.item) and not meta.has_options)) and not meta.obstacle
+        result = as_numpy(stand_in) if fits and _makes_a_matrix(frame) else NotImplemented
+    elif converter is np.asarray and (store := _column_stores(frame.f_code).get(frame.f_lasti)):
+        if (result := _assigned(stand_in, frame, store)) is not NotImplemented:
+            frame.f_locals[store.matrix], result = result, np.zeros((), result.dtype)
+            if sys.version_info < (3, 13):
+                ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+    else:
+        result = NotImplemented
+    if result is not NotImplemented:
+        AFTER_FUSE.begin_for_new_modules()  # the function may have imported XGBoost itself
+    return result
+
+
+INSTEAD_OF_A_PAUSE.append(_instead_of_a_pause)
