@@ -27,7 +27,8 @@ GPU = ["gpu", "nvcomp"]
 def test_importing_loads_nothing_optional():
     """It watches for attempts, so it holds whether or not these are installed."""
     optional = (
-        "cuda cupy dask_cuda numba pynvml dask_jobqueue dask_kubernetes kr8s kubernetes coffea correctionlib vector"
+        "cuda cupy dask_cuda numba pynvml dask_jobqueue dask_kubernetes kr8s kubernetes coffea correctionlib vector "
+        "onnx onnxruntime xgboost"
     )
     script = """
 import sys

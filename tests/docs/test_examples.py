@@ -15,6 +15,7 @@ EXAMPLES = {
     "dimuon": (DIMUONS, r"1 kernel.*102 of 1257 pairs"),
     "top_systematics": (TTBAR, r"1 kernel.*-10%: 0 .*\+0%: 1 .*\+10%: 8 "),
     "python_function": (None, r"2293 systems.*residual: \de-1\d"),
+    "triplet_model": (None, r"1 kernel\n.* right one in 29\d\d\d of 50000 events"),
     "monte_carlo": (None, r"1 partition\(s\): (16787 .*)\n7 partition\(s\): \1\n"),
     "json_records": (None, r"Chile: 730,390.*Ghana: 727,198.*Japan: 734,850.*146\.09"),
     "stencil": (None, r"4000 x 64 samples: 8298 are above 10, and the peak is 22\.3352"),

@@ -117,8 +117,8 @@ def test_numpy_arrays_give_numpy_arrays():
 
 def test_weights_are_not_in_the_source_which_compiles_for_a_gpu():
     first, second = (
-        kernels_of(lambda jets, model=distrag.model(each): ak.max(model(jets.a, jets.b, jets.c, jets.d), axis=1), JETS)
-        for each in (booster(rounds=19), booster(rounds=30, eta=0.1))
+        kernels_of(lambda jets, model=model: ak.max(model(jets.a, jets.b, jets.c, jets.d), axis=1), JETS)
+        for model in map(distrag.model, (booster(rounds=19), booster(rounds=30, eta=0.1)))
     )
     assert [kernel.source for kernel in first] == [kernel.source for kernel in second]
     assert nvrtc.compile_module(drivers.rows_source(first[0]), "sm_90")
