@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import textwrap
 from collections import defaultdict
 from importlib import import_module
@@ -44,6 +45,8 @@ def _listed(owner: str, names: list[str]) -> str:
 def page() -> str:
     for module in [*_LIBRARIES.split(), distrag.enable.__module__, distrag.fuse.__module__, distrag.udf.__module__]:
         import_module(module)
+    # The tests do without PyTorch, and the page must not depend on whether it is installed.
+    vars(sys.modules.setdefault("torch", ModuleType("torch"))).setdefault("from_numpy", None)
     sections = [_OPENING]
     for period in PERIODS:
         lines = [f"## {period.name}", ""]
