@@ -8,6 +8,7 @@ gpu         distrag on one GPU
 cold        the first job of new GPU workers, with empty kernel caches, over coffea's files
 dask        the processors that have a Dask mode, under `enable` on one GPU
 scaling     one CPU worker and then up to eight, with the same number of files for each
+rdataframe  RDataFrame, and distrag's CPU workers on the same files; it needs --root-config
 datasets    what many datasets and many files cost
 
 By default, all parts run that this machine can, but the last. Every result is checked against coffea's. The files and
@@ -27,12 +28,13 @@ from dask.system import CPU_COUNT
 from benchmarks.files import client_of
 from benchmarks.jobs.datasets import many_datasets
 from benchmarks.jobs.passes import Passes, median_of
+from benchmarks.jobs.rdataframe import WITH_A_PEER_IN_ROOT, RootPasses
 from benchmarks.jobs.workload import DATASETS, Workload
 from benchmarks.reporting.results import Results, Table
 from benchmarks.reporting.timing import hardware
 from distrag.gpu import probe
 
-PARTS = ("coffea", "cpu", "gpu", "cold", "dask", "scaling", "datasets")
+PARTS = ("coffea", "cpu", "gpu", "cold", "dask", "scaling", "rdataframe", "datasets")
 _NEED_A_GPU = {"gpu", "cold", "dask"}
 _IN_DASK_MODE = ("central_jets", "top_pairs")
 _MOST_SCALED = 8
@@ -43,7 +45,7 @@ class Benchmark:
 
     def __init__(self, options, folder):
         self.options, self.workload = options, Workload(folder, options.events)
-        self.results, self.names = Results(options.results), options.processors or list(self.workload.processors)
+        self.results, self.names = Results(options.results), options.processors or self.workload.names
         # So that every core has a file, and every dataset equally many.
         self.core_files = CPU_COUNT if CPU_COUNT < DATASETS else -(-CPU_COUNT // DATASETS) * DATASETS
         machine = f"{CPU_COUNT} cores of {hardware('cpu')}" + ("" if probe.obstacle() else f", {hardware('gpu')}")
@@ -53,7 +55,8 @@ class Benchmark:
     def _note(self, name, peer, found):
         self.rates.put(name, peer, found.rate)
         costs = {"M events": found.events / 1e6, "s": found.seconds, "CPU s": found.cpu_seconds}
-        costs["host MB"] = found.peak_bytes / 1e6
+        if found.peak_bytes is not None:
+            costs["host MB"] = found.peak_bytes / 1e6
         if found.gpu_samples:
             busy, used = zip(*found.gpu_samples, strict=True)
             costs |= {"GPU MB": max(used) / 1e6, "GPU busy, %": statistics.fmean(busy)}
@@ -107,12 +110,23 @@ class Benchmark:
             with dask.config.set({"distrag.read_threads": 1}), client_of(gpus=0, workers=workers) as client:
                 self._first_passes(Passes(self.workload, client).by_distrag, f"{workers} CPU", 2 * workers, self.names)
 
+    def rdataframe(self):
+        if self.options.root_config is None:
+            raise SystemExit("the part rdataframe needs --root-config")
+        passes, files = RootPasses(self.workload, self.options.root_config), self.options.cpu_files
+        print(f"ROOT {passes.version}")
+        for name in WITH_A_PEER_IN_ROOT:
+            self._note(name, "RDataFrame", passes.median(name, files, self.options.repeats))
+        with client_of(gpus=0) as client:
+            self._first_passes(Passes(self.workload, client).by_distrag, "CPU", files, WITH_A_PEER_IN_ROOT)
+
     def datasets(self):
         many_datasets(self.workload.folder, self.options.workers or 2)
 
     def finish(self):
         for ours in ("CPU", "GPU", "GPU, cold"):
             self.rates.compare(ours, "coffea")
+        self.rates.compare("CPU", "RDataFrame")
         if self.rates.cells:
             self.results.add("jobs-costs", self.costs)
             self.results.add("jobs", self.rates)
@@ -130,6 +144,7 @@ def parsed(arguments=None):
     parser.add_argument("--cpu-files", type=int, default=4 * CPU_COUNT, help="for distrag's CPU workers")
     parser.add_argument("--workers", type=int, help="that share the GPU")
     parser.add_argument("--chunksize", type=int, default=1_000_000, help="coffea's")
+    parser.add_argument("--root-config", help="the path of ROOT's root-config")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--coffea-repeats", type=int, default=3)
     return parser.parse_args(arguments)
@@ -139,7 +154,12 @@ def main():
     options = parsed()
     os.environ["PYTHONWARNINGS"] = "ignore:Missing cross-reference"
     warnings.filterwarnings("ignore", "Missing cross-reference")
-    possible = [part for part in PARTS[:-1] if probe.obstacle() is None or part not in _NEED_A_GPU]
+    left_out = {
+        "datasets",
+        *(_NEED_A_GPU if probe.obstacle() else ()),
+        *([] if options.root_config else ["rdataframe"]),
+    }
+    possible = [part for part in PARTS if part not in left_out]
     with tempfile.TemporaryDirectory() as temporary:
         benchmark = Benchmark(options, options.folder or Path(temporary))
         for part in options.parts or possible:

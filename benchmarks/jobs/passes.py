@@ -53,12 +53,12 @@ def _peak_since_last_asked():
 
 
 class Pass(NamedTuple):
-    """One job. `cpu_seconds` and `peak_bytes` are sums over the workers. coffea's jobs have no `report`."""
+    """One job. `cpu_seconds` and `peak_bytes` are sums over the workers. A peer's job has no `report`."""
 
     seconds: float
     events: int
     cpu_seconds: float
-    peak_bytes: int
+    peak_bytes: int | None = None
     report: object = None
     gpu_samples: list | None = None
 

@@ -9,6 +9,7 @@ from coffea import processor
 from coffea.nanoevents import NanoAODSchema
 
 from benchmarks.decoding import copies_of, workload
+from benchmarks.jobs.rdataframe import uncorrected
 
 DATASETS = 8
 
@@ -39,7 +40,11 @@ class Workload:
         self.folder, self.events, self.distinct = folder, events, min(events, self._nanoaod.DISTINCT_EVENTS)
         if events % self.distinct:
             raise SystemExit(f"a file's events must be a multiple of {self.distinct:,}, or fewer")
-        self.processors = self._module.PROCESSORS
+        self.names, self.sources = list(self._module.PROCESSORS), self._module.SOURCES
+        self.processors = {
+            **self._module.PROCESSORS,
+            "uncorrected_top_pairs": lambda: uncorrected(self._module.TopPairs(), self.sources),
+        }
 
     def new_files(self, count):
         """No process has seen them."""
