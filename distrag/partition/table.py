@@ -94,6 +94,9 @@ class Table:
         """The rows where damage to these columns can start or end."""
         return self.borders
 
+    def prepare(self, target: Target) -> None:
+        """Start to build what loading its columns will probably need."""
+
     def through_library(self, request: Request, start: int, stop: int, threads: int) -> Any:
         """A layout with the requested columns."""
         raise NotImplementedError

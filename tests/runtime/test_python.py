@@ -6,6 +6,8 @@ import copy
 import gc
 import json
 import pickle
+import sys
+import time
 import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -245,3 +247,15 @@ def test_map_partitions_runs_it_for_each_partition():
     with dask.config.set(scheduler="sync"):
         (result,) = distrag.compute(drawn, fallback="raise")
     assert len(set(result.to_list())) == 3
+
+
+def test_a_profiler_that_holds_the_frame_for_a_moment_makes_no_local_outlive_the_call(monkeypatch):
+    sampled = []
+
+    def function(x):
+        _never_used = x[:, 5]
+        sampled.append(sys._getframe())
+        return x
+
+    monkeypatch.setattr(time, "sleep", lambda _: sampled.clear())
+    assert distrag.fuse(function)(ak.Array([[1], []])).tolist() == [[1], []]

@@ -25,10 +25,6 @@ class _LeftToCoffea(Exception):
     """The step is unknown, or its operands are unusual. coffea then gives the buffer or the error."""
 
 
-def _range(stop: int, like: Any) -> Any:
-    return np.ones_like(like, np.int64, shape=stop).cumsum() - 1
-
-
 def _integers(value: Any) -> Any:
     if isinstance(value, (str, FlatLists)) or value.dtype.kind not in "iu" or value.dtype == np.uint64:
         raise _LeftToCoffea
@@ -45,7 +41,7 @@ def _rows_of_items(lists: FlatLists) -> Any:
     offsets = lists.offsets
     if isinstance(offsets, np.ndarray):
         return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-    return np.searchsorted(offsets[1:], _range(len(lists.content), offsets), side="right")
+    return np.searchsorted(offsets[1:], np.arange(len(lists.content), like=offsets), side="right")
 
 
 def _local_to_global(stack: list[Any]) -> Any:
@@ -62,7 +58,7 @@ def _nested_index(stack: list[Any]) -> FlatLists:
     stack.clear()
     if len({len(each) for each in indices}) != 1:
         raise _LeftToCoffea
-    return FlatLists(len(indices) * _range(len(indices[0]) + 1, indices[0]), np.stack(indices, axis=1).ravel())
+    return FlatLists(len(indices) * np.arange(len(indices[0]) + 1, like=indices[0]), np.stack(indices, axis=1).ravel())
 
 
 def _counts_to_nested_index(stack: list[Any]) -> FlatLists:
@@ -70,12 +66,12 @@ def _counts_to_nested_index(stack: list[Any]) -> FlatLists:
     offsets, total = running_total(counts), int(targets[-1])
     if int(offsets[-1]) != total or (counts < 0).any():
         raise _LeftToCoffea
-    return FlatLists(offsets, _range(total, offsets))
+    return FlatLists(offsets, np.arange(total, like=offsets))
 
 
 def _full_like_from_offsets(stack: list[Any]) -> FlatLists:
     value, offsets = float(stack.pop()), _integers(stack.pop())
-    return FlatLists(offsets, np.full_like(offsets, value, np.float32, shape=int(offsets[-1])))
+    return FlatLists(offsets, np.full(int(offsets[-1]), value, np.float32, like=offsets))
 
 
 def _event_index(stack: list[Any]) -> FlatLists:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import itertools
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple
 from distrag import metering
 from distrag.columns.spans import Skipped, Span
 from distrag.engine.jobs.chunks import Chunk
+from distrag.engine.jobs.garbage import collect_all, older_objects_frozen
 from distrag.engine.jobs.job import Job, cut_at_clusters
 from distrag.engine.jobs.loading import ChunkColumns, LoadedRows, Lookahead, UnequalLists
 from distrag.engine.jobs.metadata import NeedsOneFile
@@ -79,7 +79,7 @@ class JobTask:
         self._recalled: dict[LoadedRows, Any] = {}
 
     def run(self) -> Total:
-        with self._files, closing(self._ahead):
+        with older_objects_frozen(), self._files, closing(self._ahead):
             for load in self._ahead:
                 if load in self._recalled:
                     self._add(self._recalled.pop(load), load.length)
@@ -119,6 +119,7 @@ class JobTask:
                 continue
             # A job reads each file once, so a worker's memory need not grow with their number.
             self._files.callback(catalogue.forget, each.portion.span.file)
+            each.table.prepare(self.place.target())
             if portion.is_chunk:
                 yield each
             else:
@@ -229,7 +230,7 @@ class JobTask:
         self._ahead.drop()
         if self.place.budget is not None:
             resident.spill(resident.device_bytes())
-        gc.collect()
+        collect_all()
         self._most_rows = max(-(-call.rows // 2), 1)
         if not portion.is_chunk and call.rows > 1:
             return call.halves()

@@ -5,7 +5,9 @@ from __future__ import annotations
 import queue
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from typing import Any
 
 import cupy as cp
@@ -80,10 +82,27 @@ class _Streams:
 _streams: dict[int, _Streams] = {}
 
 
+def _function(name: str) -> cp.RawKernel:
+    parts = (*blocks.XZ_SOURCE, "xz.cuh") if name in _XZ_KERNELS else ("zstd.h", "device.cuh")
+    return kernels.module_function(parts, lambda: blocks.source(*parts), name)
+
+
+@cache
+def _build_ahead(device: int, name: str) -> None:
+    """A module takes seconds to compile. If that fails, it fails again for the load that needs it."""
+
+    def build() -> None:
+        with cp.cuda.Device(device):
+            _function(name)
+
+    pool = ThreadPoolExecutor(1, "distrag-decoder")
+    pool.submit(build)
+    pool.shutdown(wait=False)
+
+
 def _launch(name: str, count: int, *arguments: Any, threads: int = 256) -> None:
     if count:
-        parts = (*blocks.XZ_SOURCE, "xz.cuh") if name in _XZ_KERNELS else ("zstd.h", "device.cuh")
-        kernels.module_function(parts, lambda: blocks.source(*parts), name)((count,), (threads,), arguments)
+        _function(name)((count,), (threads,), arguments)
 
 
 def _bytes(size: int) -> Any:
@@ -123,6 +142,10 @@ class GpuTarget(Target):
         with cp.cuda.Device(self.device), memory.within(self.budget), self.streams.common as stream:
             yield
             stream.synchronize()
+
+    def prepare(self, for_lzma: bool) -> None:
+        for name in ["decode_blocks", "expand_usual_xz"] if for_lzma else ["decode_blocks"]:
+            _build_ahead(self.device, name)
 
     def computing(self) -> AbstractContextManager[Any]:
         """Its kernels start as soon as some frames are done. The default stream's would wait for a whole load's."""

@@ -39,6 +39,9 @@ class Target:
         """Around one load. What it made may be used by any thread afterwards."""
         return nullcontext()
 
+    def prepare(self, for_lzma: bool) -> None:
+        """Start to build its decoders, if that takes long."""
+
     def computing(self) -> AbstractContextManager[Any]:
         """Around work on loaded columns, while other loads may be under way."""
         return nullcontext()

@@ -191,6 +191,9 @@ class TreeTable(Table):
             rows = [self._basket_index(name).rows.astype(np.int64) for name in request.fields]
         return np.unique(np.concatenate([self.borders, *rows]))
 
+    def prepare(self, target: Target) -> None:
+        target.prepare(for_lzma=self._root.compression // 100 == uproot.const.kLZMA)
+
     def through_library(self, request: Request, start: int, stop: int, threads: int) -> Any:
         contents = []
         for name in request.fields:

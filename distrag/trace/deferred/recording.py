@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable, Iterable, Sequence
 from types import FrameType
@@ -36,6 +37,8 @@ from distrag.trace.types import Meta
 
 # A function that takes more rows than this of one array, by their numbers, is looping over it.
 _SINGLE_ROWS = 3
+# Of a millisecond each. A frame that is held for longer is held on purpose, as by a traceback.
+_WAITS_FOR_A_FRAME = 50
 
 
 class Addition(Protocol):
@@ -84,8 +87,16 @@ class Recording:
 
     def run(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._base = sys._getframe()
+        references = sys.getrefcount(self._base)
         with RecordingInto(self):
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
+        # A sampling profiler, such as every Dask worker's, holds the function's frame for a moment, and that frame
+        # holds this one. Meanwhile all its locals would seem to outlive the call, and need kernels of their own.
+        for _ in range(_WAITS_FOR_A_FRAME):
+            if sys.getrefcount(self._base) <= references:
+                break
+            time.sleep(0.001)
+        return result
 
     def look(self) -> tuple[Site, bool]:
         """The user's line, and whether a handler inside the call would see an error now."""
