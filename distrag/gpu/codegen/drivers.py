@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from distrag.compiler.emit.headers import header, prelude
+from distrag.compiler.kernel import Kernel
 from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.kernel import GpuKernel
 
@@ -27,7 +28,7 @@ def by_items(kernel: GpuKernel) -> bool:
     return kernel.has_independent_items and not queues(kernel)
 
 
-def is_state_in_memory(kernel: GpuKernel) -> bool:
+def is_state_in_memory(kernel: Kernel) -> bool:
     return kernel.state_bytes > tuning.LARGEST_STATE
 
 
@@ -47,7 +48,7 @@ def fewest_blocks(kernel: GpuKernel) -> int:
     return tuning.BLOCKS_OF_MEDIUM if size > tuning.SMALL_KERNEL or kernel.loop_depth > 1 else tuning.BLOCKS_OF_SMALL
 
 
-def _start(kernel: GpuKernel, **macros: int) -> str:
+def _start(kernel: Kernel, **macros: int) -> str:
     macros.update(BLOCK=tuning.BLOCK, LOCAL_TABLE_ITEMS=tuning.LOCAL_TABLE_ITEMS)
     macros.update(STATE_IN_MEMORY=is_state_in_memory(kernel))
     definitions = "".join(f"#define {name} {value:d}\n" for name, value in macros.items())
@@ -70,6 +71,10 @@ def teams_source(kernel: GpuKernel, team: int) -> str:
     """`team` is the number of threads for each row, or GRID."""
     assert kernel.team_source is not None
     return _start(kernel, TEAM=team, TEAM_TABLE_WORDS=tuning.TEAM_TABLE_WORDS) + _part("teams.cuh") + kernel.team_source
+
+
+def folds_source(kernel: Kernel) -> str:
+    return _start(kernel) + header("reduce.cuh", "distrag.gpu.codegen.segmented")
 
 
 def cells_source() -> str:

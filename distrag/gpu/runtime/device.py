@@ -12,9 +12,10 @@ from distrag import metering
 from distrag.compiler.device import KernelCall, Outcome, Output
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Launch
-from distrag.gpu.codegen.kernel import build_kernel
+from distrag.gpu.codegen.segmented.kernel import SegmentedKernel, builder
 from distrag.gpu.runtime import kernels
 from distrag.gpu.runtime.loaded import load
+from distrag.gpu.runtime.segmented import after_algorithms
 from distrag.gpu.runtime.stage import RunningStage
 from distrag.gpu.runtime.transfer import to_device
 
@@ -38,10 +39,10 @@ class Gpu:
         return cp.cuda.runtime.getDevice()
 
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
-        return launch.kernel(build_kernel, assumes_tidy)
+        return launch.kernel(builder(rows, items, assumes_tidy), assumes_tidy)
 
     def loader(self, kernel: Kernel, rows: int, items: int, lines: int) -> Callable[[], object] | None:
-        return load(kernel).loader(rows, items)
+        return None if isinstance(kernel, SegmentedKernel) else load(kernel).loader(rows, items)
 
     def table(self, content: bytes, dtype: str) -> cp.ndarray:
         return _table(content, dtype, cp.cuda.runtime.getDevice())
@@ -61,15 +62,13 @@ class Gpu:
         return int(array.data.ptr)
 
     def primitive(self, op: str, array: cp.ndarray) -> cp.ndarray:
+        algorithms, stream = kernels.on_demand("runtime.algorithms"), cp.cuda.get_current_stream()
         if op == "scan":
-            totals, stream = cp.ndarray(len(array) + 1, np.int64), cp.cuda.get_current_stream()
-            totals.data.memset_async(0, 8, stream)
-            if len(array):
-                kernels.on_demand("runtime.algorithms").inclusive_scan(array, totals[1:], stream)
-            return totals
+            return algorithms.scan(array, stream)
         if op == "argsort":
-            return cp.argsort(array, kind="stable")
-        return cp.unique(array) if op == "unique" else cp.unique(array, return_index=True)[1]
+            return algorithms.sorted_with_order(array, stream)[1]
+        unique, firsts = algorithms.distinct(array, stream)
+        return unique if op == "unique" else firsts
 
     def execute(self, outputs: Sequence[Output], calls: Sequence[KernelCall], explain: int = 0) -> Outcome:
-        return RunningStage(outputs, calls, explain)
+        return RunningStage(outputs, [after_algorithms(call, len(outputs)) for call in calls], explain)

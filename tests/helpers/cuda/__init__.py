@@ -16,6 +16,7 @@ import distrag.gpu
 from distrag.gpu.runtime import shapes
 from distrag.runtime import devices
 from tests.helpers.cuda import memory, modules
+from tests.helpers.cuda.compute import compute
 
 TOTAL_BYTES = 80 << 30
 _RUNTIME = "distrag.gpu.runtime"
@@ -60,7 +61,7 @@ def _cupy(stream):
         driver=SimpleNamespace(
             launchKernel=modules.launch_kernel, occupancyMaxActiveBlocksPerMultiprocessor=lambda *_: 1
         ),
-        nvrtc=SimpleNamespace(getVersion=lambda: "a stand-in"),
+        nvrtc=SimpleNamespace(getVersion=lambda: "of the stand-in"),
         Device=lambda *_: SimpleNamespace(compute_capability="host", attributes=modules.ATTRIBUTES),
         get_current_stream=lambda: stream,
         Memory=memory.Memory,
@@ -75,8 +76,7 @@ def _cupy(stream):
         ndarray=memory.Array,
         empty=memory.Array,
         asarray=memory.asarray,
-        argsort=memory.on_device(np.argsort),
-        unique=memory.on_device(np.unique),
+        arange=lambda length, dtype: memory.asarray(np.arange(length, dtype=dtype)),
         RawModule=modules.RawModule,
     )
 
@@ -91,8 +91,8 @@ def stand_in():
     stream = memory.Stream()
     libraries = {
         "cupy": _cupy(stream),
-        "cuda": SimpleNamespace(compute=modules.compute),
-        "cuda.compute": modules.compute,
+        "cuda": SimpleNamespace(compute=compute),
+        "cuda.compute": compute,
         "cuda.compute.op": SimpleNamespace(RawOp=SimpleNamespace),
     }
     nvrtc = SimpleNamespace(compile_source=modules.compile_source, compile_module=modules.compile_source)

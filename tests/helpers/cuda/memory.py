@@ -112,13 +112,3 @@ def asarray(values):
     array = Array(len(values), values.dtype)
     array.set(values)
     return array
-
-
-def on_device(function):
-    """NumPy's function, for arrays of the stand-in."""
-
-    def call(array, **options):
-        result = function(array.get(), **options)
-        return tuple(map(asarray, result)) if isinstance(result, tuple) else asarray(result)
-
-    return call

@@ -4,7 +4,6 @@ import ctypes
 import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +19,6 @@ RESIDENT_BLOCKS = ATTRIBUTES["MultiProcessorCount"]  # one on each
 _STATIC_SHARED, _DEFAULT_SHARED = 17_408, 48 * 1024
 _THREADS = Path(__file__).with_name("threads.h").read_text()
 _PROBLEMS = {1: "threads wait for each other for ever", 2: "a block wrote beyond its shared memory"}
-_TRANSFORM = """
-EXPORTED void transform(void* state, i64 count) { for (i64 k = 0; k < count; ++k) run(state, &k, nullptr); }
-"""
 
 
 class Launched(NamedTuple):
@@ -42,11 +38,11 @@ def compile_source(source, architecture, *_):
     return source.encode() + b"\0"
 
 
-def _built(source, more):
+def built(source, more):
     return toolchain.library(_THREADS + source + more, "-O0")
 
 
-def _macros(source):
+def macros_of(source):
     return {name: int(value) for name, value in re.findall(r"(\w+) (\d+)\n", re.match(r"(#define .*\n)*", source)[0])}
 
 
@@ -64,7 +60,7 @@ class RawKernel:
     def __init__(self, module, name):
         self.module, self.name, self.max_dynamic_shared_size_bytes = module, name, _DEFAULT_SHARED - _STATIC_SHARED
         self.kernel = self.ptr = self
-        self._launch = _built(module.source, f"\nLAUNCHER({name})\n")[f"launch_{name}"]
+        self._launch = built(module.source, f"\nLAUNCHER({name})\n")[f"launch_{name}"]
 
     def __call__(self, grid, block, arguments):
         values = [np.asarray(argument).tobytes() for argument in arguments]
@@ -75,7 +71,7 @@ class RawKernel:
         assert 0 < columns < 2**31 and 0 < rows < 2**16 and threads == 256
         assert shared_bytes <= self.max_dynamic_shared_size_bytes
         assert self.max_dynamic_shared_size_bytes + _STATIC_SHARED <= ATTRIBUTES["MaxSharedMemoryPerBlockOptin"]
-        launched.append(Launched(self.name, _macros(self.module.source), columns * rows, shared_bytes))
+        launched.append(Launched(self.name, macros_of(self.module.source), columns * rows, shared_bytes))
 
         def run(first, count):
             return self._launch(ctypes.c_void_p(parameters), columns, rows, threads, shared_bytes, first, count)
@@ -93,39 +89,3 @@ class RawKernel:
 def launch_kernel(function, x, y, z, threads, threads_y, threads_z, shared_bytes, stream, parameters, extra):
     assert (z, threads_y, threads_z, extra) == (1, 1, 1, 0)
     function.launch(x, y, threads, shared_bytes, parameters)
-
-
-def _transform(serialized):
-    source = serialized.split(b"\0")[0].decode()
-    built = _built(source, _TRANSFORM)
-
-    def transform(d_in, d_out, op, num_items, stream):
-        launched.append(Launched("unary_transform", _macros(source)))
-        built.transform(op.state, ctypes.c_int64(num_items))
-
-    return transform
-
-
-def _scan(temp_storage, num_items, stream, d_in, d_out, op, init_value):
-    needed = 8 + num_items // 64
-    if temp_storage is None:
-        return needed
-    assert temp_storage.nbytes >= needed
-    launched.append(Launched("inclusive_scan", {}))
-    values, totals = (
-        np.asarray(SimpleNamespace(__array_interface__=x.__cuda_array_interface__)) for x in (d_in, d_out)
-    )
-    np.cumsum(values[:num_items], out=totals[:num_items])
-    return None
-
-
-# In place of cuda.compute. An algorithm is its own serialised form.
-compute = SimpleNamespace(
-    CountingIterator=lambda start: start,
-    DiscardIterator=lambda like: like,
-    OpKind=SimpleNamespace(PLUS="plus"),
-    make_unary_transform=lambda d_in, d_out, op: op.ltoir,
-    make_inclusive_scan=lambda **_: b"scan",
-    serialize=bytes,
-    deserialize=lambda serialized: _scan if serialized == b"scan" else _transform(serialized),
-)
