@@ -77,5 +77,10 @@ class Device(Protocol):
 
     def primitive(self, op: str, array: DeviceArray) -> DeviceArray: ...
 
+    def empty(self, length: int, dtype: str) -> DeviceArray: ...
+
+    def gather(self, kernel: str, items: int, columns: int, *words: int) -> None:
+        """Start a kernel of `gather.h`, for so many items of so many columns."""
+
     def execute(self, outputs: Sequence[Output], calls: Sequence[KernelCall], explain: int = 0) -> Outcome:
         """Make the outputs and start the kernels. `explain` asks for the details of one error."""

@@ -6,11 +6,13 @@ import ctypes
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from distrag.compiler.abi import CONTEXT, STATUS, Cells, Context, Status
 from distrag.compiler.device import DeviceArray, KernelCall, Outcome, Output
+from distrag.compiler.emit.headers import gather_source
 from distrag.compiler.ir.scalar import identity
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Launch
@@ -18,6 +20,7 @@ from distrag.cpu import blocks, toolchain
 
 # Rows and items that repay starting a thread, even in the lightest kernel.
 _WORK_FOR_A_THREAD = 1 << 18
+_GATHERED_BY_A_THREAD = 1 << 20
 _StatusWords = ctypes.c_uint64 * (STATUS.size // 8)
 
 
@@ -59,6 +62,19 @@ class Cpu:
             return np.argsort(array, kind="stable")
         return np.unique(array) if op == "unique" else np.unique(array, return_index=True)[1]
 
+    def empty(self, length: int, dtype: str) -> np.ndarray:
+        return np.empty(length, dtype)
+
+    def gather(self, kernel: str, items: int, columns: int, *words: int) -> None:
+        function, packed = _gathers()[kernel], np.array(words, np.int64).tobytes()
+        threads = min(items, items * columns // _GATHERED_BY_A_THREAD)
+        if threads < 2 or (threads := min(threads, self.cores())) < 2:
+            function(ctypes.c_int64(0), ctypes.c_int64(items), packed)
+            return
+        edges = [ctypes.c_int64(items * k // threads) for k in range(threads + 1)]
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(function, edges, edges[1:], [packed] * threads))
+
     def execute(self, outputs: Sequence[Output], calls: Sequence[KernelCall], explain: int = 0) -> Outcome:
         arrays = [_allocate(output) for output in outputs]
         return _Finished(arrays, [self._launch(each, outputs, arrays, explain) for each in calls])
@@ -84,6 +100,11 @@ class Cpu:
                 for k in copied:
                     getattr(np, outputs[k].kind)(arrays[k], own[k], out=arrays[k])
         return max(statuses, key=lambda status: status.error)
+
+
+@cache
+def _gathers() -> ctypes.CDLL:
+    return toolchain.library(gather_source())
 
 
 def _cells(arrays: Sequence[np.ndarray]) -> list[Cells]:

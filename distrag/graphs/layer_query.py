@@ -63,7 +63,7 @@ class LayerQuery(Query):
 
     def routine(self, trace: Trace, results: Sequence[Any], known: Mapping[str, Any]) -> Routine:
         """`known` holds what tracing each layer gave."""
-        routine = build_routine(trace, tuple(results), carries=True)
+        routine = build_routine(trace, tuple(results))
         # A contribution is made to be merged however the rows are cut. So what counts is what it is made from.
         makers = [self.function.steps[name] for name, _ in self.function.outputs[: len(self.merges)]]
         given = [known[x.layer] for call in makers for x in call.args if isinstance(x, LayerInput)]

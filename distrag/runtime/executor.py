@@ -25,8 +25,10 @@ from distrag.compiler.launch import MOST_LINES, Launch
 from distrag.compiler.program import HostCall, Stage
 from distrag.runtime import inputs as sources
 from distrag.runtime.building import SizedKernel, load_together
+from distrag.runtime.gathering import Gathered
 from distrag.trace.planning import Routine
 from distrag.trace.sinks.arrays import Template
+from distrag.trace.sinks.gathers import Gather
 from distrag.trace.tree import leaves, map_leaves
 
 _CHECK = "distrag_check"
@@ -337,6 +339,7 @@ class _Results:
     def __init__(self, state: _Run, outputs: Sequence[Expr], backend: str) -> None:
         self.state, self.outputs, self.backend = state, outputs, backend
         self._taken: set[int] = set()
+        self._gathered: dict[Gather, Gathered] = {}
 
     def number(self, output: int) -> Any:
         return self.state.value(self.outputs[output])
@@ -347,13 +350,24 @@ class _Results:
     def array(self, output: int) -> Any:
         if self.backend == "cpu":
             return self.on_host(output)
-        array = self.state.array(self.outputs[output])
+        return self._delivered(self.state.array(self.outputs[output]))
+
+    def _delivered(self, array: Any) -> Any:
+        if self.backend == "cpu":
+            return self.state.device.download(array)
         return adapter.backend_named(self.backend).nplike.asarray(array) if isinstance(array, np.ndarray) else array
 
     def own_array(self, output: int) -> Any:
         is_taken = output in self._taken
         self._taken.add(output)
         return self.array(output).copy() if is_taken else self.array(output)
+
+    def gathered(self, gather: Gather) -> Gathered:
+        if gather not in self._gathered:
+            self.state.finish()  # after an error, the positions mean nothing
+            self._gathered[gather] = found = Gathered(self.state, self.state.device, self._delivered)
+            found.gather(gather.needs, self.state.array(self.outputs[gather.positions]))
+        return self._gathered[gather]
 
     def source(self, number: int) -> ak.Array:
         return self.state.sources[number]

@@ -21,7 +21,7 @@ from distrag.errors import Fallback
 from distrag.trace.binding import Binding
 from distrag.trace.recorder import EagerCall, Trace
 from distrag.trace.sinks.arrays import Borrowed, Outputs, Template, symbol_template
-from distrag.trace.sinks.carried import carried_template
+from distrag.trace.sinks.carried import Carrier
 from distrag.trace.sinks.demand import Demand
 from distrag.trace.tracer import History, Symbolic, symbol_of
 from distrag.trace.tree import leaves, map_leaves
@@ -68,14 +68,13 @@ def require_within_limit(operations: int) -> None:
         raise Unsupported(f"it has {operations:,} operations, and at most {MOST_OPERATIONS:,} are compiled together")
 
 
-def build_routine(trace: Trace, results: Any, carries: bool = False) -> Routine:
+def build_routine(trace: Trace, results: Any) -> Routine:
     """`results` is a tree of tracers, demands, the targets of sinks, and plain values. A history among them
     has its checks run, and gives None.
 
-    The parts of each source that the routine reads are touched on its typetracer. If it `carries`, the host
-    gathers wide selections of rows from their source.
+    The parts of each source that the routine reads are touched on its typetracer.
     """
-    return _Planner(trace, carries).plan(results)
+    return _Planner(trace).plan(results)
 
 
 def _as_arrays(function: Callable[..., Any], types: list[Any], /, *args: Any, **kwargs: Any) -> list[ak.Array]:
@@ -102,8 +101,8 @@ def _as_arrays(function: Callable[..., Any], types: list[Any], /, *args: Any, **
 
 
 class _Planner:
-    def __init__(self, trace: Trace, carries: bool) -> None:
-        self.trace, self.carries = trace, carries
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
         self.checks: list[Check] = []
         self.calls: list[EagerCall] = []
         self.borrowed: list[Borrowed] = []
@@ -114,16 +113,12 @@ class _Planner:
         self.seen: set[Expr] = set()
 
     def plan(self, results: Any) -> Routine:
-        outputs = Outputs()
-        templates = map_leaves(lambda leaf: self.result(leaf, outputs), results)
-        self.read(outputs)
+        templates, outputs = self.written(results, self.result)
         operands, steps = {}, {}
         # From the last call to the first, because what a call must be given depends on what is read of its results.
         for call in sorted(self.calls, key=lambda call: -call.sources[0].number):
             self.touch(source.number for source in call.sources)
-            needed = Outputs()
-            arguments = map_leaves(partial(self.argument, needed), call.arguments)
-            self.read(needed)
+            arguments, needed = self.written(call.arguments, self.argument)
             types = {source.number: source.tracked.layout.form.type for source in call.sources}
             operands[tuple(types)] = list(needed)
             steps[call.sources[0].number] = EagerStep(
@@ -142,28 +137,36 @@ class _Planner:
             [call.fallback for call in sorted(self.calls, key=lambda call: call.sources[0].number) if call.is_reported],
         )
 
-    def result(self, leaf: Any, outputs: Outputs) -> Any:
+    def written(self, tree: Any, template_of: Callable[[Carrier, Any], Any]) -> tuple[Any, Outputs]:
+        """The tree with templates for its leaves, and the outputs that they need."""
+        carrier = Carrier(self.trace.sources, Outputs())
+        templates = map_leaves(partial(template_of, carrier), tree)
+        for leaf in carrier.settle():  # a gather checks its own lists
+            (self.levels if leaf.op == "extent" else self.columns)[leaf.attr[0]][leaf.attr[1]] = None
+        self.read(carrier.outputs)
+        return templates, carrier.outputs
+
+    def result(self, carrier: Carrier, leaf: Any) -> Any:
         if isinstance(leaf, History):
             return self.follow(leaf)
         if isinstance(leaf, Symbolic):
             leaf = Demand(symbol_of(leaf))
             leaf.want_all()
         if isinstance(leaf, Demand):
-            return self.demanded(leaf, outputs)
+            return self.demanded(leaf, carrier)
         if id(leaf) in self.trace.sinks:
             if id(leaf) not in self.sinks:
-                self.sinks[id(leaf)], history = self.trace.sinks[id(leaf)].lower(self.trace, outputs)
+                self.sinks[id(leaf)], history = self.trace.sinks[id(leaf)].lower(self.trace, carrier.outputs)
                 self.follow(history)
             return self.sinks[id(leaf)]
         return leaf if isinstance(leaf, _IMMUTABLE) else Fixed(copy.deepcopy(leaf, {"forbid tracers": True}))  # type: ignore[dict-item]
 
-    def argument(self, outputs: Outputs, leaf: Any) -> Any:
-        return self.demanded(leaf, outputs) if isinstance(leaf, Demand) else leaf
+    def argument(self, carrier: Carrier, leaf: Any) -> Any:
+        return self.demanded(leaf, carrier) if isinstance(leaf, Demand) else leaf
 
-    def demanded(self, demand: Demand, outputs: Outputs) -> Template:
+    def demanded(self, demand: Demand, carrier: Carrier) -> Template:
         self.follow(demand.symbol.history)
-        carried = carried_template(demand.symbol, outputs, demand.wanted()) if self.carries else None
-        template = carried or symbol_template(demand.symbol, outputs, demand.wanted())
+        template = symbol_template(demand.symbol, carrier.writer(demand.wanted()))
         if isinstance(template, Borrowed):
             self.borrowed.append(template)
         return template

@@ -144,7 +144,7 @@ class Trace:
         if not isinstance(metas, Meta):
             return type(metas)(self._results(operation, *pair) for pair in zip(values, metas, strict=True))
         if isinstance(values, Symbol):  # a field of a source, of any type
-            return wrap(Symbol(self, metas, values.value, values.history, values.origin, values.selection))
+            return wrap(Symbol(self, metas, values.value, values.history, values.origin))
         if metas.obstacle:
             raise Unsupported(metas.obstacle)
         tracer = self.tracer(values, metas, operation.history)

@@ -145,10 +145,7 @@ class Source:
         if isinstance(form, forms.ByteMaskedForm):
             flag = s.ne(load("mask", "int8"), 0)
         else:
-            byte = load("bits", "uint8", 0, s.apply("right_shift", at, s.const(3)), s.floor_div(s.add(limit, 7), 8))
-            bit = s.apply("bitwise_and", at, s.const(7))
-            shifted = s.apply("right_shift", s.cast(byte, s.INDEX), bit if form.lsb_order else s.sub(7, bit))
-            flag = s.ne(s.apply("bitwise_and", shifted, s.ONE), 0)
+            flag = bit_at(load("bits", "uint8").args[0], at, s.floor_div(s.add(limit, 7), 8), form.lsb_order)
         return Opt(flag if form.valid_when else s.negate(flag), beside(form.content))
 
     def checks_of(self, column: Column) -> list[Check]:
@@ -186,6 +183,13 @@ class Source:
             adapter.touch(layout)
             if self.flexible and isinstance(layout, ak.contents.IndexedArray):
                 adapter.touch(layout.content)
+
+
+def bit_at(bits: Expr, at: Expr, size: Expr, lsb_order: bool) -> Expr:
+    """Whether a bit is set, in an array of so many bytes."""
+    byte, bit = s.load(bits, s.apply("right_shift", at, s.const(3)), size), s.apply("bitwise_and", at, s.const(7))
+    shifted = s.apply("right_shift", s.cast(byte, s.INDEX), bit if lsb_order else s.sub(7, bit))
+    return s.ne(s.apply("bitwise_and", shifted, s.ONE), 0)
 
 
 def typetracer_of(array: ak.Array) -> ak.Array:

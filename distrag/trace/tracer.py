@@ -16,7 +16,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from distrag.columns import awkward_adapter as adapter
 from distrag.columns.field_names import require_field_path
 from distrag.compiler.ir.expr import Unsupported
-from distrag.compiler.ir.values import Check, Lst, Value
+from distrag.compiler.ir.values import Check, Value
 from distrag.trace.types import Meta
 
 if TYPE_CHECKING:
@@ -40,27 +40,15 @@ class History:
     chain: int = 0
 
 
-@dataclass(frozen=True)
-class SelectedRows:
-    """Some rows of a source, or of a field of one. `positions` gives the list of their numbers."""
-
-    origin: tuple[Source, tuple[Any, ...]]
-    positions: Callable[[], Lst]
-
-
 @dataclass(eq=False)
 class Symbol:
-    """`origin` is set where the value is simply a source, or a field of one, which needs no kernel.
-
-    `selection` is set where masks have done no more to it than to drop rows.
-    """
+    """`origin` is set where the value is simply a source, or a field of one, which needs no kernel."""
 
     trace: Trace
     meta: Meta
     value: Value
     history: History
     origin: tuple[Source, tuple[Any, ...]] | None = None
-    selection: SelectedRows | None = None
 
 
 def symbol_of(tracer: Any) -> Symbol:

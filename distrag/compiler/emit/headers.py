@@ -14,3 +14,7 @@ def header(name: str, package: str = "distrag.compiler.emit") -> str:
 def prelude() -> str:
     """What precedes a kernel's source, and the device's own headers."""
     return header("operations.h") + abi.declarations() + header("prelude.h")
+
+
+def gather_source() -> str:
+    return header("operations.h") + header("gather.h")

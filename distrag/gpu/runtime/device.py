@@ -10,12 +10,15 @@ import numpy as np
 
 from distrag import metering
 from distrag.compiler.device import KernelCall, Outcome, Output
+from distrag.compiler.emit.headers import gather_source
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Launch
 from distrag.gpu.codegen.segmented.kernel import SegmentedKernel, builder
+from distrag.gpu.codegen.tuning import BLOCK, ITEMS_AT_ONCE, MOST_BLOCKS
 from distrag.gpu.runtime import kernels
 from distrag.gpu.runtime.loaded import load
 from distrag.gpu.runtime.segmented import after_algorithms
+from distrag.gpu.runtime.shapes import groups
 from distrag.gpu.runtime.stage import RunningStage
 from distrag.gpu.runtime.transfer import to_device
 
@@ -69,6 +72,16 @@ class Gpu:
             return algorithms.sorted_with_order(array, stream)[1]
         unique, firsts = algorithms.distinct(array, stream)
         return unique if op == "unique" else firsts
+
+    def empty(self, length: int, dtype: str) -> cp.ndarray:
+        return cp.ndarray(length, dtype)
+
+    def gather(self, kernel: str, items: int, columns: int, *words: int) -> None:
+        if items:
+            blocks = min(groups(items, BLOCK * ITEMS_AT_ONCE), MOST_BLOCKS), min(columns, MOST_BLOCKS)
+            # CuPy passes an array of one raw item by value.
+            packed = np.array(words, np.int64).view(f"V{8 * len(words)}")
+            kernels.module_function("gather", gather_source, kernel)(blocks, (BLOCK,), (items, packed))
 
     def execute(self, outputs: Sequence[Output], calls: Sequence[KernelCall], explain: int = 0) -> Outcome:
         return RunningStage(outputs, [after_algorithms(call, len(outputs)) for call in calls], explain)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ from distrag.compiler.ir.values import (
 from distrag.trace.ops.records import project
 from distrag.trace.source import Source
 from distrag.trace.table import Operation, lowers
-from distrag.trace.tracer import ScalarTracer, SelectedRows, Symbol, Symbolic, symbol_of
+from distrag.trace.tracer import ScalarTracer, Symbol, Symbolic, symbol_of
 from distrag.trace.traversal import align, at_axis, depth, number, through, zipped
 from distrag.trace.types import list_depths
 
@@ -90,38 +89,11 @@ def _getitem(op: Operation, array: Any, where: Any) -> Value | Symbol:
             raise Unsupported("an ellipsis beside an index of several dimensions")
         k = next(k for k, item in enumerate(rest) if item is Ellipsis)
         rest[k : k + 1] = [slice(None)] * (depths.pop() + 1 - len(used))
-    indices = _classify(op, rest)
-    value = _slice(op.scope, value, indices)
-    selection = _selection(symbol_of(array), fields, indices) if isinstance(array, Symbolic) else None
-    if selection is None:
-        return value
-    return replace(symbol_of(op.trace.tracer(value, op.result, op.history)), selection=selection)
+    return _slice(op.scope, value, _classify(op, rest))
 
 
 def _field_of(origin: tuple[Source, tuple[Any, ...]], fields: list[Any]) -> tuple[Source, tuple[Any, ...]]:
     return origin[0], (*origin[1], *([tuple(fields)] if len(fields) > 1 else fields))
-
-
-def _selection(symbol: Symbol, fields: list[Any], indices: list[Any]) -> SelectedRows | None:
-    """Which rows of a source are left, if that is all that these indices decide."""
-    before, value = symbol.selection, symbol.value
-    if symbol.origin is not None and isinstance(value, Lst) and not symbol.origin[0].flexible:
-        before = SelectedRows(symbol.origin, partial(Lst, value.steps, Num(s.var(loops.FIRST_LEVEL))))
-    if before is None or len(indices) > 1 or not all(map(_is_row_mask, indices)):
-        return None
-    earlier = before.positions
-
-    def positions() -> Lst:
-        # The same checks were made for the value itself.
-        kept = _slice(Scope(), earlier(), indices)
-        assert isinstance(kept, Lst)
-        return kept
-
-    return SelectedRows(_field_of(before.origin, fields), positions)
-
-
-def _is_row_mask(index: Any) -> bool:
-    return isinstance(index, Ragged) and isinstance(item := index.index.item, Num) and item.expr.dtype == "bool"
 
 
 def _projected_source(op: Operation, symbol: Symbol, fields: list[Any]) -> Value:

@@ -18,14 +18,13 @@ from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.loops import FIRST_LEVEL, Cursor, Steps
 from distrag.compiler.ir.values import Lst, Num, Opt, Rec, Scope, Union, Value, Void
 from distrag.trace.sinks.demand import Fields
+from distrag.trace.sinks.gathers import Gather
 from distrag.trace.tracer import Symbol
 from distrag.trace.types import conform, field_names, parts
 
 
-class Results(Protocol):
-    """A finished run, by output number."""
-
-    backend: str
+class Arrays(Protocol):
+    """The buffers and lengths that layouts are made of, by number."""
 
     def number(self, output: int) -> Any: ...
 
@@ -34,6 +33,15 @@ class Results(Protocol):
 
     def own_array(self, output: int) -> Any:
         """The same, but shared with no other result, because the user may write to it."""
+
+
+class Results(Arrays, Protocol):
+    """A finished run, by output number."""
+
+    backend: str
+
+    def gathered(self, gather: Gather) -> Arrays:
+        """By the numbers of its needs."""
 
     def on_host(self, output: int) -> np.ndarray: ...
 
@@ -92,7 +100,7 @@ class LayoutNode:
     children: tuple[LayoutNode, ...] = ()
     detail: Any = None
 
-    def layout(self, results: Results, backend: Any) -> contents.Content:
+    def layout(self, results: Any, backend: Any) -> contents.Content:
         kind, options = self.kind, {"parameters": self.parameters}
         inner = [child.layout(results, backend) for child in self.children]
         if kind == "empty":
@@ -106,6 +114,8 @@ class LayoutNode:
             return contents.RegularArray(*inner, *lengths, **options)
         if kind == "numpy":
             return contents.NumpyArray(results.own_array(*self.outputs), backend=backend, **options)
+        if kind == "unmasked":
+            return contents.UnmaskedArray(*inner, **options)
         buffers = [results.array(k) for k in self.outputs]
         if kind == "list" and len(buffers[0]) == 1:
             buffers[0][0] = 0  # without lists, no thread wrote it
@@ -113,7 +123,7 @@ class LayoutNode:
         if kind == "union":
             return contents.UnionArray(*indexes, inner, **options)
         if kind == "masked":
-            return contents.ByteMaskedArray(*indexes, *inner, True, **options)
+            return contents.ByteMaskedArray(*indexes, *inner, self.detail, **options)
         return (contents.ListOffsetArray if kind == "list" else contents.IndexedOptionArray)(
             *indexes, *inner, **options
         )
@@ -138,12 +148,12 @@ class RecordTemplate(Template):
         return self.array.assemble(results)[0]
 
 
-def symbol_template(symbol: Symbol, outputs: Outputs, wanted: frozenset[Fields] | None = None) -> Template:
-    meta, value = symbol.meta, symbol.value
+def symbol_template(symbol: Symbol, writer: LayoutWriter) -> Template:
+    meta, value, outputs = symbol.meta, symbol.value, writer.outputs
     if symbol.origin is not None:
         return Borrowed(symbol.origin[0].number, symbol.origin[1])
     if isinstance(value, (Lst, Rec)):
-        root = write_list(value if isinstance(value, Lst) else lists.single(Scope(), value), meta.item, outputs, wanted)
+        root = writer.whole(value if isinstance(value, Lst) else lists.single(Scope(), value), meta.item)
         array = ArrayTemplate(root, meta.example.behavior, adapter.attrs_of(meta.example))
         return array if isinstance(value, Lst) else RecordTemplate(array)
     valid, number = (value.valid, value.value) if isinstance(value, Opt) else (s.TRUE, value)
@@ -151,15 +161,12 @@ def symbol_template(symbol: Symbol, outputs: Outputs, wanted: frozenset[Fields] 
     return ScalarTemplate(outputs.add(valid), outputs.add(number.expr))
 
 
-def write_list(lst: Lst, item: Type, outputs: Outputs, wanted: frozenset[Fields] | None = None) -> LayoutNode:
-    lst = Scope().open(lst)
-    level = FIRST_LEVEL + len(loops.variables(lst.steps))
-    steps, position, length = loops.numbered(loops.rows_first(lst.steps), level)
-    return _Writer(outputs, wanted).write(_Destination(steps, level + 1, position, length), lst.item, item, ())
+def write_list(lst: Lst, item: Type, outputs: Outputs) -> LayoutNode:
+    return LayoutWriter(outputs, None).whole(lst, item)
 
 
 @dataclass(frozen=True)
-class _Destination:
+class Destination:
     """At each point of `steps`, one item goes to `position` of `length`. Beneath a missing value it is not `alive`."""
 
     steps: Steps
@@ -175,23 +182,35 @@ class _Destination:
     def store(self, value: Expr) -> Expr:
         return loops.scatter("set", value.dtype, self.length, [loops.yields(self.steps, self.position, value)])
 
-    def only(self, condition: Expr) -> _Destination:
+    def only(self, condition: Expr) -> Destination:
         """A content that holds the items for which the condition holds."""
         steps = loops.guarded(self.steps, s.both(self.alive, condition))
         starts, total = loops.origins(steps, s.ONE)
-        return _Destination((*steps, Cursor(self.level, starts, s.ONE)), self.level + 1, s.var(self.level), total)
+        return Destination((*steps, Cursor(self.level, starts, s.ONE)), self.level + 1, s.var(self.level), total)
 
 
 @dataclass
-class _Writer:
+class LayoutWriter:
+    """Has the kernels write every column of a value, or those of the fields that are `wanted`."""
+
     outputs: Outputs
     wanted: frozenset[Fields] | None
 
-    def write(self, place: _Destination, value: Value, item: Type, fields: Fields) -> LayoutNode:
-        parameters, add = adapter.parameters_of(item), self.outputs.add
-        unread = self.wanted is not None and fields and fields not in self.wanted
+    def whole(self, lst: Lst, item: Type) -> LayoutNode:
+        lst = Scope().open(lst)
+        level = FIRST_LEVEL + len(loops.variables(lst.steps))
+        steps, position, length = loops.numbered(loops.rows_first(lst.steps), level)
+        return self.write(Destination(steps, level + 1, position, length), lst.item, item, ())
+
+    def is_unread(self, item: Type, fields: Fields) -> bool:
+        if self.wanted is None or not fields or fields in self.wanted:
+            return False
         # Awkward reads a union's tags as soon as it builds one.
-        if unread and not any(isinstance(part, UnionType) for part in parts(item)):
+        return not any(isinstance(part, UnionType) for part in parts(item))
+
+    def write(self, place: Destination, value: Value, item: Type, fields: Fields) -> LayoutNode:
+        parameters, add = adapter.parameters_of(item), self.outputs.add
+        if self.is_unread(item, fields):
             return LayoutNode("unread", None, (add(place.length),), detail=ak.forms.from_type(item))
         if isinstance(item, UnknownType):
             return LayoutNode("empty", None)
@@ -216,11 +235,12 @@ class _Writer:
             self._list(place, value, item, fields) if value.size is None else self._regular(place, value, item, fields)
         )
 
-    def _option(self, place: _Destination, value: Opt, item: OptionType, fields: Fields) -> LayoutNode:
+    def _option(self, place: Destination, value: Opt, item: OptionType, fields: Fields) -> LayoutNode:
         parameters, valid = adapter.parameters_of(item), s.both(place.alive, value.valid)
         if not any(isinstance(part, (UnknownType, UnionType)) for part in parts(item)):
             inner = self.write(replace(place, alive=valid), value.value, item.content, fields)
-            return LayoutNode("masked", parameters, (self.outputs.add(place.store(s.cast(valid, "int8"))),), (inner,))
+            mask = self.outputs.add(place.store(s.cast(valid, "int8")))
+            return LayoutNode("masked", parameters, (mask,), (inner,), detail=True)
         # Beneath a mask there would have to be some item, and these types have no harmless one.
         content = place.only(value.valid)
         missing = loops.yields(loops.guarded(place.steps, s.negate(valid)), place.position, s.const(-1))
@@ -234,13 +254,13 @@ class _Writer:
             (self.write(content, value.value, item.content, fields),),
         )
 
-    def _regular(self, place: _Destination, lst: Lst, item: Any, fields: Fields) -> LayoutNode:
+    def _regular(self, place: Destination, lst: Lst, item: Any, fields: Fields) -> LayoutNode:
         size = lists.length(lst)
         if size.free:
             raise Unsupported("a regular dimension whose size is not known")
         rows = lists.tabulated(place.scope, size, lambda inner, k: lists.at(inner, lst, k))
         position = s.add(s.mul(place.position, size), place.scope.next)
-        content = _Destination(
+        content = Destination(
             place.steps + rows.steps, place.level + 1, position, s.mul(place.length, size), place.alive
         )
         inner = self.write(content, rows.item, item.content, fields)
@@ -248,7 +268,7 @@ class _Writer:
             "regular", adapter.parameters_of(item), (self.outputs.add(size), self.outputs.add(place.length)), (inner,)
         )
 
-    def _list(self, place: _Destination, lst: Lst, item: Any, fields: Fields) -> LayoutNode:
+    def _list(self, place: Destination, lst: Lst, item: Any, fields: Fields) -> LayoutNode:
         amount = s.select(place.alive, lists.length(lst), 0)
         starts, total = loops.origins(place.steps, amount)
         steps: Steps
@@ -262,8 +282,8 @@ class _Writer:
         steps = loops.guarded(steps, place.alive) + lst.steps
         level = place.level + 1 + len(loops.variables(lst.steps))
         if lists.is_dense(lst.steps):
-            content = _Destination(steps, level, s.add(start, s.var(level - 1)), total)
+            content = Destination(steps, level, s.add(start, s.var(level - 1)), total)
         else:
-            content = _Destination((*steps, Cursor(level, starts, s.ONE)), level + 1, s.var(level), total)
+            content = Destination((*steps, Cursor(level, starts, s.ONE)), level + 1, s.var(level), total)
         inner = self.write(content, lst.item, item.content, fields)
         return LayoutNode("list", adapter.parameters_of(item), (self.outputs.add(offsets),), (inner,))

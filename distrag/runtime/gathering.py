@@ -1,0 +1,79 @@
+"""Gathers any number of columns with the kernels of `gather.h`, on either device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from distrag.compiler.device import Device, DeviceArray
+from distrag.compiler.ir.evaluate import Memory
+from distrag.compiler.ir.scalar import INDEX
+from distrag.trace.sinks.gathers import Hop, Need, Reading
+
+# The numbers that `gather.h` knows them by.
+_READINGS = {Reading.FLAG: 0, Reading.LOW_BIT_FIRST: -1, Reading.HIGH_BIT_FIRST: -2}
+_INDEX_READINGS = {"int32": -3, "uint32": -4, "int64": 8}
+
+
+class Gathered:
+    """The buffers and lengths that meet some needs, by their numbers. `deliver` puts a buffer where results go."""
+
+    def __init__(self, inputs: Memory, device: Device, deliver: Callable[[DeviceArray], Any]) -> None:
+        self._inputs, self._device, self._deliver = inputs, device, deliver
+        self._found: dict[int, Any] = {}
+
+    def number(self, output: int) -> Any:
+        return self._found[output]
+
+    array = own_array = number
+
+    def gather(self, needs: Mapping[int, Need], positions: DeviceArray, depth: int = 0) -> None:
+        """`positions` are those that the first `depth` hops of all the needs lead to."""
+        deeper: dict[Hop, dict[int, Need]] = {}
+        columns = {}
+        for k, need in needs.items():
+            if len(need.hops) > depth:
+                deeper.setdefault(need.hops[depth], {})[k] = need
+            elif need.reading is Reading.LENGTH:
+                self._found[k] = len(positions)
+            elif need.reading is not Reading.OFFSETS:
+                columns[k] = need
+        self._take(columns, positions)
+        for hop, inner in deeper.items():
+            offsets, items = self._enter(hop, positions)
+            own = [k for k, need in inner.items() if need.reading is Reading.OFFSETS and len(need.hops) == depth + 1]
+            self._found.update(dict.fromkeys(own, self._deliver(offsets)))
+            self.gather(inner, items, depth + 1)
+
+    def _take(self, needs: Mapping[int, Need], positions: DeviceArray) -> None:
+        device, sources, targets, words = self._device, [], [], []
+        for need in needs.values():
+            assert need.column is not None
+            sources.append(source := device.upload(self._inputs.array(need.column)))
+            targets.append(target := device.empty(len(positions), need.dtype))
+            reading = _READINGS.get(need.reading, source.dtype.itemsize)
+            words += device.address(source), len(source) * (8 if reading < 0 else 1), reading, device.address(target)
+        if needs:
+            columns = device.upload(np.array(words, np.int64))
+            device.gather("take", len(positions), len(needs), *map(device.address, (positions, columns)), len(needs))
+        self._found.update(zip(needs, map(self._deliver, targets), strict=True))
+
+    def _enter(self, hop: Hop, positions: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
+        """The offsets of the lists at the positions, laid end to end, and the positions of their items."""
+        device, address = self._device, self._device.address
+        starts = device.upload(self._inputs.array(hop.starts))
+        stops = starts[1:] if hop.stops is hop.starts else device.upload(self._inputs.array(hop.stops))
+        reading, limit = _INDEX_READINGS[hop.starts.dtype], self._inputs.extent(hop.limit)
+        counts, broken = device.empty(len(positions), INDEX), device.upload(np.zeros(1, np.int64))
+        lists = *map(address, (positions, starts, stops)), min(len(starts), len(stops)), reading, limit
+        device.gather("measure", len(positions), 1, *lists, address(counts), address(broken))
+        offsets = device.primitive("scan", counts)
+        if after := int(device.download(broken)[0]):
+            ends = [device.download(x[after - 1 : after])[0] for x in (starts, stops)]
+            raise hop.failure.error(hop.failure.message.format(*ends))
+        items = device.empty(int(device.download(offsets[-1:])[0]), INDEX)
+        places = address(positions), address(starts), reading, address(offsets), len(positions), address(items)
+        device.gather("spread", len(items), 1, *places)
+        return offsets, items
