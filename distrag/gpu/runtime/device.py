@@ -58,6 +58,8 @@ class Gpu:
 
     def download(self, array: cp.ndarray) -> np.ndarray:
         with metering.stage("copy", array.nbytes):
+            # A copy to ordinary memory would hold up other threads' CUDA calls for as long as it waits.
+            cp.cuda.get_current_stream().synchronize()
             result: np.ndarray = array.get()
         return result
 
