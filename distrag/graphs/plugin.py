@@ -17,13 +17,14 @@ from distrag.errors import report_fallbacks
 from distrag.graphs import dak_adapter, dask_adapter, futures, progress_adapter, uproot_adapter  # noqa: F401 (they add their patches)
 from distrag.graphs.building import mapping, protocols  # noqa: F401 (likewise)
 from distrag.graphs.checking import retrying  # noqa: F401 (likewise)
+from distrag.graphs.explaining.outline import outline
+from distrag.graphs.explaining.plan import Plan
 from distrag.graphs.histograms import flattening, staging_adapter  # noqa: F401 (likewise)
-from distrag.graphs.outline import outline
-from distrag.graphs.plan import Plan
 from distrag.graphs.rewrite import Rewritten, rewrite
 from distrag.partition import skips
 from distrag.patches import AFTER_PERSIST, ENABLED, Replacement
 from distrag.scheduler import measuring
+from distrag.scheduler.grouping import slots
 from distrag.scheduler.members import current_client
 
 _DASK_OPTIONS = frozenset(
@@ -123,12 +124,14 @@ def explain(*args: Any, **settings: Any) -> Plan:
         collections = [x for x in unpack_collections(*args)[0] if getattr(x, "__dask_optimize__", None) is optimize]
         if not collections:
             raise TypeError("explain takes dask-awkward arrays or scalars, or hist.dask histograms, and was given none")
-        result = rewrite(*dask_adapter.graph_of(collections), configuration.current(), current_client())
+        chosen, client = configuration.current(), current_client()
+        result = rewrite(*dask_adapter.graph_of(collections), chosen, client)
     return Plan(
-        result.kernels,
+        "gpu" if chosen.device == "gpu" or any(slot.is_gpu for slot in slots(client, chosen)) else "cpu",
         list(dict.fromkeys(result.fallbacks)),
         result.columns,
         len(result.graph),
+        result.programs,
         result.deferred,
         result.libraries,
         outline(result, collections),

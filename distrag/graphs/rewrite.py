@@ -16,11 +16,9 @@ from dask_awkward.lib.optimize import optimize_columns
 
 from distrag.columns.spans import Skipped
 from distrag.compiler.ir.expr import Unsupported
-from distrag.compiler.kernel import Kernel
 from distrag.compiler.program import Program
 from distrag.engine.reports import Expected
 from distrag.errors import Fallback
-from distrag.gpu.codegen.kernel import kernels_of
 from distrag.graphs import dak_adapter, dask_adapter, reductions
 from distrag.graphs.checking.outdated import tallies_in, with_recounts
 from distrag.graphs.checking.realigning import with_checks
@@ -73,9 +71,8 @@ class Rewritten:
         return sum(region.is_deferred for region in self.regions)
 
     @property
-    def kernels(self) -> list[Kernel]:
-        """They are rendered only when asked for."""
-        return [kernel for region in self.regions[::-1] for kernel in region.kernels]
+    def programs(self) -> list[Program]:
+        return [region.program for region in self.regions[::-1] if region.program]
 
 
 @dataclass
@@ -93,10 +90,6 @@ class Region:
     is_resident: bool = False
     program: Program | None = None
     fallbacks: Sequence[Fallback] = ()
-
-    @property
-    def kernels(self) -> list[Kernel]:
-        return kernels_of(self.program) if self.program else []
 
 
 def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) -> Rewritten:

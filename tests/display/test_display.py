@@ -152,3 +152,16 @@ def test_tasks_on_persisted_data_say_so(events):
     kept = distrag.persist(events)
     assert "resident-fused-histogram" in names_of(filled(kept.MET_pt))
     assert "resident-to-array" in names_of(dak.map_partitions(double, kept.MET_pt))
+
+
+def test_a_plan_shows_the_chosen_devices_source_and_what_drives_it():
+    x = dak.from_awkward(ak.Array([[2.0, 1.0], [3.0]]), 1)
+    with distrag.enable():
+        lowest, ordered = ak.min(x, axis=1), ak.sort(x, axis=1)
+        on_cpu, on_gpu = (distrag.explain(lowest, device=device) for device in ("cpu", "gpu"))
+        sorting = repr(distrag.explain(ordered, device="gpu"))
+    assert "BLOCK_ROWS" in on_cpu.kernels[0].source and "run_row" in on_gpu.kernels[0].source
+    assert on_cpu.drivers == ["a loop over blocks of rows"] and "on the CPU" in repr(on_cpu)
+    assert on_gpu.drivers[0].startswith("cuda.compute's unary_transform; teams") and on_gpu.device == "gpu"
+    assert "segmented_reduce" in on_gpu.drivers[0] and "segmented_reduce" not in sorting
+    assert "segmented_sort" in sorting and "between kernels: cuda.compute's inclusive_scan" in sorting

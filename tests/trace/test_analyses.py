@@ -37,7 +37,8 @@ def test_variations_become_one_loop():
 
 def test_tables_share_a_slot_only_with_their_own_item_size():
     """Else one GPU thread's table would cover its neighbours', when they are at different lines."""
-    (kernel,) = distrag.explain(systematics(None, True, 16, dak.from_awkward(adl.events(100), 1))).kernels
+    lazy = systematics(None, True, 16, dak.from_awkward(adl.events(100), 1))
+    (kernel,) = distrag.explain(lazy, device="gpu").kernels
     tables = re.findall(r"\bTABLE\([a-z]+(\d*), \w+, [^,]+, (\d+),", kernel.source)
     slots = {range(int(before), int(before) + int(bits or 8) // 8) for bits, before in tables}
     assert len(tables) > len(slots) > len(set(map(len, slots))) > 1

@@ -23,7 +23,6 @@ from distrag.compiler.passes.remember import remember
 from distrag.compiler.passes.reroll import reroll
 from distrag.compiler.passes.tabulate import tabulate
 from distrag.compiler.passes.unpack import unpack
-from distrag.compiler.program import Program
 from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.teams import TeamRenderer, longest_list
 from distrag.gpu.codegen.warps import WarpRenderer
@@ -107,11 +106,6 @@ def build_kernel(body: Body) -> GpuKernel:
     if body.flats or (longest is s.ZERO and any(x.op == "update" and x.attr[0] != "set" for x in walk([statement]))):
         return _flat_kernel(body)
     return _row_kernel(body, longest)
-
-
-def kernels_of(program: Program) -> list[Kernel]:
-    """The kernel of each launch, for tidy rows."""
-    return [launch.kernel(build_kernel) for launch in program.launches]
 
 
 def _row_kernel(body: Body, longest: Expr) -> GpuKernel:

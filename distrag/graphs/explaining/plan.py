@@ -5,29 +5,54 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from distrag.compiler.kernel import Kernel
+from distrag.compiler.launch import Launch
+from distrag.compiler.program import Program
 from distrag.display import markup, picture
 from distrag.display.markup import counted
 from distrag.errors import Fallback
+from distrag.graphs.explaining.launches import driver_of, kernel_of, primitive_of
 
 _LISTED_KERNELS = 4
 
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """`kernels` has one entry for each launch over a partition. `columns` are those that are read."""
+    """`columns` are those that are read. `device` is "gpu" or "cpu"."""
 
-    kernels: list[Kernel]
+    device: str
     fallbacks: list[Fallback]
     columns: frozenset[str]
     tasks: int
+    _programs: Sequence[Program] = ()
     _deferred: int = 0
     _libraries: Sequence[str] = ()
     _boxes: Sequence[picture.Box] = ()
 
+    @property
+    def _launches(self) -> list[Launch]:
+        return [launch for program in self._programs for launch in program.launches]
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        """The device's kernel for each launch over a partition."""
+        return [kernel_of(launch, self.device) for launch in self._launches]
+
+    @cached_property
+    def drivers(self) -> list[str]:
+        """What runs each kernel over the rows."""
+        return [driver_of(launch, self.device) for launch in self._launches]
+
+    def _between_kernels(self) -> list[str]:
+        ops = (x.op for program in self._programs for stage in program.stages for x in stage.primitives)
+        names = dict.fromkeys(primitive_of(op, self.device) for op in ops)
+        return [f"between kernels: {', '.join(names)}"] if names else []
+
     def _summary(self) -> str:
-        counts = [counted(len(self.kernels), "kernel") + " for each partition", counted(self.tasks, "task")]
+        kernels = f"{counted(len(self._launches), 'kernel')} for each partition on the {self.device.upper()}"
+        counts = [kernels, counted(self.tasks, "task")]
         later = (
             "; more is traced on the workers, because the type of an input is not declared" if self._deferred else ""
         )
@@ -35,8 +60,8 @@ class Plan:
 
     def _titles(self) -> list[str]:
         return [
-            f"kernel {k}: {counted(kernel.source.count(chr(10)), 'line')} of C++"
-            for k, kernel in enumerate(self.kernels)
+            f"kernel {k}: {counted(kernel.source.count(chr(10)), 'line')} of C++, driven by {driver}"
+            for k, (kernel, driver) in enumerate(zip(self.kernels, self.drivers, strict=True))
         ]
 
     def __repr__(self) -> str:
@@ -50,6 +75,7 @@ class Plan:
                 columns,
                 *[f"reading: {x}" for x in self._libraries],
                 *self._titles(),
+                *self._between_kernels(),
                 *[f"fallback: {x}" for x in self.fallbacks],
             ]
         )
@@ -72,4 +98,4 @@ class Plan:
         ]
         if len(sources) > _LISTED_KERNELS:
             sources = [markup.folded(f"the source of {len(sources):,} kernels", "".join(sources))]
-        return markup.document(*parts, *sources)
+        return markup.document(*parts, *sources, *[f"<p>{markup.text(x)}</p>" for x in self._between_kernels()])

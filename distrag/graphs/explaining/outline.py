@@ -70,7 +70,8 @@ def _input(name: str, layer: AwkwardInputLayer, result: Rewritten) -> Box:
 
 
 def _pass(region: Region, tasks: int, result: Rewritten) -> Box:
-    numbers = [k for k, kernel in enumerate(result.kernels) if any(kernel is own for own in region.kernels)]
+    owners = [program for program in result.programs for _ in program.launches]
+    numbers = [k for k, program in enumerate(owners) if program is region.program]
     if numbers:
         title = f"kernel {numbers[0]}" if len(numbers) == 1 else f"kernels {numbers[0]} to {numbers[-1]}"
     else:
