@@ -10,6 +10,7 @@ import pytest
 from distrag.trace.table import OPERATIONS
 from tests.helpers.generators import verdicts
 from tests.helpers.generators.calls import GENERATORS
+from tests.helpers.generators.idioms import IDIOMS
 from tests.helpers.generators.layouts import random_inputs
 from tests.helpers.generators.programs import extended, random_program
 from tests.helpers.generators.verdicts import judge
@@ -27,7 +28,7 @@ def test_every_entry_has_a_generator():
 
 
 def test_programs_that_start_with_each_entry():
-    rng, functions, found = random.Random(0), list(GENERATORS), []
+    rng, functions, found = random.Random(0), [*GENERATORS.values(), *IDIOMS * 4], []
     for start in range(0, len(functions), 12):
         inputs = random_inputs(rng)
         found += judge([random_program(rng, inputs, first) for first in functions[start : start + 12]], inputs)

@@ -10,9 +10,10 @@ import numpy as np
 from tests.helpers.generators import faults
 from tests.helpers.generators.calls import GENERATORS, WEIGHTS, Draw
 from tests.helpers.generators.differences import difference
+from tests.helpers.generators.idioms import IDIOMS
 
 LAYOUT_MATTERS = "its answer depends on the layout, and distrag gives the one for the plainest"
-_DECK = [function for function in GENERATORS for _ in range(WEIGHTS.get(function, 1))]
+_DECK = [write for function, write in GENERATORS.items() for _ in range(WEIGHTS.get(function, 1))] + [*IDIOMS] * 7
 _LARGEST_RESULT = 20_000
 # Most calls that raise are drawn again: a program that fails at once tests little.
 _SHARE_OF_ERRORS_KEPT = 0.08
@@ -76,12 +77,12 @@ def extended(program, step, known, rounds=False):
 
 
 def random_program(rng, inputs, first=None, unanswered=None):
-    """`first` is the entry of the table to begin with. `unanswered` counts why calls had to be drawn again."""
+    """`first` is the generator to begin with. `unanswered` counts why calls had to be drawn again."""
     known, program = dict(inputs), None
     length, subject = rng.choice([1, 2, 2, 3, 3, 4, 5]), None
     for attempt in range(40):
         draw = Draw(rng, known, subject or rng.choice("xxxyyzzn"))
-        step = GENERATORS[first if first and not program else rng.choice(_DECK)](draw)
+        step = (first if first and not program else rng.choice(_DECK))(draw)
         try:
             longer = extended(program, step, known, draw.rounds)
         except faults.NoAnswer as reason:
