@@ -20,11 +20,11 @@ import uproot
 import distrag
 from benchmarks.reporting.timing import first_and_warm, hardware, header, row
 
-_PARTITIONS = 4
+_PARTITIONS, _BASKET = 4, 50_000
 
 
 def write_events(folder, events):
-    """50 columns: 26 numbers for each event, and two collections of 12 fields."""
+    """As Parquet and as ROOT, 50 columns: 26 numbers for each event, and two collections of 12 fields."""
     rng = np.random.default_rng(0)
 
     def numbers(count):
@@ -39,6 +39,10 @@ def write_events(folder, events):
     whole, step = ak.Array({**flat, "Jet": collection(4), "Muon": collection(1)}), -(-events // _PARTITIONS)
     for k in range(_PARTITIONS):
         ak.to_parquet(whole[k * step : (k + 1) * step], folder / f"{k}.parquet", extensionarray=False)
+        with uproot.recreate(folder / f"{k}.root", compression=uproot.ZSTD(1)) as file:
+            tree = file.mktree("Events", {name: whole[name].type.content for name in whole.fields})
+            for start in range(k * step, min((k + 1) * step, events), _BASKET):
+                tree.extend({name: whole[name][start : min(start + _BASKET, (k + 1) * step)] for name in whole.fields})
 
 
 def by_events(events):
@@ -59,12 +63,19 @@ def all_columns_by_read(path):
     return len(by_events(distrag.read(path, "Events")).compute())
 
 
-def to_parquet(skim, source, target):
-    dak.to_parquet(skim(dak.from_parquet(str(source))), str(target))
+OPENERS = {
+    "dak.from_parquet": lambda folder: dak.from_parquet(f"{folder}/*.parquet"),
+    "uproot.dask": lambda folder: uproot.dask({f"{folder}/*.root": "Events"}),
+    "distrag.read": lambda folder: distrag.read(f"{folder}/*.root", "Events"),
+}
+
+
+def to_parquet(skim, opener, source, target):
+    dak.to_parquet(skim(OPENERS[opener](source)), str(target))
 
 
 def _timed(work, is_fused, repeats):
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     with tempfile.TemporaryDirectory() as cache, dask.config.set(scheduler="sync"):
         os.environ["DISTRAG_CACHE_DIR"] = cache
         if is_fused:
@@ -99,8 +110,10 @@ def main():
         source, plain, fused = (Path(temporary, name) for name in ("source", "plain", "fused"))
         source.mkdir()
         write_events(source, int(options.events))
-        for name, skim in (("events", by_events), ("jets and events, with a new field", by_objects)):
-            compare(f"50 columns to Parquet: {name}", *[partial(to_parquet, skim, source, x) for x in (plain, fused)])
+        cases = [("events", by_events, opener) for opener in OPENERS] + [("jets too", by_objects, "dak.from_parquet")]
+        for name, skim, opener in cases:
+            writes = [partial(to_parquet, skim, opener, source, target) for target in (plain, fused)]
+            compare(f"50 columns to Parquet, from `{opener}`: {name}", *writes)
             assert ak.almost_equal(ak.from_parquet(plain), ak.from_parquet(fused), rtol=1e-5)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from distrag.trace.sinks.gathers import Hop, Need, Reading
 # The numbers that `gather.h` knows them by.
 _READINGS = {Reading.FLAG: 0, Reading.LOW_BIT_FIRST: -1, Reading.HIGH_BIT_FIRST: -2}
 _INDEX_READINGS = {"int32": -3, "uint32": -4, "int64": 8}
+_ALIGNMENT = 64
 
 
 class Gathered:
@@ -41,24 +43,45 @@ class Gathered:
             elif need.reading is not Reading.OFFSETS:
                 columns[k] = need
         self._take(columns, positions)
-        for hop, inner in deeper.items():
+        for hop, inner in self._alike(deeper).items():
             offsets, items = self._enter(hop, positions)
             own = [k for k, need in inner.items() if need.reading is Reading.OFFSETS and len(need.hops) == depth + 1]
             self._found.update(dict.fromkeys(own, self._deliver(offsets)))
             self.gather(inner, items, depth + 1)
 
+    def _alike(self, deeper: Mapping[Hop, dict[int, Need]]) -> dict[Hop, dict[int, Need]]:
+        """Joins the needs behind equal offsets. In Parquet, each column of a collection has its own copy of them."""
+        joined: dict[Hop, dict[int, Need]] = {}
+        latest: dict[int, Hop] = {}
+        for hop, needs in deeper.items():
+            offsets, limit = self._inputs.array(hop.starts), self._inputs.extent(hop.limit)
+            if hop.stops is hop.starts and isinstance(offsets, np.ndarray):
+                if limit in latest and np.array_equal(self._inputs.array(latest[limit].starts), offsets):
+                    joined[latest[limit]].update(needs)
+                    continue
+                latest[limit] = hop
+            joined[hop] = needs
+        return joined
+
     def _take(self, needs: Mapping[int, Need], positions: DeviceArray) -> None:
-        device, sources, targets, words = self._device, [], [], []
-        for need in needs.values():
+        """The columns share one allocation: many small ones would cost more in page faults than the copying."""
+        if not needs:
+            return
+        device = self._device
+        sizes = [len(positions) * np.dtype(need.dtype).itemsize for need in needs.values()]
+        *places, total = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
+        targets, sources, words = device.empty(total, "uint8"), [], []
+        for need, place in zip(needs.values(), places, strict=True):
             assert need.column is not None
             sources.append(source := device.upload(self._inputs.array(need.column)))
-            targets.append(target := device.empty(len(positions), need.dtype))
             reading = _READINGS.get(need.reading, source.dtype.itemsize)
-            words += device.address(source), len(source) * (8 if reading < 0 else 1), reading, device.address(target)
-        if needs:
-            columns = device.upload(np.array(words, np.int64))
-            device.gather("take", len(positions), len(needs), *map(device.address, (positions, columns)), len(needs))
-        self._found.update(zip(needs, map(self._deliver, targets), strict=True))
+            length = len(source) * (8 if reading < 0 else 1)
+            words += device.address(source), length, reading, device.address(targets) + place
+        columns = device.upload(np.array(words, np.int64))
+        device.gather("take", len(positions), len(needs), *map(device.address, (positions, columns)), len(needs))
+        delivered = self._deliver(targets)
+        for (k, need), place, size in zip(needs.items(), places, sizes, strict=True):
+            self._found[k] = delivered[place : place + size].view(need.dtype)
 
     def _enter(self, hop: Hop, positions: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         """The offsets of the lists at the positions, laid end to end, and the positions of their items."""

@@ -98,6 +98,9 @@ class Array:
         start, stop, _ = part.indices(len(self))
         return Array(stop - start, self.dtype, self.data + start * self.dtype.itemsize)
 
+    def view(self, dtype):
+        return Array(self.nbytes // np.dtype(dtype).itemsize, dtype, self.data)
+
     def __array__(self, *_, **__):
         raise TypeError("implicit conversion to a NumPy array is not allowed")
 
