@@ -13,7 +13,7 @@ from distrag.gpu.codegen.segmented import kernel
 from tests.helpers.cuda import stand_in
 from tests.helpers.samples import assert_fuses
 
-COUNTS = [70, 0, 1, 300, 45, 2, 90]
+COUNTS = [70, 0, 1, 700, 45, 2, 90]
 
 
 @pytest.fixture
@@ -25,8 +25,8 @@ def ran(device, monkeypatch):
     with nullcontext() if device == "gpu" else stand_in():
         algorithms = import_module("distrag.gpu.runtime.algorithms")
         sort, reduce = algorithms.segmented_sort, algorithms.segmented_reduce
-        kinds = {3: "keys", 4: "pairs"}
-        monkeypatch.setattr(algorithms, "segmented_sort", lambda *x: (names.append(kinds[len(x)]), sort(*x))[1])
+        kinds = {1: "keys", 2: "pairs"}
+        monkeypatch.setattr(algorithms, "segmented_sort", lambda *x: (names.append(kinds[len(x[1])]), sort(*x))[1])
         monkeypatch.setattr(algorithms, "segmented_reduce", lambda *x: (names.append("reduce"), reduce(*x))[1])
         yield names
 
@@ -44,7 +44,9 @@ def assert_same_bits(got, wanted):
     assert ak.flatten(got).to_numpy().tobytes() == ak.flatten(wanted).to_numpy().tobytes()
 
 
-def test_folds_take_any_expression_of_the_item_and_its_row(ran):
+def test_folds_take_any_expression_of_the_item_and_its_row(ran, monkeypatch):
+    monkeypatch.setattr(tuning, "FEW_ROWS", 1)  # so that a warp takes each list
+
     def folds(x, w):
         scaled = x[x > 0] * w
         return ak.min(x, axis=1), ak.sum(scaled, axis=1), ak.any(x == 7, axis=1), ak.max(x[:, 1:], axis=1)
@@ -75,21 +77,23 @@ def test_a_giant_list_and_a_broken_one_go_to_the_general_kernel(ran, monkeypatch
             distrag.fuse(function)(broken)
 
 
-def test_keys_alone_are_sorted_where_they_tell_the_items(ran):
-    def sorts(*arrays):
-        return [ak.sort(x, ascending=k % 2 == 0) for k, x in enumerate(arrays)]
+def test_values_alone_are_sorted_where_no_position_is_used(ran):
+    def sorts(x, small):
+        return ak.sort(x), ak.sort(x * 2, ascending=False), ak.sort(x[x != 3]) + 1, ak.sort(small), ak.sort(small > 0)
 
-    floats = [lists_of(dtype, np.nan, np.inf, -np.inf) for dtype in (np.float32, np.float32, np.float64, np.float64)]
-    extremes = [lists_of(x, np.iinfo(x).min, np.iinfo(x).max) for x in (np.int8, np.int64, np.uint32, np.uint64)]
-    assert_fuses(sorts, *floats, *extremes, lists_of(np.int8) > 0)
-    assert ran == ["keys"] * 9
+    x, small = lists_of(np.float32, np.inf, -np.inf, -0.0)[2:], lists_of(np.int8, -128, 127)[2:]
+    for got, wanted in zip(assert_fuses(sorts, x, small), sorts(x, small), strict=True):
+        assert_same_bits(got, wanted)
+    assert ran.count("keys") == 5 and "pairs" not in ran
 
 
-@pytest.mark.parametrize("odd", [-0.0, -np.nan])
-def test_zeros_and_nans_keep_their_bits_and_their_order(ran, odd):
-    x = lists_of(np.float32, odd, np.nan)
-    assert_same_bits(distrag.fuse(ak.sort)(x), x[ak.argsort(x, stable=True)])
-    assert ran == ["pairs"]
+@pytest.mark.parametrize("function", [ak.sort, lambda x: ak.sort(-x, ascending=False)])
+def test_nan_comes_first_and_keeps_its_bits(ran, function):
+    x = lists_of(np.float32, -np.nan, np.nan, -0.0)
+    got = distrag.fuse(function)(x)
+    assert ak.array_equal(got, function(x), equal_nan=True) and ran == ["pairs"]
+    if function is ak.sort:
+        assert_same_bits(got, x[ak.argsort(x)])
 
 
 def test_positions_are_sorted_along_where_they_are_used(ran):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
-from types import SimpleNamespace
+from functools import cache, lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import cuda.compute as cc
@@ -14,10 +14,11 @@ import numpy as np
 from cuda.compute.op import RawOp
 
 from distrag import cache as kernel_cache
-from distrag.gpu.codegen import drivers
+from distrag.gpu.codegen import drivers, tuning
 from distrag.gpu.codegen.kernel import GpuKernel
 from distrag.gpu.codegen.segmented.folds import SegmentedFolds
 from distrag.gpu.runtime.kernels import on_demand, once
+from distrag.gpu.runtime.spans import DeviceSpan
 
 
 class _Algorithm:
@@ -58,41 +59,31 @@ def launch_operator(kernel: GpuKernel, state: bytes, rows: int, stream: cp.cuda.
     operator_of(kernel)(**_row_iterators(), op=op, num_items=rows, stream=stream)
 
 
-class _Borrowed:
-    """An array's address without its memory: an algorithm keeps the last arguments that it was given."""
-
-    def __init__(self, address: int, length: int, dtype: np.dtype[Any]) -> None:
-        self.dtype, self.shape, self.data = dtype, (length,), SimpleNamespace(ptr=address)
-
-    @property
-    def __cuda_array_interface__(self) -> dict[str, object]:
-        layout = {"shape": self.shape, "typestr": self.dtype.str, "descr": self.dtype.descr, "strides": None}
-        return {"version": 3, "data": (self.data.ptr, False), **layout}
-
-    @classmethod
-    def of(cls, array: cp.ndarray) -> _Borrowed:
-        return cls(array.data.ptr, len(array), array.dtype)
-
-
 def _built(name: str, make: Callable[..., object], **arguments: object) -> _Algorithm:
     """An algorithm without code of ours. The name tells the types of its arguments."""
     return once(name, lambda *toolchain: _Algorithm((name, *toolchain), lambda: make(**arguments)))
 
 
 def _with_scratch(algorithm: _Algorithm, **arguments: object) -> None:
+    arguments["stream"] = cp.cuda.get_current_stream()
     algorithm(temp_storage=cp.ndarray(max(algorithm(temp_storage=None, **arguments), 1), np.uint8), **arguments)
 
 
 _scan_bytes: dict[int, int] = {}
 
 
-def scan(counts: cp.ndarray, stream: cp.cuda.Stream) -> cp.ndarray:
+def scan(counts: cp.ndarray) -> cp.ndarray:
     """Zero, then the running totals."""
-    totals = cp.ndarray(len(counts) + 1, np.int64)
+    totals, stream = cp.ndarray(len(counts) + 1, np.int64), cp.cuda.get_current_stream()
     totals.data.memset_async(0, 8, stream)
     if not len(counts):
         return totals
-    common = {"d_in": _Borrowed.of(counts), "d_out": _Borrowed.of(totals[1:]), "op": cc.OpKind.PLUS, "init_value": None}
+    common = {
+        "d_in": DeviceSpan.of(counts),
+        "d_out": DeviceSpan.of(totals[1:]),
+        "op": cc.OpKind.PLUS,
+        "init_value": None,
+    }
     algorithm = _built("int64 scan", cc.make_inclusive_scan, **common)
     # Asking for the size of the scratch costs as much as the launch, so one answer serves up to a power of two.
     bits = len(counts).bit_length()
@@ -102,92 +93,95 @@ def scan(counts: cp.ndarray, stream: cp.cuda.Stream) -> cp.ndarray:
     return totals
 
 
-def sorted_with_order(keys: cp.ndarray, stream: cp.cuda.Stream) -> tuple[cp.ndarray, cp.ndarray]:
+def sorted_with_order(keys: cp.ndarray) -> tuple[cp.ndarray, cp.ndarray]:
     """The keys in their stable order, and where each was."""
     ascending, order = cp.ndarray(len(keys), keys.dtype), cp.ndarray(len(keys), np.int64)
     if len(keys):
         places = cp.arange(len(keys), dtype=np.int64)
         arrays = {"d_in_keys": keys, "d_out_keys": ascending, "d_in_values": places, "d_out_values": order}
-        common = {name: _Borrowed.of(array) for name, array in arrays.items()}
+        common = {name: DeviceSpan.of(array) for name, array in arrays.items()}
         algorithm = _built(f"{keys.dtype} sort", cc.make_radix_sort, order=cc.SortOrder.ASCENDING, **common)
-        _with_scratch(algorithm, num_items=len(keys), stream=stream, **common)
+        _with_scratch(algorithm, num_items=len(keys), **common)
     return ascending, order
 
 
-def distinct(keys: cp.ndarray, stream: cp.cuda.Stream) -> tuple[cp.ndarray, cp.ndarray]:
+def distinct(keys: cp.ndarray) -> tuple[cp.ndarray, cp.ndarray]:
     """The distinct keys, ascending, and where each first occurs."""
-    ascending, order = sorted_with_order(keys, stream)
+    ascending, order = sorted_with_order(keys)
     if not len(keys):
         return ascending, order
     found, firsts, count = cp.ndarray(len(keys), keys.dtype), cp.ndarray(len(keys), np.int64), cp.ndarray(1, np.int64)
     arrays = {"d_in_keys": ascending, "d_in_items": order, "d_out_keys": found, "d_out_items": firsts}
-    common = {name: _Borrowed.of(array) for name, array in {**arrays, "d_out_num_selected": count}.items()}
+    common = {name: DeviceSpan.of(array) for name, array in {**arrays, "d_out_num_selected": count}.items()}
     algorithm = _built(f"{keys.dtype} unique", cc.make_unique_by_key, op=cc.OpKind.EQUAL_TO, **common)
-    _with_scratch(algorithm, op=cc.OpKind.EQUAL_TO, num_items=len(keys), stream=stream, **common)
+    _with_scratch(algorithm, op=cc.OpKind.EQUAL_TO, num_items=len(keys), **common)
     total = int(count.get()[0])
     return found[:total], firsts[:total]
 
 
-def segmented_sort(starts: cp.ndarray, stream: cp.cuda.Stream, *arrays: cp.ndarray) -> list[cp.ndarray]:
-    """Keys, and perhaps values, with each segment in the stable order of its keys. The arrays are used up."""
-    items = len(arrays[0])
+def segmented_sort(
+    starts: DeviceSpan, unsorted: Sequence[DeviceSpan], ordered: Sequence[DeviceSpan], is_ascending: bool
+) -> None:
+    """Puts keys, and perhaps values, in the stable order of each segment's keys, none of which may be NaN."""
+    items, segments = unsorted[0].length, starts.length - 1
     if not items:
-        return list(arrays)
-    halves = [(array, cp.ndarray(items, array.dtype)) for array in arrays]
-    buffers = [cc.DoubleBuffer(*map(_Borrowed.of, pair)) for pair in halves]
+        return
     common = {
-        **{"d_in_values": None, "d_out_keys": None, "d_out_values": None},
-        **dict(zip(("d_in_keys", "d_in_values"), buffers, strict=False)),
-        **{"start_offsets_in": _Borrowed.of(starts[:-1]), "end_offsets_in": _Borrowed.of(starts[1:])},
+        **dict(zip_longest(("d_in_keys", "d_in_values"), unsorted)),
+        **dict(zip_longest(("d_out_keys", "d_out_values"), ordered)),
+        "start_offsets_in": starts.part(0, segments),
+        "end_offsets_in": starts.part(1, segments),
     }
-    name = f"{' and '.join(str(array.dtype) for array in arrays)} segmented sort"
-    algorithm = _built(name, cc.make_segmented_sort, order=cc.SortOrder.ASCENDING, **common)
-    _with_scratch(algorithm, num_items=items, num_segments=len(starts) - 1, stream=stream, **common)
-    return [pair[buffer.selector] for pair, buffer in zip(halves, buffers, strict=True)]
+    order = cc.SortOrder.ASCENDING if is_ascending else cc.SortOrder.DESCENDING
+    name = f"segmented sort {[x.dtype.str for x in unsorted]} {is_ascending}"
+    algorithm = _built(name, cc.make_segmented_sort, order=order, **common)
+    _with_scratch(algorithm, num_items=items, num_segments=segments, **common)
 
 
-@cache
-def _counters() -> tuple[object, object]:
+def _operators(state: bytes, totals: np.dtype[Any], ltoir: bytes = b"", *linked: bytes) -> dict[str, object]:
     """See `reduce.cuh`."""
-    return cc.CountingIterator(np.int64(0)), cc.CountingIterator(np.int64(1 << 32))
+
+    def counted(start: int, name: str, dtype: np.dtype[Any]) -> object:
+        op = RawOp(ltoir=ltoir, name=name, state=state, state_alignment=8, extra_ltoirs=list(linked))
+        return cc.TransformIterator(cc.CountingIterator(np.int64(start)), op, cc.types.from_numpy_dtype(dtype))
+
+    return {
+        "d_in": counted(0, "item", totals),
+        "start_offsets_in": counted(0, "edge", np.dtype(np.int64)),
+        "end_offsets_in": counted(1 << 32, "edge", np.dtype(np.int64)),
+        "op": RawOp(ltoir=ltoir, name="combine"),
+    }
 
 
-@cache
-def _type_of(dtype: np.dtype[Any]) -> object:
-    return cc.types.from_numpy_dtype(dtype)
-
-
-_INDEX = np.dtype(np.int64)
+# Making them takes as long as the launch, and the chunks of a job come back to the same addresses.
+_recent_operators = lru_cache(maxsize=256)(_operators)
 _FOLDS_SCRATCH = 256  # it asks for one byte and uses none, and would refuse too little
+# The size of the largest segment only chooses a kernel, and each loops to any length. This gives a warp to a segment.
+_FOR_WARPS = 48
 
 
 def segmented_reduce(folds: SegmentedFolds, state: bytes, address: int, rows: int) -> None:
     """Writes each row's totals at the address."""
-    kernel, structure = folds.kernel, folds.empty.dtype
-
-    def arguments(ltoir: bytes = b"", linked: Sequence[bytes] = ()) -> dict[str, object]:
-        item, edge = (
-            RawOp(ltoir=ltoir, name=name, state=state, state_alignment=8, extra_ltoirs=list(linked))
-            for name in ("item", "edge")
-        )
-        from_zero, from_half = _counters()
-        return {
-            "d_in": cc.TransformIterator(from_zero, item, _type_of(structure)),
-            "d_out": _Borrowed(address, rows, structure),
-            "start_offsets_in": cc.TransformIterator(from_zero, edge, _type_of(_INDEX)),
-            "end_offsets_in": cc.TransformIterator(from_half, edge, _type_of(_INDEX)),
-            "op": RawOp(ltoir=ltoir, name="combine"),
-            "h_init": folds.empty,
-        }
+    kernel, empty = folds.kernel, folds.empty
+    if empty.itemsize in (1, 2, 4, 8):  # threads pass a number to each other faster than a structure
+        empty = empty.view(f"u{empty.itemsize}")
+    common = {"d_out": DeviceSpan(address, rows, empty.dtype), "h_init": empty}
 
     def make(architecture: str, toolchain: str) -> _Algorithm:
         source = drivers.folds_source(kernel)
 
         def build() -> object:
             ltoir = on_demand("codegen.nvrtc").compile_source(source, architecture, "ltoir")
-            return cc.make_segmented_reduce(**arguments(ltoir, [x.for_gpu(architecture) for x in kernel.externs]))
+            linked = [extern.for_gpu(architecture) for extern in kernel.externs]
+            return cc.make_segmented_reduce(**_operators(state, empty.dtype, ltoir, *linked), **common)
 
         return _Algorithm((source, architecture, toolchain), build)
 
-    scratch, stream = cp.ndarray(_FOLDS_SCRATCH, np.uint8), cp.cuda.get_current_stream()
-    once(kernel.digest, make)(temp_storage=scratch, num_segments=rows, stream=stream, **arguments())
+    once(kernel.digest, make)(
+        temp_storage=cp.ndarray(_FOLDS_SCRATCH, np.uint8),
+        num_segments=rows,
+        max_segment_size=_FOR_WARPS if rows >= tuning.FEW_ROWS else None,
+        stream=cp.cuda.get_current_stream(),
+        **_recent_operators(state, empty.dtype),
+        **common,
+    )

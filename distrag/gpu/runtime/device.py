@@ -67,12 +67,12 @@ class Gpu:
         return int(array.data.ptr)
 
     def primitive(self, op: str, array: cp.ndarray) -> cp.ndarray:
-        algorithms, stream = kernels.on_demand("runtime.algorithms"), cp.cuda.get_current_stream()
+        algorithms = kernels.on_demand("runtime.algorithms")
         if op == "scan":
-            return algorithms.scan(array, stream)
+            return algorithms.scan(array)
         if op == "argsort":
-            return algorithms.sorted_with_order(array, stream)[1]
-        unique, firsts = algorithms.distinct(array, stream)
+            return algorithms.sorted_with_order(array)[1]
+        unique, firsts = algorithms.distinct(array)
         return unique if op == "unique" else firsts
 
     def empty(self, length: int, dtype: str) -> cp.ndarray:

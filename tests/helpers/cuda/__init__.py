@@ -61,7 +61,7 @@ def _cupy(stream):
         driver=SimpleNamespace(
             launchKernel=modules.launch_kernel, occupancyMaxActiveBlocksPerMultiprocessor=lambda *_: 1
         ),
-        nvrtc=SimpleNamespace(getVersion=lambda: "of the stand-in"),
+        nvrtc=SimpleNamespace(getVersion=lambda: "of a stand-in"),
         Device=lambda *_: SimpleNamespace(compute_capability="host", attributes=modules.ATTRIBUTES),
         get_current_stream=lambda: stream,
         Memory=memory.Memory,

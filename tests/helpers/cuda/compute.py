@@ -1,4 +1,4 @@
-"""The stand-in's cuda.compute. An algorithm is its own serialised form: its name, and the source of its operators."""
+"""The stand-in's cuda.compute. An algorithm is its own serialised form: its name, and its order or its source."""
 
 import ctypes
 from functools import partial
@@ -28,11 +28,6 @@ EXPORTED void reduce(void* state, i64 count, u64 starts, u64 stops, Totals* empt
 """
 
 
-class DoubleBuffer:
-    def __init__(self, current, alternate):
-        self.halves, self.selector = (current, alternate), 0
-
-
 def _view(array):
     return np.asarray(SimpleNamespace(__array_interface__=array.__cuda_array_interface__))
 
@@ -41,7 +36,7 @@ def _unary_transform(source, d_in, d_out, op, num_items, stream):
     built(source, _TRANSFORM).transform(op.state, ctypes.c_int64(num_items))
 
 
-def _segmented_reduce(source, d_in, d_out, start_offsets_in, end_offsets_in, op, h_init, num_segments, stream):
+def _segmented_reduce(source, d_in, d_out, start_offsets_in, end_offsets_in, op, h_init, num_segments, **_):
     assert d_in.op.state == start_offsets_in.op.state == end_offsets_in.op.state and d_in.counter == 0
     numbers = num_segments, start_offsets_in.counter, end_offsets_in.counter, h_init.ctypes.data, d_out.data.ptr
     built(source, _REDUCE).reduce(d_in.op.state, *map(ctypes.c_int64, numbers))
@@ -63,12 +58,14 @@ def _unique_by_key(_, d_in_keys, d_in_items, d_out_keys, d_out_items, d_out_num_
     _view(d_out_num_selected)[0] = len(firsts)
 
 
-def _segmented_sort(_, d_in_keys, d_in_values, start_offsets_in, end_offsets_in, num_items, num_segments, **rest):
-    starts, stops = _view(start_offsets_in), _view(end_offsets_in)
-    assert len(starts) == num_segments and starts[0] == 0 and stops[-1] == num_items
-    order = np.lexsort([_view(d_in_keys.halves[0]), np.repeat(np.arange(num_segments), stops - starts)])
-    for buffer in filter(None, (d_in_keys, d_in_values)):
-        _view(buffer.halves[1])[:], buffer.selector = _view(buffer.halves[0])[order], 1
+def _segmented_sort(order, start_offsets_in, end_offsets_in, num_items, num_segments, stream, **arrays):
+    starts, stops, keys = _view(start_offsets_in), _view(end_offsets_in), _view(arrays["d_in_keys"])
+    assert len(starts) == num_segments and starts[0] == 0 and stops[-1] == num_items and not np.isnan(keys).any()
+    ranks = np.unique(keys, return_inverse=True)[1] * (1 if order == "ascending" else -1)
+    places = np.lexsort([ranks, np.repeat(np.arange(num_segments), stops - starts)])
+    for kind in ("keys", "values"):
+        if arrays[f"d_in_{kind}"]:
+            _view(arrays[f"d_out_{kind}"])[:] = _view(arrays[f"d_in_{kind}"])[places]
 
 
 _ALGORITHMS = {
@@ -77,8 +74,8 @@ _ALGORITHMS = {
 }
 
 
-def _make(name, op=None, **_):
-    return f"{name} ".encode() + getattr(op, "ltoir", b"\0")
+def _make(name, op=None, order="", **_):
+    return f"{name} {order}".encode() + getattr(op, "ltoir", b"\0")
 
 
 def _deserialize(serialized):
@@ -100,9 +97,8 @@ compute = SimpleNamespace(
     CountingIterator=int,
     DiscardIterator=lambda like: like,
     TransformIterator=lambda counter, op, value_type: SimpleNamespace(counter=counter, op=op),
-    DoubleBuffer=DoubleBuffer,
     OpKind=SimpleNamespace(PLUS="plus", EQUAL_TO="equal to"),
-    SortOrder=SimpleNamespace(ASCENDING="ascending"),
+    SortOrder=SimpleNamespace(ASCENDING="ascending", DESCENDING="descending"),
     types=SimpleNamespace(from_numpy_dtype=np.dtype),
     serialize=bytes,
     deserialize=_deserialize,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from distrag.compiler.kernel import Kernel
+from distrag.compiler.kernel import Argument, Kernel
 from distrag.compiler.launch import Builder
 from distrag.compiler.passes.body import Body
 from distrag.gpu.codegen import tuning
@@ -25,8 +25,8 @@ class LongLists(NamedTuple):
         return items >= max(self.items, self.mean * rows)
 
 
-FOR_SORTS = LongLists(mean=24, items=1 << 18)
-FOR_FOLDS = LongLists(mean=2048, items=1 << 22)
+FOR_SORTS = LongLists(mean=16, items=1 << 22)
+FOR_FOLDS = LongLists(mean=2048, items=1 << 26)
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,10 @@ class _Builder:
         rest = build_kernel(body)
         if not sorts and not folds:
             return rest
-        parts = [*[x for sort in sorts for x in (sort.counting, sort.writing)], *[x.kernel for x in folds], rest]
+        parts = [*[x for sort in sorts for x in (sort.counting, sort.writing) if x], *[x.kernel for x in folds], rest]
         arguments = dict.fromkeys(x for part in parts for x in part.arguments if not temporary_in(x.value))
+        arguments |= dict.fromkeys(Argument("array", sort.column) for sort in sorts if sort.column)
+        arguments |= dict.fromkeys(Argument("cells", sort.output) for sort in sorts if sort.output)
         source = "\n".join(part.source for part in parts)
         return SegmentedKernel(source, tuple(arguments), (), tuple(sorts), tuple(folds), rest)
 

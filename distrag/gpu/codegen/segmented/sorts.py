@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
-
-import numpy as np
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
@@ -17,72 +15,59 @@ from distrag.gpu.codegen.kernel import build_kernel
 from distrag.gpu.codegen.segmented.temporaries import Temporaries, is_needed, once_a_row
 
 _ITEM = loops.FIRST_LEVEL + 1
+_ROW = s.var(loops.FIRST_LEVEL)
 
 
 class SegmentedSort(NamedTuple):
-    """`counting` writes `counts` and their `total`. Given `starts`, their scan, `writing` writes the `keys`.
+    """Two kernels and the temporaries that they write. Both add to a `tally`, which a `Tally` names.
 
-    It also writes the `positions`, which are sorted along, unless the items can be told from their keys. Then it
-    counts as `lost` those that cannot after all, and with any, the rows are untidy.
+    `counting` writes the rows' `starts`, or else `counts`, whose scan those are. `writing` writes the `keys`, unless
+    they lie in an input's `column` already. Where only the sorted values are used, they are the keys, and are sorted
+    straight into the `output` that is to hold them, if there is one. Otherwise `positions` are sorted along.
     """
 
     counting: Kernel
-    writing: Kernel
-    counts: Expr
-    total: Expr
+    writing: Kernel | None
+    tally: Expr
+    counts: Expr | None
     starts: Expr
     keys: Expr
-    positions: Expr | None
-    lost: Expr
+    positions: Expr | None = None
+    is_ascending: bool = True
+    column: Expr | None = None
+    output: Expr | None = None
 
 
-@dataclass(frozen=True)
-class _Ordering:
-    """Keys that sort as `order_key`s of the `value` do, NaN first, but have only 32 bits where that is enough."""
+class Tally(NamedTuple):
+    """Values with `nans` among them cannot be sorted as they are, so their rows count as untidy."""
 
-    value: Expr
-    is_ascending: bool
+    items: int
+    first_item: int  # in the column
+    nans: int
 
-    @classmethod
-    def of(cls, key: Expr) -> _Ordering:
-        plain = key.args[2] if key.op == "select" else key
-        is_ascending = plain.op != "invert"
-        order_key = plain if is_ascending else plain.args[0]
-        if order_key.op == "order_key" and key is s.select(s.is_nan(order_key.args[0]), 0, plain):
-            return cls(order_key.args[0], is_ascending)
-        return cls(key, True)
 
-    @property
-    def dtype(self) -> str:
-        return "uint64" if self.value.dtype.endswith("64") else "uint32"
+def _value_and_direction(key: Expr) -> tuple[Expr, bool]:
+    """What a sort's key stands for, and whether that ascends."""
+    plain = key.args[2] if key.op == "select" else key
+    is_ascending = plain.op != "invert"
+    order_key = plain if is_ascending else plain.args[0]
+    if order_key.op == "order_key" and key is s.select(s.is_nan(order_key.args[0]), 0, plain):
+        return order_key.args[0], is_ascending
+    return key, True
 
-    @property
-    def _sign(self) -> Expr:
-        is_signed = self.value.dtype.startswith(("int", "float"))
-        return s.const(is_signed << 8 * np.dtype(self.dtype).itemsize - 1, self.dtype)
 
-    def _directed(self, key: Expr) -> Expr:
-        return key if self.is_ascending else s.apply("invert", key)
-
-    def bits(self, x: Expr) -> Expr:
-        return s.apply("reinterpret", x, dtype=self.dtype) if s.is_float(x.dtype) else s.cast(x, self.dtype)
-
-    def key(self) -> Expr:
-        x, bits = self.value, self.bits(self.value)
-        if not s.is_float(x.dtype):
-            return self._directed(s.apply("bitwise_xor", bits, self._sign))
-        ascending = s.select(s.lt(x, 0), s.apply("invert", bits), s.apply("bitwise_or", bits, self._sign))
-        return s.select(s.is_nan(x), 0, self._directed(ascending))
-
-    def value_of(self, key: Expr) -> Expr:
-        """The inverse of `key`, but that all zeros and all NaNs are alike."""
-        dtype, ascending = self.value.dtype, self._directed(key)
-        bits = s.apply("bitwise_xor", ascending, self._sign)
-        if not s.is_float(dtype):
-            return s.cast(bits, dtype)
-        bits = s.select(s.lt(ascending, self._sign), s.apply("invert", ascending), bits)
-        not_a_number = np.array(np.nan, dtype).view(self.dtype).item()
-        return s.apply("reinterpret", s.select(s.eq(key, 0), not_a_number, bits), dtype=dtype)
+def _short_key(key: Expr) -> Expr:
+    """One that sorts alike in half the passes, if the value has up to 32 bits."""
+    x, is_ascending = _value_and_direction(key)
+    if x.dtype.endswith("64"):
+        return key
+    sign = s.const(x.dtype.startswith(("int", "float")) << 31, "uint32")
+    if s.is_float(x.dtype):
+        bits = s.apply("reinterpret", x, dtype="uint32")
+        ascending = s.select(s.lt(x, 0), s.apply("invert", bits), s.apply("bitwise_or", bits, sign))
+    else:
+        ascending = s.apply("bitwise_xor", s.cast(x, "uint32"), sign)
+    return s.select(s.is_nan(x), 0, ascending if is_ascending else s.apply("invert", ascending))
 
 
 def sortable(statements: Sequence[Expr]) -> list[Expr]:
@@ -94,7 +79,11 @@ def sortable(statements: Sequence[Expr]) -> list[Expr]:
 def without_sorts(body: Body, temporaries: Temporaries, assumes_tidy: bool) -> tuple[Body, list[SegmentedSort]]:
     steps = []
     while sorts := sortable(body.statements):
-        body, step = _without(sorts[0], body, temporaries, assumes_tidy)
+        sorter = _Sorter(sorts[0], body, temporaries)
+        statements, step = sorter.by_values(assumes_tidy) or sorter.by_positions()
+        # Where a sort is given up, its `starts` are left empty.
+        is_tidy = s.both(body.is_tidy, s.lt(0, s.size(step.starts))) if assumes_tidy else body.is_tidy
+        body = replace(body, statements=statements, is_tidy=is_tidy)
         steps.append(step)
     return body, steps
 
@@ -103,49 +92,88 @@ def _update(kind: str, target: Expr, index: Expr, value: Expr) -> Expr:
     return node("update", "void", (index, value), (kind, target))
 
 
-def _without(sort: Expr, body: Body, temporaries: Temporaries, assumes_tidy: bool) -> tuple[Body, SegmentedSort]:
-    table, length = sort.args
-    row, item, wanted = s.var(loops.FIRST_LEVEL), s.var(_ITEM), is_needed(body.statements, sort)
-    count = s.select(wanted, length, 0)
-    domain, last = loops.unnest(table.args[1], _ITEM)
-    is_dense = domain == (loops.upto(_ITEM, length),)
-    ordering = _Ordering.of(last.args[0] if is_dense else s.load(table, item, length))
-    counts, total, starts, lost = (temporaries.new(s.INDEX) for _ in range(4))
-    keys = temporaries.new(ordering.dtype)
-    start = s.lookup(starts, row)
-    if count in body.packed:  # then loops that need nothing else of the row can run over the content
-        start = s.sub(count.args[0], loops.substitute(count.args[0].args[0], {loops.FIRST_LEVEL: s.ZERO}))
+class _Sorter:
+    """The two ways to take one sort out of a body. Each gives the statements that are left, and the step."""
 
-    def each_item(*steps: loops.Step, do: Expr) -> Expr:
-        return loops.nest((*loops.guarded((), wanted), loops.upto(_ITEM, length), *steps), do)
+    def __init__(self, sort: Expr, body: Body, temporaries: Temporaries) -> None:
+        self.sort, self.body, self.temporaries = sort, body, temporaries
+        table, self.length = sort.args
+        domain, last = loops.unnest(table.args[1], _ITEM)
+        is_dense = domain == (loops.upto(_ITEM, self.length),)
+        self.key = last.args[0] if is_dense else s.load(table, s.var(_ITEM), self.length)
+        self.is_needed = is_needed(body.statements, sort)
+        self.tally, self.starts = temporaries.new(s.INDEX), temporaries.new(s.INDEX)
+        count = s.select(self.is_needed, self.length, 0)
+        self.counts, self.counting = None, [self._add("items", count)]
+        if count in body.packed:  # this spares a scan, and lets loops run over the content
+            first = loops.substitute(count.args[0].args[0], {loops.FIRST_LEVEL: s.ZERO})
+            self.start = s.sub(count.args[0], first)
+            self.counting.append(_update("set", self.starts, s.add(_ROW, 1), s.add(self.start, count)))
+            once = _update("set", self.starts, s.ZERO, s.ZERO), self._add("first_item", first)
+            self.counting += [loops.nest((loops.Guard(s.eq(_ROW, 0)),), x) for x in once]
+        else:
+            self.counts, self.start = temporaries.new(s.INDEX), s.lookup(self.starts, _ROW)
+            self.counting.append(_update("set", self.counts, _ROW, count))
+        self.place = s.add(self.start, s.var(_ITEM))
+        reads = [x for x in walk(body.statements) if x.op == "load" and x.args[0] is sort]
+        self.places = {x: s.add(self.start, x.args[1]) for x in reads}
 
-    reads = {x: s.add(start, x.args[1]) for x in walk(body.statements) if x.op == "load" and x.args[0] is sort}
-    value, key, place = ordering.value, ordering.key(), s.add(start, item)
-    writes = [each_item(do=_update("set", keys, place, key))]
-    # Keys alone sort faster than pairs, and spare the scattered reads afterwards.
-    items = {loops.substitute(value, {_ITEM: x}): ordering.value_of(s.lookup(keys, at)) for x, at in reads.items()}
-    may_decode = value.free >> _ITEM and (assumes_tidy or not s.is_float(value.dtype))
-    statements, positions = _replaced(body, items if may_decode else {}), None
-    if sort in walk(statements):
-        positions = temporaries.new("uint32")
-        writes.append(each_item(do=_update("set", positions, place, s.cast(item, positions.dtype))))
-        statements = _replaced(body, {x: s.cast(s.lookup(positions, at), s.INDEX) for x, at in reads.items()})
-    elif s.is_float(value.dtype):
-        is_lost = s.ne(ordering.bits(ordering.value_of(key)), ordering.bits(value))
-        writes.append(each_item(loops.Guard(is_lost), do=_update("add", lost, s.ZERO, s.ONE)))
+    def _add(self, name: str, value: Expr) -> Expr:
+        return _update("add", self.tally, s.const(Tally._fields.index(name)), value)
 
-    counting = [_update("set", counts, row, count), _update("add", total, s.ZERO, count)]
-    kernels = [build_kernel(replace(body, statements=each)) for each in (counting, writes)]
-    # Where the sort is given up, `starts` is left empty.
-    is_tidy = s.both(body.is_tidy, s.lt(0, s.size(starts))) if assumes_tidy else body.is_tidy
-    step = SegmentedSort(kernels[0], kernels[1], counts, total, starts, keys, positions, lost)
-    return replace(body, statements=statements, is_tidy=is_tidy), step
+    def _each_item(self, statement: Expr, condition: Expr = s.TRUE) -> Expr:
+        steps = *loops.guarded((), self.is_needed), loops.upto(_ITEM, self.length), loops.Guard(condition)
+        return loops.nest(steps, statement)
 
+    def _write(self, target: Expr, value: Expr) -> Expr:
+        return self._each_item(_update("set", target, self.place, s.cast(value, target.dtype)))
 
-def _replaced(body: Body, known: dict[Expr, Expr]) -> list[Expr]:
-    """What replaces a node may itself hold one to replace, as where a sorted position indexes the sorted list."""
-    replace_all = loops.replacer(known, loops.ROW)
-    statements = list(body.statements)
-    while (again := [*map(replace_all, statements)]) != statements:
-        statements = again
-    return statements
+    def _replaced(self, known: Mapping[Expr, Expr]) -> list[Expr]:
+        """What replaces a node may itself hold one to replace, as where a sorted position indexes the sorted list."""
+        replace_all, statements = loops.replacer(known, loops.ROW), list(self.body.statements)
+        while (again := [*map(replace_all, statements)]) != statements:
+            statements = again
+        return statements
+
+    def _step(self, keys: Expr, counting: Sequence[Expr], writing: Sequence[Expr]) -> SegmentedSort:
+        first, second = (replace(self.body, statements=each) for each in ([*self.counting, *counting], writing))
+        kernels = build_kernel(first), build_kernel(second) if writing else None
+        return SegmentedSort(*kernels, self.tally, self.counts, self.starts, keys)
+
+    def by_positions(self) -> tuple[list[Expr], SegmentedSort]:
+        key = _short_key(self.key)
+        keys, positions = self.temporaries.new(key.dtype), self.temporaries.new("uint32")
+        step = self._step(keys, [], [self._write(keys, key), self._write(positions, s.var(_ITEM))])
+        known = {x: s.cast(s.lookup(positions, place), s.INDEX) for x, place in self.places.items()}
+        return self._replaced(known), step._replace(positions=positions)
+
+    def by_values(self, assumes_tidy: bool) -> tuple[list[Expr], SegmentedSort] | None:
+        """That is faster, and spares the scattered reads afterwards. None if the positions have any other use."""
+        value, is_ascending = _value_and_direction(self.key)
+        if not value.free >> _ITEM or (s.is_float(value.dtype) and not assumes_tidy):
+            return None
+        keys = self.temporaries.new(value.dtype if value.dtype.endswith(("32", "64")) else "int32")
+        items = {loops.substitute(value, {_ITEM: x}): s.lookup(keys, place) for x, place in self.places.items()}
+        statements = self._replaced({x: s.cast(item, value.dtype) for x, item in items.items()})
+        if self.sort in walk(statements):
+            return None
+        nans = [self._each_item(self._add("nans", s.ONE), s.is_nan(value))] * s.is_float(value.dtype)
+        if column := self._column_of(s.cast(value, keys.dtype)):
+            step = self._step(keys, nans, [])._replace(column=column)
+        else:
+            step = self._step(keys, [], [self._write(keys, value), *nans])
+        for statement in [x for x in statements if x.op == "for"]:
+            last = statement.args[-1]
+            is_update = last.op == "update" and last.attr[1].dtype == keys.dtype
+            if is_update and statement is self._write(last.attr[1], s.lookup(keys, self.place)):
+                statements.remove(statement)
+                return statements, step._replace(is_ascending=is_ascending, output=last.attr[1])
+        return statements, step._replace(is_ascending=is_ascending)
+
+    def _column_of(self, value: Expr) -> Expr | None:
+        """The input's buffer that holds all rows' values end to end."""
+        if self.counts or value.op != "load" or value.args[0].op != "column" or value.attr:
+            return None
+        column, index, limit = value.args
+        offset, _, *limits = self.length.args
+        return column if index is s.add(offset, s.var(_ITEM)) and limit in limits else None
