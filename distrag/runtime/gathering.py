@@ -70,7 +70,7 @@ class Gathered:
         device = self._device
         sizes = [len(positions) * np.dtype(need.dtype).itemsize for need in needs.values()]
         *places, total = accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0)
-        targets, sources, words = device.empty(total, "uint8"), [], []
+        targets, sources, words = device.empty(total, "uint8"), [], list[int]()
         for need, place in zip(needs.values(), places, strict=True):
             assert need.column is not None
             sources.append(source := device.upload(self._inputs.array(need.column)))

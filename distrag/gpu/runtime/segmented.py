@@ -118,5 +118,5 @@ class _Steps:
         structure, state = folds.empty.dtype, bytes(CONTEXT.size) + self._arguments(folds.kernel, self.given)
         self.kept.append(memory := cp.cuda.alloc(self.call.end * structure.itemsize))
         on_demand("runtime.algorithms").segmented_reduce(folds, state, memory.ptr, self.call.end)
-        for total, (dtype, offset) in zip(folds.totals, structure.fields.values(), strict=True):
+        for total, (dtype, offset, *_) in zip(folds.totals, (structure.fields or {}).values(), strict=True):
             self.arrays[total] = DeviceSpan(memory.ptr + offset, self.call.end, dtype)

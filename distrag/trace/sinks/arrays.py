@@ -100,7 +100,7 @@ class LayoutNode:
     children: tuple[LayoutNode, ...] = ()
     detail: Any = None
 
-    def layout(self, results: Any, backend: Any) -> contents.Content:
+    def layout(self, results: Arrays, backend: Any) -> contents.Content:
         kind, options = self.kind, {"parameters": self.parameters}
         inner = [child.layout(results, backend) for child in self.children]
         if kind == "empty":

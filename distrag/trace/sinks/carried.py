@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import awkward as ak
 from awkward.contents import Content
@@ -20,7 +20,7 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, walk
 from distrag.compiler.ir.loops import Loop
 from distrag.compiler.ir.values import Lst, Num, Opt, Rec, Value
-from distrag.trace.sinks.arrays import Destination, LayoutNode, LayoutWriter, Outputs, Results
+from distrag.trace.sinks.arrays import Arrays, Destination, LayoutNode, LayoutWriter, Outputs, Results
 from distrag.trace.sinks.demand import Fields
 from distrag.trace.sinks.gathers import Gather, Hop, Need, Reading
 from distrag.trace.source import Source, bit_at
@@ -36,8 +36,9 @@ class CarriedNode(LayoutNode):
 
     gather: Gather | None = None
 
-    def layout(self, results: Results, backend: Any) -> Content:
-        return self.children[0].layout(results if self.gather is None else results.gathered(self.gather), backend)
+    def layout(self, results: Arrays, backend: Any) -> Content:
+        arrays = results if self.gather is None else cast(Results, results).gathered(self.gather)
+        return self.children[0].layout(arrays, backend)
 
 
 class _Candidate(NamedTuple):

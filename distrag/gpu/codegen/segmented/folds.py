@@ -84,7 +84,7 @@ def without_folds(body: Body, temporaries: Temporaries) -> tuple[Body, list[Segm
 
 def _operators(body: Body, folds: Sequence[Expr], is_tidy: Expr) -> Kernel:
     interface, (start, stop, extent, _) = Interface(), folds[0].args[0].args
-    items = [item for fold in folds if (item := _item(fold))]
+    items = list(filter(None, map(_item, folds)))
     item = Renderer(interface, body.limit)
     item.names[s.var(_ITEM)] = "place"
     origin = s.ZERO
