@@ -114,7 +114,7 @@ def assert_as_coffea(mode, function, array, pauses=0, **tolerances):
     with np.errstate(all="ignore"):
         want = function(array)
     assert_alike(want, computed(mode, function, array), **tolerances)
-    assert mode != "fuse" or len(distrag.report().pauses) == pauses
+    assert mode != "fuse" or len(distrag.report().pauses) == pauses, distrag.report().pauses
 
 
 both_modes = pytest.mark.parametrize("mode", ["fuse", "graph"])

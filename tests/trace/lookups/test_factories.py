@@ -1,5 +1,7 @@
 """coffea's factories of corrected jets and missing energy, against coffea itself."""
 
+import gc
+
 import awkward as ak
 import dask
 import dask_awkward as dak
@@ -101,6 +103,23 @@ def test_pauses_keep_only_what_they_read_and_variations_share_the_other_columns(
     assert np.shares_memory(*[ak.flatten(x.eta).to_numpy() for x in (jets.JER.up, events.jets)])
     # For the first count, the costly steps to the smeared momentum. For the second, the uncertainty and the variation.
     assert list(map(len, kept)) == [0, 6, 2]
+
+
+def test_only_the_variations_that_are_used_are_computed(tools, events, monkeypatch):
+    factory, written = CorrectedJetsFactory(NAMES, JECStack(tools)), []
+    divide = evaluation.Evaluator.divide
+    monkeypatch.setattr(evaluation.Evaluator, "divide", lambda *x: written.append(len(x[1])) or divide(*x))
+
+    def lowered(e):
+        with np.errstate(all="ignore"):  # under a handler, each call that could raise would be a pause
+            return CorrectedMETFactory(NAMES).build(e.met, factory.build(e.jets)).JES_Source0.down.pt
+
+    gc.disable()  # a stand-in that is left in a cycle counts as a result
+    try:
+        assert_as_coffea("fuse", lowered, events, pauses=2, atol=1e-4)  # the draw, and a check of its length
+    finally:
+        gc.enable()
+    assert max(written) == 1
 
 
 class Smearing(processor.ProcessorABC):

@@ -18,7 +18,7 @@ from awkward.types import ListType, NumpyType, RecordType, Type
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.trace.libraries.lookups.call import applied
-from distrag.trace.libraries.lookups.jet_records import JetColumns
+from distrag.trace.libraries.lookups.jet_records import JetColumns, factor_at
 from distrag.trace.libraries.lookups.regrouping import shaped_like
 from distrag.trace.standins.awkward_adapter import DeferredArray
 from distrag.trace.standins.base import current, has_stand_ins
@@ -117,7 +117,7 @@ class _Variations:
         self._factors = factors
 
     def __getitem__(self, where: tuple[slice, int]) -> Any:
-        return self._factors[:, *where]
+        return applied(factor_at, self._factors, where[1])
 
 
 def _called(function: Callable[..., Any], *args: Any, label: str = "") -> Any:

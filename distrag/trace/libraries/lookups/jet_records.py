@@ -11,10 +11,13 @@ from typing import Any
 import awkward as ak
 
 from distrag.columns.awkward_adapter import field_of
+from distrag.compiler.ir import lists
+from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.values import Lst, Rec, Value, lazy_record
 from distrag.trace.libraries.lookups.regrouping import end_to_end, item_for, rows_and_lists, shaped_like
 from distrag.trace.standins.base import record
 from distrag.trace.table import FINDERS, Entry, Operation
+from distrag.trace.traversal import at_axis
 
 
 @dataclass(frozen=True)
@@ -82,19 +85,29 @@ class JetColumns:
 
     def recorded(self, jets: ak.Array, given: JetColumns) -> Any:
         """The stand-in for these records. `given` has the fields of the `jets`."""
-        sources: dict[int, str | int] = {id(column): name for name, column in given.columns.items()}
         new: list[Any] = []
+        whole = self._described({id(column): name for name, column in given.columns.items()}, new)
+        return record(whole, (jets, *new), {})
 
-        def source_of(x: Any) -> Any:
-            if isinstance(x, JetColumns):
-                fields = tuple([(name, source_of(column)) for name, column in x.columns.items()])
-                return JetRecord(fields, json.dumps(x.layout.parameters))
-            if id(x) not in sources:
+    def _described(self, sources: dict[int, str | int], new: list[Any]) -> JetRecord:
+        """A column whose id is not among the `sources` yet joins the `new` ones."""
+        fields: list[tuple[str, str | int | JetRecord]] = []
+        for name, x in self.columns.items():
+            if not isinstance(x, JetColumns) and id(x) not in sources:
                 sources[id(x)] = len(new)
                 new.append(x)
-            return sources[id(x)]
+            fields.append((name, x._described(sources, new) if isinstance(x, JetColumns) else sources[id(x)]))
+        return JetRecord(tuple(fields), json.dumps(self.layout.parameters))
 
-        return record(source_of(self), (jets, *new), {})
+
+def factor_at(factors: ak.Array, place: int) -> ak.Array:
+    """One of each jet's two or three factors. Unlike a slice's index, the place is part of the kernel."""
+    return factors[:, :, place]
 
 
+def _lower_factor(op: Operation, factors: Any, place: int) -> Value:
+    return at_axis(op.scope, op.value(factors), 2, lambda scope, lst: lists.indexed(scope, lst, s.const(place)))
+
+
+FINDERS.append(lambda f: Entry(_lower_factor, "Corrections", (), "") if f is factor_at else None)
 FINDERS.append(lambda f: Entry(f.lower, "Corrections", (), "") if isinstance(f, JetRecord) else None)

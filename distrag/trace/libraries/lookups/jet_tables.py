@@ -109,23 +109,20 @@ class JetUncertainty:
 
     def value(self, scope: Scope, inputs: Sequence[Number]) -> Value:
         knots = self.knots
-        if knots.dtype.kind != "f":
-            raise Unsupported("its knots are not real numbers")
+        if knots.dtype.kind != "f" or not self.ups.shape == self.downs.shape == (len(self.edges) - 1, len(knots)):
+            raise Unsupported("its knots are not real numbers, or its curves do not match them")
         x = np.clip(inputs[self.variable], knots[0], knots[-1])
         # As in SciPy, a knot belongs to the piece on its left.
         piece = bin_among(np.nextafter(knots.astype(x.dtype), np.inf), x, len(knots) - 1)
         row = bin_among(self.edges, inputs[0], len(self.edges) - 1)
-        place = s.add(s.mul(row, s.param(len(knots) - 1, role="bins")), piece)
         distance = x - Number(scope, s.lookup(stored(knots), piece))
-
-        def curve(heights: np.ndarray) -> Number:
-            with np.errstate(all="ignore"):
-                slopes = np.diff(heights) / np.diff(knots)
-            slope, start = (Number(scope, s.lookup(stored(table), place)) for table in (slopes, heights[:, :-1]))
-            found: Number = slope * distance + start
-            return found
-
-        return _listed(scope, [1 + curve(self.ups), 1 - curve(self.downs)])
+        with np.errstate(all="ignore"):
+            parts = [part for y in (self.ups, self.downs) for part in (np.diff(y) / np.diff(knots), y[:, :-1])]
+        # A piece's slopes and heights lie side by side: the tables of fifty sources outgrow a core's cache.
+        table = stored(np.stack(parts, axis=-1))
+        place = s.mul(s.add(s.mul(row, s.param(len(knots) - 1, role="bins")), piece), len(parts))
+        rise, up, fall, down = (Number(scope, s.load(table, place, s.UNLIMITED, k)) for k in range(len(parts)))
+        return _listed(scope, [1 + (rise * distance + up), 1 - (fall * distance + down)])
 
 
 def _listed(scope: Scope, numbers: Sequence[Number]) -> Lst:
