@@ -4,6 +4,7 @@ import awkward as ak
 import hist
 import numpy as np
 import pytest
+from coffea.analysis_tools import PackedSelection
 
 import distrag
 from tests.helpers.scenarios import assert_same_call, assert_same_scenario, flat, lists
@@ -82,6 +83,20 @@ def test_a_write_to_an_arguments_memory_from_outside(reach):
         return fuse(function)(ak.Array(memory))
 
     assert_same_scenario(scenario)
+
+
+def test_a_loop_sees_what_its_body_writes():
+    def function(x):
+        cuts = PackedSelection()
+        cuts.add("high", x > 2)
+        mask, seen = cuts.all("high"), []
+        before = x[mask]
+        for flag in mask:
+            seen.append(bool(flag))
+            mask[-1] = False
+        return seen, before, x[mask]
+
+    assert_same_call(function, flat)
 
 
 def test_a_view_of_a_histogram_sees_a_fill():

@@ -164,7 +164,8 @@ class DeferredArray(StandIn, ak.Array):
         return self._recording.length_of(self._node)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._with_own_attrs(self._exposed("iteration")))
+        value_for = self._value if self._node.meta.is_flat else self._exposed  # numbers cannot be written to
+        return iter(self._with_own_attrs(value_for("iteration")))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if (taken := handed_over(self, np.asarray)) is not NotImplemented:

@@ -175,6 +175,8 @@ class DeferredFlat(_Numeric):
         return self.copy() if is_deferred_flat(self) else copy.deepcopy(self._real(), memo)
 
     def __iter__(self) -> Any:
+        if self._buffer is None and self._node.meta.is_flat:  # numbers cannot be written to, so nothing is watched
+            return iter(ak.to_numpy(self._value("iteration")))
         return iter(self._real("iteration"))
 
     def __index__(self) -> int:
