@@ -20,6 +20,7 @@ from distrag.compiler.ir.loops import ROW
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Builder
 from distrag.compiler.passes.body import Body, ItemBuffer, Pass, run_passes
+from distrag.compiler.passes.factor import factor
 from distrag.compiler.passes.pool import pool
 from distrag.compiler.passes.postpone import postpone
 from distrag.compiler.passes.remember import remember
@@ -37,6 +38,7 @@ PASSES: tuple[Pass, ...] = (
     reroll,
     pool,
     stage_items,
+    factor,
     merge_the_rest,
     remember,
     postpone,

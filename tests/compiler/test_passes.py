@@ -130,6 +130,13 @@ def test_factor_chooses_the_argument_only_of_a_costly_function():
     assert body.statements == [add_up(sine(s.select(condition, x, y))), cheap]
 
 
+def test_factor_takes_a_costly_condition_unless_that_has_computed_both_sides():
+    x, y = at_row("x"), at_row("y")
+    apart, including = s.lt(0, sine(at_row("z"))), s.lt(sine(x), sine(y))
+    first, second = (add_up(s.select(condition, sine(x), sine(y))) for condition in (apart, including))
+    assert factor(body_of(first, second)).statements == [add_up(sine(s.select(apart, x, y))), second]
+
+
 def test_merge_shares_equal_loops_and_guards():
     x = RowList("x")
     guarded = (x.loop(), Guard(s.lt(0, x.at(K2))))

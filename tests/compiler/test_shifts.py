@@ -118,6 +118,15 @@ class TestPasses:
         (statement,) = postpone(merge(body_of(*fills))).statements
         assert list(cuts_around(statement)) == [s.both(trigger, s.le(s.param(4), x.length)), enough, s.either(*regions)]
 
+    def test_postpone_makes_guards_of_the_cuts_in_a_count(self):
+        trigger, costly = at_row("trigger", "bool"), s.lt(0, heavy(at_row("w"), 20))
+        counts = [add_up(s.both(costly, trigger, at_row(name, "bool")), (), k) for k, name in enumerate("ab")]
+        (statement,) = postpone(merge(body_of(*counts))).statements
+        assert list(cuts_around(statement)) == [
+            s.both(trigger, s.either(at_row("a", "bool"), at_row("b", "bool"))),
+            costly,
+        ]
+
     def test_postpone_keeps_a_statement_out_of_the_guards_of_others(self):
         total, trigger = heavy(at_row("w")), at_row("trigger", "bool")
         body = merge(body_of(add_up(total), add_up(total, (Guard(trigger),), 1)))

@@ -153,7 +153,11 @@ class Renderer:
             return f"{expr.attr.symbol}({', '.join(args)})"
         elif op in ("random", "random_place", "hashed_random"):
             self.interface.draws_random = True
-        return f"{'called' if op in self.interface.called else 'op'}::{op}({', '.join(args)})"
+        return f"{'called' if self.calls(op) else 'op'}::{op}({', '.join(args)})"
+
+    def calls(self, op: str) -> bool:
+        """Whether the operation is not to be inlined here."""
+        return op in self.interface.called
 
     def is_in_range(self, index: Expr, limit: Expr) -> bool:
         if index.op == "var" and limit in self.extents.get(index.attr, ()):
@@ -288,7 +292,7 @@ class Renderer:
     def _update(self, statement: Expr) -> None:
         kind, target = statement.attr
         index, value = (self.name(arg) for arg in statement.args)
-        space = "called::" if "update" in self.interface.called else ""
+        space = "called::" if self.calls("update") else ""
         start = "store(" if kind == "set" else f"{space}accumulate(fold::{kind}(), "
         self.effect(f"{start}{self.interface.cells(kind, target)}, {index}, {value});")
 

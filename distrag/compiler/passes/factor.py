@@ -1,6 +1,7 @@
 """Turns a choice between one costly function of two arguments into that function of the chosen argument.
 
-Concatenated lists give such choices for each item, and a GPU's warp would run both sides.
+Concatenated lists give such choices. A GPU's warp would run both sides, and so would any thread where several choices
+share them.
 """
 
 from __future__ import annotations
@@ -9,6 +10,7 @@ from dataclasses import replace
 from functools import cache
 
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.cost import Work
 from distrag.compiler.ir.expr import Expr, rewriter
 from distrag.compiler.ir.ops import UFUNCS
 from distrag.compiler.passes.body import Body
@@ -20,6 +22,8 @@ def _are_alike(a: Expr, b: Expr) -> bool:
 
 
 def factor(body: Body) -> Body:
+    work = Work()
+
     @cache
     def choose(condition: Expr, a: Expr, b: Expr) -> Expr:
         # Work that the condition's own loop does not repeat is hoisted as it is.
@@ -29,7 +33,10 @@ def factor(body: Body) -> Body:
         return s.build(a.op, a.dtype, tuple([choose(condition, x, y) for x, y in zip(a.args, b.args, strict=True)]))
 
     def rule(expr: Expr) -> Expr:
-        # A costly condition may have computed both sides already.
-        return choose(*expr.args) if expr.op == "select" and not expr.args[0].costly else expr
+        if expr.op != "select":
+            return expr
+        # Where the condition has computed both sides already, there is nothing to spare.
+        condition, *sides = expr.args
+        return expr if condition.costly and not all(work(x) & ~work(condition) for x in sides) else choose(*expr.args)
 
     return replace(body, statements=list(map(rewriter(rule), body.statements)))

@@ -14,15 +14,14 @@ from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.cost import cost_of
+from distrag.compiler.ir.cost import Work, cost_of
 from distrag.compiler.ir.expr import Expr, walk, with_args
 from distrag.compiler.ir.loops import ROW, VARIATION, Guard
-from distrag.compiler.ir.ops import COSTLY
 from distrag.compiler.passes.body import Body
 from distrag.compiler.passes.schedule import conjuncts
 
-# A count that costs so much repays a look at its list's length first.
-_COSTLY_COUNT = 200
+# A value that costs so much repays one more branch.
+_HEAVY = 200
 _VARIES = 1 << VARIATION
 
 
@@ -51,6 +50,28 @@ def _when(condition: Expr, statement: Expr) -> Expr:
     return loops.nest((Guard(condition),), statement)
 
 
+class _Choice(NamedTuple):
+    """A value that is `chosen` where all the cuts hold, and elsewhere a constant."""
+
+    cuts: tuple[Expr, ...]
+    chosen: Expr
+    otherwise: Expr
+
+
+def _choice(value: Expr) -> _Choice | None:
+    """A mask is such a value, and so is what a row adds to a cutflow or writes of a selection."""
+    if value.op == "logical_and":
+        return _Choice(tuple(conjuncts(value)), s.TRUE, s.FALSE)
+    if value.op == "cast" and (inner := _choice(value.args[0])):
+        return _Choice(inner.cuts, s.cast(inner.chosen, value.dtype), s.cast(inner.otherwise, value.dtype))
+    if value.op != "select" or value.args[2].op != "const":
+        return None
+    condition, chosen, otherwise = value.args
+    if (inner := _choice(chosen)) and inner.otherwise is otherwise:
+        return inner._replace(cuts=(*conjuncts(condition), *inner.cuts))
+    return _Choice(tuple(conjuncts(condition)), chosen, otherwise)
+
+
 def _counted_length(count: Expr) -> Expr | None:
     """If it counts some items of one list, the length of that list."""
     if count.op != "fold" or count.attr != "add" or (loop := count.args[0]).op != "for" or loop.args[0] is not s.ZERO:
@@ -66,17 +87,7 @@ def _counted_length(count: Expr) -> Expr | None:
 
 class _Arranger:
     def __init__(self) -> None:
-        self._bits: dict[Expr, int] = {}
-        self._work, self._cost = cache(self._work_in), cache(lambda expr: cost_of(walk([expr])))
-
-    def _work_in(self, expr: Expr) -> int:
-        """The costly values of the row that it needs, as a set of bits."""
-        is_own = expr.op in COSTLY and not expr.free & ~(ROW | _VARIES)
-        own = self._bits.setdefault(expr, 1 << len(self._bits)) if is_own else 0
-        return reduce(operator.or_, [self._work(arg) for arg in expr.args], own)
-
-    def _work_of(self, exprs: Iterable[Expr]) -> int:
-        return reduce(operator.or_, map(self._work, exprs), 0)
+        self._work, self._cost = Work(ROW | _VARIES), cache(lambda expr: cost_of(walk([expr])))
 
     def arranged(self, statement: Expr) -> Expr:
         found = [each._replace(cuts=self._with_lengths(each.cuts)) for each in self._parts(statement, ())]
@@ -85,8 +96,7 @@ class _Arranger:
 
         def turn(cut: Expr) -> tuple[int, ...]:
             # Cuts of about one cost go in an order that statements can share.
-            cost = self._cost(cut).bit_length() // 2 if cut.costly else 0
-            return cut.free & _VARIES, cost, -uses[cut], places[cut]
+            return cut.free & _VARIES, self._tier(cut), -uses[cut], places[cut]
 
         return self._nested([each._replace(cuts=tuple(sorted(each.cuts, key=turn))) for each in found], 0, ())
 
@@ -101,15 +111,27 @@ class _Arranger:
             while inner.op == "if" and not inner.args[0].free & _VARIES:
                 cuts, inner = (*cuts, *conjuncts(inner.args[0])), inner.args[1]
             yield _Guarded(cuts, with_args(statement, (*statement.args[:-1], inner)))
+        elif statement.op == "update" and (choice := _choice(statement.args[1])) and self._is_heavy(statement.args[1]):
+            own, index = sorted(choice.cuts, key=self._tier), statement.args[0]
+            yield _Guarded((*cuts, *own), with_args(statement, (index, choice.chosen)))
+            if statement.attr[0] != "add" or choice.otherwise is not s.const(0, choice.otherwise.dtype):
+                for k, cut in enumerate(own):
+                    yield _Guarded((*cuts, *own[:k], s.negate(cut)), with_args(statement, (index, choice.otherwise)))
         else:
             yield _Guarded(cuts, statement)
+
+    def _is_heavy(self, expr: Expr) -> bool:
+        return bool(expr.costly) and self._cost(expr) >= _HEAVY
+
+    def _tier(self, cut: Expr) -> int:
+        return self._cost(cut).bit_length() // 2 if cut.costly else 0
 
     def _with_lengths(self, cuts: Sequence[Expr]) -> tuple[Expr, ...]:
         """A row has no four good jets unless it has four jets."""
         implied: dict[Expr, Expr] = {}
         for cut in cuts:
             is_minimum = cut.op in ("less", "less_equal") and not cut.args[0].costly
-            if is_minimum and (length := _counted_length(cut.args[1])) and self._cost(cut) >= _COSTLY_COUNT:
+            if is_minimum and (length := _counted_length(cut.args[1])) and self._is_heavy(cut):
                 implied.setdefault(length, with_args(cut, (cut.args[0], length)))
         return tuple(dict.fromkeys([*cuts, *implied.values()]))
 
@@ -120,9 +142,9 @@ class _Arranger:
             if each.cuts:
                 branches.setdefault(each.cuts[0], []).append(each)
         unguarded = [each.statement for each in parts if not each.cuts]
-        done |= self._work_of([*unguarded, *branches])
+        done |= self._work(*unguarded, *branches)
         work = {
-            first: self._work_of(x for each in members for x in (*each.cuts, each.statement)) & ~done
+            first: self._work(*[x for each in members for x in (*each.cuts, each.statement)]) & ~done
             for first, members in branches.items()
         }
         statements = unguarded

@@ -72,6 +72,7 @@ OBSERVABLES = [
     "ak.fill_none(ak.firsts(o.pt), -1)",
     "ak.fill_none(ak.pad_none(o.pt, 2)[:, 1], -1)",
     "ak.fill_none(ak.firsts(o.pt[ak.argmin(o.eta, axis=1, keepdims=True)]), -1)",
+    "ak.fill_none(ak.firsts(o.pt * np.cosh(o.eta)), 0) + ak.fill_none(ak.firsts(np.exp(o.tag[:, ::-1])), 0)",
     "best(o, 2)",
     "best(o, 3)",
     "o.pt",
@@ -128,7 +129,9 @@ def random_source(seed):
     if rng.random() < 0.4:
         lines.append(f"if k == 0: fill(out, 'h0{own}'.format(k=k), '2w', {observables[0]}, w * 2, passed)")
     if rng.random() < 0.3:
-        lines.append("out[f'count {k}'] = ak.sum(c0 & c1)")
+        lines.append("out[f'cutflow {k}'] = {'two': ak.sum(c0 & c1), 'all': ak.sum(w[c0 & c1 & passed])}")
+    if rng.random() < 0.3:
+        lines.append(f"out[f'mask {{k}}'] = {rng.choice(['c0 & c1 & ~c2', 'ak.where(c0 & c3, ak.num(o), 0)'])}")
     if rng.random() < 0.2:
         lines.append(f"out[f'values {{k}}'] = ({observables[0]})[passed]")
     if rng.random() < 0.2:
