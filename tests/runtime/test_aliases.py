@@ -1,5 +1,7 @@
 """Operands are taken as they are at the operation, and a buffer that Python was handed stays its array's storage."""
 
+import copy
+
 import awkward as ak
 import hist
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from coffea.analysis_tools import PackedSelection
 
 import distrag
-from tests.helpers.scenarios import assert_same_call, assert_same_scenario, flat, lists
+from tests.helpers.scenarios import assert_same_call, assert_same_scenario, flat, lists, reasons_for_pauses
 
 
 @pytest.mark.parametrize("wrap", [np.asarray, ak.Array])
@@ -99,14 +101,28 @@ def test_a_loop_sees_what_its_body_writes():
     assert_same_call(function, flat)
 
 
-def test_a_view_of_a_histogram_sees_a_fill():
+def test_a_view_of_a_histogram_sees_fills_and_sums():
     def function(x):
-        histogram = hist.Hist.new.Reg(2, 0, 60).Double()
-        view = histogram.view()
-        histogram.fill(x)
-        return view.sum()
+        blank = hist.Hist.new.Reg(2, 0, 60).Double()
+        filled, copied, total = blank, blank.copy(), blank.copy()
+        views = filled.view(), copied.view(), total.view()
+        total += blank.copy().fill(x)
+        filled.fill(x)
+        copied.fill(x)
+        return [view.sum() for view in views]
 
     assert_same_call(function, flat)
+
+
+@pytest.mark.parametrize("duplicate", [hist.Hist.copy, copy.deepcopy])
+def test_a_copy_of_a_histogram_is_not_taken_for_a_view(duplicate):
+    def function(x):
+        blank = hist.Hist.new.Reg(2, 0, 60, name="x").StrCat([], name="label", growth=True).Weight()
+        first = duplicate(blank).fill(x=x, label="a")
+        return first, duplicate(first).fill(x=x, label="b")
+
+    assert_same_call(function, flat)
+    assert reasons_for_pauses() == []
 
 
 def test_equal_results_do_not_share_a_buffer():

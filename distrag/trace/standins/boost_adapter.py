@@ -93,6 +93,10 @@ def take_fills(histogram: bh.Histogram[Any], filled: bh.Histogram[Any], label_of
 
 def has_views(histogram: bh.Histogram[Any]) -> bool:
     """Whether someone holds a view of the contents. It refers to them, as do the histogram, each axis and this call."""
+    if sys.getrefcount(histogram._hist) > 2 + len(histogram.axes):
+        # A copy's axes refer to them twice. New ones do so once.
+        histogram.axes = ()
+        histogram.axes = histogram._generate_axes_()
     return sys.getrefcount(histogram._hist) > 2 + len(histogram.axes)
 
 

@@ -247,13 +247,18 @@ def _record_fill(histogram: Any, recording: Recording, fill: tuple[Any, ...]) ->
             recording.additions.append(steps[-1])
         steps[-1].each.append(node)
 
-    is_watched = adapter.has_views(histogram)
+    is_watched = _has_views(histogram)
     _defer(histogram, recording, add)
     if is_watched:
         settle(histogram)
     if fill[1] is not None:
         adapter.note_weights(histogram)
     return None
+
+
+def _has_views(histogram: Any) -> bool:
+    """One that waits has none, since taking a view ends the wait."""
+    return not is_waiting(histogram) and adapter.has_views(histogram)
 
 
 def _is_open(step: Fills | Arithmetic, recording: Recording) -> bool:
@@ -360,7 +365,8 @@ def _computing(can_wait: Callable[[Any, Any], bool]) -> Callable[[Any], Any]:
         @wraps(original)
         def compute(self: Any, other: Any) -> Any:
             recording = current()
-            if recording is None or not (id(self) in _waiting or id(other) in _waiting) or not can_wait(self, other):
+            is_pending = is_waiting(self) or is_waiting(other)
+            if recording is None or not is_pending or not can_wait(self, other) or _has_views(self):
                 return original(self, real(other))
             step = Arithmetic(original, copy.copy(other))
             _defer(self, recording, lambda steps: steps.append(step))
