@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import pickle
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 
 from distrag import cache as kernel_cache
@@ -17,6 +17,7 @@ from distrag.compiler.passes import body as bodies
 from distrag.compiler.passes.body import Body, observed
 from distrag.compiler.passes.shapes import divided
 from distrag.compiler.passes.tidy import tidy
+from distrag.version import __version__
 
 # Runs a device's passes, and renders what they leave. It can be pickled.
 Builder = Callable[[Body], Kernel]
@@ -26,13 +27,16 @@ _KEPT_FROM = 3000
 MOST_LINES = 10_000
 
 
-@cache
 def _compiler_digest() -> str:
     """Of all the code that has a say in a kernel."""
     package = Path(__file__).parents[1]
     paths = [path for part in ("compiler", "cpu", "gpu") for path in sorted((package / part).rglob("*.*"))]
     texts = [path.read_bytes() for path in paths if path.suffix in (".py", ".h", ".cuh")]
-    return hashlib.sha256(b"".join(texts)).hexdigest()
+    return hashlib.sha256(b"".join([__version__.encode(), *texts])).hexdigest()
+
+
+# At once, because the package may be upgraded while this process runs.
+_COMPILER = _compiler_digest()
 
 
 class Launch:
@@ -75,7 +79,7 @@ class Launch:
 
     def _kept(self, build: Builder, assumes_tidy: bool) -> Kernel:
         """From the kernel cache, if a process has rendered the same launch before."""
-        key = _compiler_digest(), pickle.dumps((build, assumes_tidy, self._groups)), self._parts.digest()
+        key = _COMPILER, pickle.dumps((build, assumes_tidy, self._groups)), self._parts.digest()
         _, pickled = kernel_cache.fetch(key, ".source", lambda: pickle.dumps(build(self.body(assumes_tidy))))
         kernel: Kernel = pickle.loads(pickled)
         return kernel

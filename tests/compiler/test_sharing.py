@@ -47,6 +47,11 @@ def test_a_later_launch_reads_what_the_first_has_computed(function, again):
     assert_fuses(function, EVENTS[7:50])
 
 
+def test_a_rows_total_is_stored_and_not_its_items():
+    first = program_of(rows, EVENTS).stages[0]
+    assert [each.length for each in first.allocations if each.kind == "set"] == [first.launches[0].rows]
+
+
 def test_the_items_of_lists_that_may_overlap_are_not_stored():
     twice = ak.Array({"x": EVENTS.x[[3, 3, 4]], "met": [5.0, 6.0, 7.0]})
     assert launches_with("arctan", items, twice) == [True, True]

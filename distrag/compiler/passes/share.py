@@ -151,7 +151,7 @@ def _wholes(nodes: Sequence[Expr], offered: Container[Expr]) -> dict[Expr, Expr]
     for expr in reversed(nodes):
         whole = wholes.setdefault(expr, expr)
         for arg in expr.args:
-            is_step = expr in offered and arg.free == expr.free and wholes.get(arg, whole) is whole
+            is_step = whole in offered and not whole.free & ~arg.free and wholes.get(arg, whole) is whole
             wholes[arg] = whole if is_step else arg
     return wholes
 
