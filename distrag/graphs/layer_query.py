@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.engine.query import Query
 from distrag.graphs import dak_adapter
 from distrag.graphs.dask_adapter import LayerCall, LayerInput
+from distrag.scheduler.tasks import Packed
 from distrag.trace.planning import Routine, build_routine, require_within_limit
 from distrag.trace.recorder import Trace
 from distrag.trace.rowwise import is_rowwise
@@ -18,16 +18,23 @@ from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.tree import leaves
 
 
-@dataclass
 class Subgraph:
     """Some layers' own functions, in order, as a function of the layers that they read.
 
     `outputs` gives, for each layer that is asked for, the fields that are read of it; None stands for all.
     """
 
-    inputs: list[str]
-    steps: dict[str, LayerCall]
-    outputs: list[tuple[str, frozenset[Fields] | None]]
+    def __init__(
+        self, inputs: list[str], steps: dict[str, LayerCall], outputs: list[tuple[str, frozenset[Fields] | None]]
+    ) -> None:
+        self.inputs, self.outputs = inputs, outputs
+        self._steps = Packed("steps", steps)
+
+    @property
+    def steps(self) -> dict[str, LayerCall]:
+        """They are most of a plan. A worker opens them only if the planned routine does not suit its rows."""
+        steps: dict[str, LayerCall] = self._steps.opened()
+        return steps
 
     def __call__(self, *values: Any) -> tuple[Any, ...]:
         known = self.layers(values, None)
