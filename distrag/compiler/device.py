@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
@@ -21,6 +21,19 @@ class Output(NamedTuple):
     dtype: str
     kind: str
     length: int
+
+
+class SizedKernel(NamedTuple):
+    """A kernel for so many rows, whose lists hold about so many items. Their `offsets` may be on any device."""
+
+    kernel: Kernel
+    rows: int
+    items: int
+    offsets: Sequence[DeviceArray]
+
+
+# Builds a kernel and loads it, in any thread.
+Loader = Callable[[], object]
 
 
 class KernelCall(NamedTuple):
@@ -60,11 +73,8 @@ class Device(Protocol):
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
         """This device's kernel for a launch over so many rows, whose lists hold about so many items."""
 
-    def loader(self, kernel: Kernel, rows: int, items: int, lines: int) -> Callable[[], object] | None:
-        """What builds and loads the kernel for such a launch, in any thread. None if it never needs that again.
-
-        `lines` is the length of all the kernels that are loaded together.
-        """
+    def loaders(self, wanted: Sequence[SizedKernel], primitives: Collection[str]) -> list[Loader]:
+        """For what these launches and primitives will need. There are none once all is loaded for good."""
 
     def upload(self, buffer: DeviceArray) -> DeviceArray: ...
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from distrag.compiler.abi import CONTEXT, STATUS, Cells, Context, Status
-from distrag.compiler.device import DeviceArray, KernelCall, Outcome, Output
+from distrag.compiler.device import DeviceArray, KernelCall, Loader, Outcome, Output, SizedKernel
 from distrag.compiler.emit.headers import gather_source
 from distrag.compiler.ir.scalar import identity
 from distrag.compiler.kernel import Kernel
@@ -38,8 +38,10 @@ class Cpu:
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
         return launch.kernel(blocks.builder(rows, items), assumes_tidy)
 
-    def loader(self, kernel: Kernel, rows: int, items: int, lines: int) -> Callable[[], object] | None:
-        return toolchain.loader(kernel, rows + items, lines)
+    def loaders(self, wanted: Sequence[SizedKernel], primitives: Collection[str]) -> list[Loader]:
+        lines = sum({each.kernel.digest: each.kernel.lines for each in wanted}.values())
+        found = {kernel.digest: toolchain.loader(kernel, rows + items, lines) for kernel, rows, items, _ in wanted}
+        return list(filter(None, found.values()))
 
     def upload(self, buffer: DeviceArray) -> np.ndarray:
         return buffer if isinstance(buffer, np.ndarray) else buffer.get()

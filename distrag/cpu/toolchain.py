@@ -111,7 +111,7 @@ def _draft(kernel: Kernel) -> None:
 
 
 def loader(kernel: Kernel, work: int, lines: int) -> Callable[[], object] | None:
-    """See `Device.loader`. `work` counts rows and items. A very long program starts as drafts, if it has little."""
+    """For a launch of so many rows and items, among kernels of so many lines in all. None if it is optimised."""
     if kernel.digest in _loaded:
         return None
     _drafted_work[kernel.digest] += work

@@ -15,16 +15,15 @@ from distrag import metering
 from distrag.columns import awkward_adapter as adapter
 from distrag.columns.buffers import Buffers
 from distrag.compiler.abi import CELLS, UNTIDY, Cells, check_and_row
-from distrag.compiler.device import Device, KernelCall, Outcome, Output
+from distrag.compiler.device import Device, KernelCall, Outcome, Output, SizedKernel
 from distrag.compiler.ir.assumptions import WrongAssumption
 from distrag.compiler.ir.evaluate import evaluate
 from distrag.compiler.ir.expr import Expr, Unsupported, walk
 from distrag.compiler.ir.scalar import DTYPES, INDEX
-from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import MOST_LINES, Launch
 from distrag.compiler.program import HostCall, Stage
 from distrag.runtime import inputs as sources
-from distrag.runtime.building import SizedKernel, load_together
+from distrag.runtime.building import load_together
 from distrag.runtime.gathering import Gathered
 from distrag.trace.planning import Routine
 from distrag.trace.sinks.arrays import Template
@@ -229,9 +228,13 @@ class _Run:
         known = [x for x in stages if id(x) not in self.loaded and all(map(self._knows_rows, x.launches))]
         with metering.stage("compile"):
             self.loaded.update({id(stage): self._kernels(stage.launches) for stage in known})
-            if load_together(self.device, [each for stage in known for each in self.loaded[id(stage)]]):
-                for stage in known:
-                    stage.built.add((self.device.backend, self.assumes_tidy))
+            wanted = [each for stage in known for each in self.loaded[id(stage)]]
+            if loaders := self.device.loaders(wanted, {each.op for stage in known for each in stage.primitives}):
+                metering.held("compile", sum(len(each.kernel.source) for each in wanted))
+                load_together(loaders)
+                return
+        for stage in known:
+            stage.built.add((self.device.backend, self.assumes_tidy))
 
     def _knows_rows(self, launch: Launch) -> bool:
         parts = list(walk([launch.rows]))
@@ -255,7 +258,7 @@ class _Run:
             for _, dtype, kind, length in stage.allocations:
                 outputs.append(Output(dtype, kind, self.integer(length)))
                 self.written_bytes += outputs[-1].length * _ITEM_BYTES[dtype]
-            work = [self._work(*each, places) for each in self.loaded.get(id(stage)) or self._kernels(stage.launches)]
+            work = [self._work(each, places) for each in self.loaded.get(id(stage)) or self._kernels(stage.launches)]
             outcome = self.device.execute(outputs, work)
             self.running = outcome, outputs, work
             for result, k in places.items():
@@ -286,17 +289,19 @@ class _Run:
         found = []
         for launch in launches:
             if (rows := self.integer(launch.rows)) > 0:
-                items = 0
+                items, offsets = 0, []
                 for bound in map(self._bound, launch.sources):
                     items = max(items, bound.list_items * rows // max(bound.limits[()], 1))
+                    offsets += bound.offsets
                 kernel = self.device.kernel(launch, rows, items, self.assumes_tidy)
                 if kernel.lines > MOST_LINES and launch.pieces:
                     found += self._kernels(launch.pieces)
                 else:
-                    found.append(SizedKernel(kernel, rows, items))
+                    found.append(SizedKernel(kernel, rows, items, offsets))
         return found
 
-    def _work(self, kernel: Kernel, rows: int, items: int, places: Mapping[int, int]) -> KernelCall:
+    def _work(self, sized: SizedKernel, places: Mapping[int, int]) -> KernelCall:
+        kernel, rows, items, _ = sized
         constants, inputs, variables, written, order = kernel.fields
         values = constants.copy()
         for source, read in inputs.items():

@@ -77,6 +77,11 @@ class Bound(dict[Expr, bytes]):
         return self._uploaded[key]
 
     @cached_property
+    def offsets(self) -> list[Any]:
+        """Those of the rows' own lists."""
+        return [x for column, x in self.buffers.items() if column.role == "offsets" and CONTENT not in column.path]
+
+    @cached_property
     def size(self) -> int:
         return sum({buffer_identity(buffer): buffer.nbytes for buffer in self.buffers.values()}.values())
 

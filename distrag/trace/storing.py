@@ -82,7 +82,7 @@ class Storer:
     def exceeds(self, roots: Iterable[Expr], lines: int) -> bool:
         """Whether their code is longer than this. Each loop has its own copy of what depends on its variable."""
         stack: list[tuple[Expr, tuple[Expr, ...]]] = [(root, ()) for root in roots]
-        seen = set()
+        seen: set[object] = set()
         while stack and len(seen) <= lines:
             expr, around = stack.pop()
             while around and not expr.free >> around[-1].attr:
@@ -126,21 +126,23 @@ class _Place:
         """The same points by cheap steps, and the place inside them."""
         steps: Steps = ()
         place = self
-        for kind, group in groupby(given, type):
-            if kind is Guard:
-                conditions = [step.condition for step in group]
+        for _, group in groupby(given, type):
+            alike = list(group)
+            if conditions := [step.condition for step in alike if isinstance(step, Guard)]:
                 whole = s.both(*conditions)
                 stored = place._number(whole)
-                steps += tuple(map(Guard, conditions if stored is whole else [stored]))
+                steps += tuple(alike) if stored is whole else (Guard(stored),)
                 place = replace(place, alive=s.both(place.alive, whole))
-                continue
-            for level, *bounds in group:
-                start, stop, extent = map(place._number, bounds)
-                # A pass may evaluate a loop at a point that has no cell, and a table must still have room for it.
-                is_safe = bounds[1] is bounds[2] or [stop, extent] == bounds[1:]
-                steps += (Loop(level, start, stop if is_safe else s.least(stop, extent), extent),)
-                place = place._inside(steps[-1])
+            for loop in [step for step in alike if isinstance(step, Loop)]:
+                steps += (cheap := place._loop(loop),)
+                place = place._inside(cheap)
         return steps, place
+
+    def _loop(self, loop: Loop) -> Loop:
+        start, stop, extent = map(self._number, (loop.start, loop.stop, loop.extent))
+        # A pass may evaluate a loop at a point that has no cell, and a table must still have room for it.
+        is_within = loop.stop is loop.extent or (stop, extent) == (loop.stop, loop.extent)
+        return Loop(loop.level, start, stop if is_within else s.least(stop, extent), extent)
 
     def _inside(self, loop: Loop) -> _Place:
         trips = loop.stop if loop.start is s.ZERO and loop.stop is loop.extent else loops.trips(loop)

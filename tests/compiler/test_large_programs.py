@@ -132,7 +132,7 @@ def test_a_kernel_that_is_too_long_is_launched_in_pieces(drafts, monkeypatch):
     sizes, work = [], executor._Run._work
     monkeypatch.setattr(executor, "MOST_LINES", 100)
     monkeypatch.setattr(shapes, "PIECE_NODES", 30)
-    monkeypatch.setattr(executor._Run, "_work", lambda *args: sizes.append(args[1].lines) or work(*args))
+    monkeypatch.setattr(executor._Run, "_work", lambda *args: sizes.append(args[1].kernel.lines) or work(*args))
     assert_fuses(unalike, LISTS)
     assert len(sizes) > len(program_of(unalike, LISTS).launches) == 1
 

@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import distrag
+from distrag import cache
 from distrag.cpu import toolchain
-from distrag.runtime import building
+from distrag.runtime import building, executor
 from tests.helpers.cuda import stand_in
+from tests.helpers.samples import assert_fuses
 
 LISTS = ak.Array([[1.0, 20.0, 35.0], [], [50.0, 5.0]])
 
@@ -20,19 +22,19 @@ def centred(x):
 
 @pytest.fixture
 def builds(monkeypatch):
-    """The sources that are asked for. Each waits for a second one, which only another thread can ask for."""
-    sources, together, library = [], threading.Barrier(2, timeout=60), toolchain.library
+    """What is asked of the cache. Each waits for a second request, which only another thread can make."""
+    keys, together, fetch = [], threading.Barrier(2, timeout=60), cache.fetch
 
-    def waiting(source, *flags):
-        if threading.current_thread() is not threading.main_thread():
-            sources.append(source)
+    def waiting(parts, suffix, build):
+        if threading.current_thread() is not threading.main_thread() and len(keys) < 2:
+            keys.append(parts)
             together.wait()
-        return library(source, *flags)
+        return fetch(parts, suffix, build)
 
     monkeypatch.setattr(building, "usable_cores", lambda: 2)
-    monkeypatch.setattr(toolchain, "library", waiting)
+    monkeypatch.setattr(cache, "fetch", waiting)
     monkeypatch.setattr(toolchain, "_loaded", {})
-    return sources
+    return keys
 
 
 def test_the_kernels_of_all_stages_are_built_together(builds):
@@ -44,6 +46,20 @@ def test_a_gpus_kernels_are_built_together(builds):
     with stand_in():
         assert distrag.fuse(centred)(LISTS).to_list() == centred(LISTS).to_list()
     assert len(set(builds)) == len(builds) == 2
+
+
+def closest(x):
+    a, b, c = ak.unzip(ak.combinations(x, 3))
+    return ak.sum(ak.count_nonzero(a + b > c, axis=1))
+
+
+@pytest.mark.parametrize(("longest", "built"), [(5, 1), (60, 2)])
+def test_teams_are_built_ahead_only_if_a_row_will_be_deferred(monkeypatch, longest, built):
+    counts, together = [*[1, 0] * 5000, longest], []
+    monkeypatch.setattr(executor, "load_together", lambda loaders: together.append(len(loaders)))
+    with stand_in() as gpu:
+        assert_fuses(closest, ak.unflatten(np.arange(sum(counts)) % 7, counts))
+        assert together == [built] == [len([x for x in gpu.launched if x.name.startswith("run_")])]
 
 
 def test_no_kernel_is_built_for_a_launch_without_rows(monkeypatch):

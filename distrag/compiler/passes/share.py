@@ -14,7 +14,7 @@ from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.cost import cost_of
 from distrag.compiler.ir.expr import Expr, node, operands_first, walk
-from distrag.compiler.ir.loops import FIRST_LEVEL, ROW
+from distrag.compiler.ir.loops import FIRST_LEVEL, ROW, Steps
 from distrag.compiler.ir.ops import NUMBERS
 from distrag.compiler.passes.schedule import conjuncts
 from distrag.compiler.passes.tidy import is_packed_list
@@ -133,7 +133,8 @@ class _Store:
         return {expr: self._read(expr, value) for expr, value in chosen.items() if expr in left}
 
     def _read(self, expr: Expr, value: _Value) -> Expr:
-        steps, place, cells = (loops.upto(FIRST_LEVEL, self.work.rows),), s.var(FIRST_LEVEL), self.work.rows
+        steps: Steps = (loops.upto(FIRST_LEVEL, self.work.rows),)
+        place, cells = s.var(FIRST_LEVEL), self.work.rows
         if value.length is not None:
             start, _, cells = value.length.args
             steps, place = (*steps, loops.upto(_ITEM, value.length)), s.add(start, s.var(_ITEM))

@@ -72,19 +72,24 @@ def _with_scratch(algorithm: _Algorithm, **arguments: object) -> None:
 _scan_bytes: dict[int, int] = {}
 
 
+def _scanner(counts: cp.ndarray, totals: cp.ndarray) -> tuple[_Algorithm, dict[str, object]]:
+    """Also the arguments that it was made for."""
+    common = {"d_in": DeviceSpan.of(counts), "d_out": DeviceSpan.of(totals), "op": cc.OpKind.PLUS, "init_value": None}
+    return _built("int64 scan", cc.make_inclusive_scan, **common), common
+
+
+def build_scan() -> None:
+    example = cp.ndarray(1, np.int64)
+    _scanner(example, example)
+
+
 def scan(counts: cp.ndarray) -> cp.ndarray:
     """Zero, then the running totals."""
     totals, stream = cp.ndarray(len(counts) + 1, np.int64), cp.cuda.get_current_stream()
     totals.data.memset_async(0, 8, stream)
     if not len(counts):
         return totals
-    common = {
-        "d_in": DeviceSpan.of(counts),
-        "d_out": DeviceSpan.of(totals[1:]),
-        "op": cc.OpKind.PLUS,
-        "init_value": None,
-    }
-    algorithm = _built("int64 scan", cc.make_inclusive_scan, **common)
+    algorithm, common = _scanner(counts, totals[1:])
     # Asking for the size of the scratch costs as much as the launch, so one answer serves up to a power of two.
     bits = len(counts).bit_length()
     if bits not in _scan_bytes:

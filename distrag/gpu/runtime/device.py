@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import cupy as cp
 import numpy as np
 
 from distrag import metering
-from distrag.compiler.device import KernelCall, Outcome, Output
+from distrag.compiler.device import KernelCall, Loader, Outcome, Output, SizedKernel
 from distrag.compiler.emit.headers import gather_source
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Launch
 from distrag.gpu.codegen.segmented.kernel import SegmentedKernel, builder
 from distrag.gpu.codegen.tuning import BLOCK, ITEMS_AT_ONCE, MOST_BLOCKS
 from distrag.gpu.runtime import kernels
-from distrag.gpu.runtime.loaded import load
+from distrag.gpu.runtime.loaded import loaders_for
 from distrag.gpu.runtime.segmented import after_algorithms
 from distrag.gpu.runtime.shapes import groups
 from distrag.gpu.runtime.stage import RunningStage
@@ -44,8 +44,8 @@ class Gpu:
     def kernel(self, launch: Launch, rows: int, items: int, assumes_tidy: bool) -> Kernel:
         return launch.kernel(builder(rows, items, assumes_tidy), assumes_tidy)
 
-    def loader(self, kernel: Kernel, rows: int, items: int, lines: int) -> Callable[[], object] | None:
-        return None if isinstance(kernel, SegmentedKernel) else load(kernel).loader(rows, items)
+    def loaders(self, wanted: Sequence[SizedKernel], primitives: Collection[str]) -> list[Loader]:
+        return loaders_for([each for each in wanted if not isinstance(each.kernel, SegmentedKernel)], primitives)
 
     def table(self, content: bytes, dtype: str) -> cp.ndarray:
         return _table(content, dtype, cp.cuda.runtime.getDevice())

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache, partial
 
 import cupy as cp
+import numpy as np
 
+from distrag.compiler.device import Loader, SizedKernel
 from distrag.compiler.kernel import Kernel
 from distrag.gpu.codegen import drivers
 from distrag.gpu.codegen.kernel import GpuKernel
 from distrag.gpu.runtime import kernels, shapes
 from distrag.gpu.runtime.appetite import Appetite
+
+# So many rows tell whether a launch will defer any.
+_SAMPLE = 1 << 20
 
 
 class LoadedKernel:
@@ -22,24 +27,17 @@ class LoadedKernel:
         self.is_operator, self.is_state_in_memory = drivers.is_operator(kernel), drivers.is_state_in_memory(kernel)
         self.team_for = lru_cache(partial(shapes.team_for, kernel))
         self.grid_for = lru_cache(partial(shapes.grid_for, kernel, self))
-        self._built: set[int] = set()  # by the threads for each row
+        self.built: set[int] = set()  # by the threads for each row
 
-    def loader(self, rows: int, items: int) -> Callable[[], None] | None:
-        """See `Device.loader`."""
-        threads, device = self.team_for(rows, items).threads, cp.cuda.runtime.getDevice()
-
-        def build() -> None:
-            cp.cuda.runtime.setDevice(device)
-            if threads > 1:
-                kernels.team_function(self.kernel, threads)
-            elif self.is_operator:
-                kernels.on_demand("runtime.algorithms").operator_of(self.kernel)
-            else:
-                kernels.rows_function(self.kernel)
-            self._built.add(threads)
-
-        # Numba is imported and run by the launch's own thread.
-        return None if threads in self._built or self.kernel.externs else build
+    def build(self, threads: int) -> None:
+        """The function that gives so many threads to each row."""
+        if threads > 1:
+            kernels.team_function(self.kernel, threads)
+        elif self.is_operator:
+            kernels.on_demand("runtime.algorithms").operator_of(self.kernel)
+        else:
+            kernels.rows_function(self.kernel)
+        self.built.add(threads)
 
     @cached_property
     def function(self) -> cp.cuda.Function:
@@ -67,3 +65,40 @@ def load(kernel: Kernel) -> LoadedKernel:
     assert isinstance(kernel, GpuKernel)
     key = kernel.digest, cp.cuda.runtime.getDevice()
     return _loaded.get(key) or _loaded.setdefault(key, LoadedKernel(kernel))
+
+
+def loaders_for(wanted: Sequence[SizedKernel], primitives: Collection[str]) -> list[Loader]:
+    """See `Device.loaders`. Numba, which builds a kernel's outside functions, is left to the launch's own thread."""
+    device = cp.cuda.runtime.getDevice()
+
+    def on_this_gpu(build: Loader) -> None:
+        cp.cuda.runtime.setDevice(device)
+        build()
+
+    teams = [(load(each.kernel), threads) for each in wanted if not each.kernel.externs for threads in _teams(each)]
+    builds: list[Loader] = [partial(loaded.build, threads) for loaded, threads in dict.fromkeys(teams)]
+    if builds and "scan" in primitives:
+        builds.append(lambda: kernels.on_demand("runtime.algorithms").build_scan())
+    return [partial(on_this_gpu, build) for build in builds]
+
+
+def _teams(sized: SizedKernel) -> Iterator[int]:
+    """If the launch's function is still to be built: its threads for each row, and those for the rows it defers."""
+    loaded = load(sized.kernel)
+    team = loaded.team_for(sized.rows, sized.items)
+    if team.threads in loaded.built:
+        return
+    yield team.threads
+    if loaded.kernel.team_source and loaded.kernel.loop_depth > 1:
+        long_rows = max(
+            [_longer_than(team.long_list, offsets[: sized.rows + 1]) for offsets in sized.offsets], default=0
+        )
+        if long_rows:
+            yield shapes.for_deferred(team, long_rows)[0]
+
+
+def _longer_than(length: int, offsets: np.ndarray | cp.ndarray) -> int:
+    """About how many lists are. It takes no kernel, which CuPy would have to compile."""
+    sample = offsets[: _SAMPLE + 1]
+    lengths = np.diff(sample if isinstance(sample, np.ndarray) else sample.get())
+    return int(np.count_nonzero(lengths > length)) * (len(offsets) - 1) // max(len(lengths), 1)
