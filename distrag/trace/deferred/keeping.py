@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import awkward as ak
@@ -11,6 +11,7 @@ import numpy as np
 from distrag.compiler.ir.expr import COSTLY
 from distrag.trace.deferred.nodes import Node, ancestors, is_view
 from distrag.trace.inference import is_elementwise
+from distrag.trace.types import Meta
 
 # In plain operations on each item: what a costly one counts for, and what is worth a buffer of numbers or of flags.
 _COSTLY_OPERATION, _WORTH_NUMBERS, _WORTH_A_MASK = 20, 20, 8
@@ -25,17 +26,30 @@ def _cost(function: Any) -> int:
     return _COSTLY_OPERATION if is_costly else 1
 
 
-def _unread_columns(computed: Sequence[Node]) -> set[Node]:
-    """Those that a pass needs only for fields that it never selects, of records that can tell, as corrected jets do."""
-    selected = {name for node in computed if node.call and node.call.selects_fields for name in node.call.fields}
-    unread, read = set[Node](), set[Node]()
+def _operands_read(node: Node, selected: Collection[str]) -> Sequence[Node]:
+    """Those that matter if only fields of these names are selected later. Behaviours read numbers unseen."""
+    call = node.call
+    if call is None or node.is_stored:
+        return []
+    if hasattr(call.function, "operands_for"):
+        return [node.operands[k] for k in call.function.operands_for(selected)]
+    if call.function is ak.zip and call.args and isinstance(call.args[0], dict):
+        names = [name for name, x in call.args[0].items() if isinstance(x, Meta)]
+        if len(names) == len(node.operands):
+            fields = zip(names, node.operands, strict=True)
+            return [x for name, x in fields if name in selected or not x.meta.has_records]
+    return node.operands
+
+
+def _read(computed: Sequence[Node]) -> set[Node]:
+    """What a pass really computes: of the hundred variations of corrected jets, it selects few."""
+    read, selected = set(computed).difference(*[node.operands for node in computed]), set[str]()
     for node in reversed(computed):
-        is_read = node in read or node not in unread
-        operands_for = getattr(node.call and node.call.function, "operands_for", None)
-        places = range(len(node.operands)) if operands_for is None else operands_for(selected)
-        for k, operand in enumerate(node.operands):
-            (read if is_read and k in places else unread).add(operand)
-    return unread - read
+        if node in read:
+            if node.call is not None and node.call.selects_fields:
+                selected |= node.call.fields
+            read.update(_operands_read(node, selected))
+    return read
 
 
 def worth_keeping(computed: Sequence[Node], wanted: Iterable[Node], held: Iterable[Node]) -> list[Node]:
@@ -63,6 +77,6 @@ def worth_keeping(computed: Sequence[Node], wanted: Iterable[Node], held: Iterab
     if not worthy:
         return []
     stored = set(wanted)
-    worthy -= _unread_columns(computed)
+    worthy &= _read(computed)
     needed = ancestors(held, lambda node: node.is_stored or node in worthy or node in stored)
     return [node for node in needed if node in worthy and node not in stored]

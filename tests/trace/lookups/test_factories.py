@@ -95,14 +95,15 @@ def test_pauses_keep_only_what_they_read_and_variations_share_the_other_columns(
 
     def counted(e):
         jets = factory.build(e.jets)
-        return jets, [int(ak.sum(each.pt > 30)) for each in (jets, jets.JES_Source0.up)]
+        met = CorrectedMETFactory(NAMES).build(e.met, jets)
+        return jets, [int(ak.sum(each.pt > 30)) for each in (met, jets.JES_Source0.up)]
 
     (jets, counts), (want, wanted_counts) = distrag.fuse(counted, fallback="raise")(events), counted(events)
     assert counts == wanted_counts
     assert_alike(want, jets, atol=1e-4)
     assert np.shares_memory(*[ak.flatten(x.eta).to_numpy() for x in (jets.JER.up, events.jets)])
-    # For the first count, the costly steps to the smeared momentum. For the second, the uncertainty and the variation.
-    assert list(map(len, kept)) == [0, 6, 2]
+    # First the costly steps to the nominal jets and missing energy, then one uncertainty and its variation.
+    assert list(map(len, kept)) == [0, 8, 2]
 
 
 def test_only_the_variations_that_are_used_are_computed(tools, events, monkeypatch):
