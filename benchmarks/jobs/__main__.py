@@ -108,7 +108,7 @@ class Benchmark:
     def scaling(self):
         for workers in (1, min(CPU_COUNT, _MOST_SCALED)):
             with dask.config.set({"distrag.read_threads": 1}), client_of(gpus=0, workers=workers) as client:
-                self._first_passes(Passes(self.workload, client).by_distrag, f"{workers} CPU", 2 * workers, self.names)
+                self._first_passes(Passes(self.workload, client).by_distrag, f"{workers} CPU", 4 * workers, self.names)
 
     def rdataframe(self):
         if self.options.root_config is None:

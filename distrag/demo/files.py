@@ -35,6 +35,9 @@ def _with_z_bosons(count: int, seed: int) -> ak.Array:
     first, opening = first[opening > 1], opening[opening > 1]  # muons that are close would need an absurd momentum
     pt[first + 1] = rng.normal(_Z_MASS, _Z_SPREAD, len(first)) ** 2 / (2 * pt[first] * opening)
     charge[first + 1] = -charge[first]
+    # coffea's schema insists on these.
+    events["run"], events["luminosityBlock"] = np.ones(count, np.uint32), np.full(count, 1 + seed, np.uint32)
+    events["event"] = np.arange(count, dtype=np.uint64)
     return events
 
 

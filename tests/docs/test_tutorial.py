@@ -21,11 +21,11 @@ with distrag.enable(fallback="ignore"):
 """
 
 
-def pairs_near_the_z(folder):
+def pairs_near_the_z(folder, within=10):
     events = uproot.concatenate(f"{folder}/*.root:Events", filter_name="Muon_*")
     muons = vector.zip({name: events[f"Muon_{name}"] for name in ("pt", "eta", "phi", "mass", "charge")})
     a, b = ak.unzip(ak.combinations(muons[muons.pt > 10], 2))
-    is_near = abs((a + b).mass - 91) < 10
+    is_near = abs((a + b).mass - 91) < within
     return [ak.sum(is_near & (a.charge * b.charge == sign)) for sign in (-1, 1)]
 
 
@@ -45,8 +45,12 @@ def test_it_runs_from_files_to_plots(tmp_path, monkeypatch):
     assert opposite > 1.5 * same
     assert [float(size) > 0 for size in re.findall(r"read ([\d.]+) MB", printed)] == [True, False, False, False]
 
+    data, simulation = (int(count.replace(",", "")) for count in re.findall(r"([\d,]+) weighted pairs", printed))
+    assert data + 3 * simulation == pytest.approx(pairs_near_the_z("tutorial-data", 11)[0], rel=1e-3)
+    assert "simulation: 750,000 events" in printed and "limited by " in printed
+
     shown = [output.data for output in outputs if "data" in output]
-    assert sum("image/png" in each for each in shown) == 2
+    assert sum("image/png" in each for each in shown) == 3
     plan, report = (output.data["text/html"] for output in outputs if output.output_type == "execute_result")
     assert "1 kernel for each partition" in plan and "4 columns" in plan and "0 fallbacks" in plan
     assert "1,000,000 events" in report
