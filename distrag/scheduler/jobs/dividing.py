@@ -21,6 +21,8 @@ class _Sizes(NamedTuple):
 
 
 _ON_CPUS, _ON_GPUS = _Sizes(8, 4, 100_000), _Sizes(128, 2, 4_000_000)
+# Each part costs a call and the file's metadata. So where every slot has a file anyway, parts are this much larger.
+_SPARING = 5
 # An adaptive cluster grows with the number of tasks, so with no worker yet it is taken to have so many.
 _SLOTS_TO_COME = 32
 
@@ -31,7 +33,8 @@ def divided(portions: Sequence[Portion], crew: Crew) -> Iterable[Sequence[Portio
     slots = len(crew.slots) or _SLOTS_TO_COME
     fewest = sizes.tasks * slots if slots > 1 else 1
     if len(portions) < fewest and not any(portion.is_chunk for portion in portions):
-        return chain.from_iterable(crew.survey(portions, -(-fewest // len(portions)), sizes.least_rows))
+        least_rows = sizes.least_rows * (_SPARING if len(portions) >= slots else 1)
+        return chain.from_iterable(crew.survey(portions, -(-fewest // len(portions)), least_rows))
     files = len({(portion.dataset, portion.span.file.url) for portion in portions})
     count = min(-(-max(-(-files // sizes.files), fewest) // slots) * slots, len(portions))
     return [portions[k * len(portions) // count : (k + 1) * len(portions) // count] for k in range(count)]
