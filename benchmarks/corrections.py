@@ -1,9 +1,9 @@
 """coffea's CorrectedJetsFactory with all its variations, plain and under fuse.
 
-python -m benchmarks.corrections [--device gpu] [--events 200000]
+python -m benchmarks.corrections [records] [momenta] [spectra] [missing_energies] [--device gpu] [--events 200000]
 
-The text files of Summer22 are in tests/samples of coffea's repository, which $COFFEA_SAMPLES names. The process is
-kept to one core.
+The text files of Summer22 are in tests/samples of coffea's repository, which $COFFEA_SAMPLES names. Both sides
+get one core.
 """
 
 import argparse
@@ -72,6 +72,9 @@ def missing_energies(factory, events):
     return [each.pt for each in variations(factory, met)]
 
 
+RESULTS = {result.__name__: result for result in (records, momenta, spectra, missing_energies)}
+
+
 def numbers(factory, result):
     if isinstance(result, ak.Array):
         result = [jets.pt for jets in variations(factory, result)]
@@ -80,14 +83,15 @@ def numbers(factory, result):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("results", nargs="*", default=list(RESULTS))
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--events", type=int, default=200_000)
     options = parser.parse_args()
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    os.environ["OMP_NUM_THREADS"] = "1"
     factory, events = jet_factory(), generated(options.events)
     print(f"{hardware(options.device)}, {options.events:,} events, {1 + 2 * len(factory.uncertainties())} variations\n")
     header("result", "plain coffea, ms", "fuse, ms", "ratio", "first call, s")
-    for result in (records, momenta, spectra, missing_energies):
+    for result in map(RESULTS.__getitem__, options.results):
         function = partial(result, factory)
         want, plain, _ = first_and_warm(partial(function, events), 2)
         fused = distrag.fuse(function, device=options.device, fallback="raise")

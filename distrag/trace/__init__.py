@@ -5,7 +5,7 @@ from distrag.trace import ops
 from distrag.trace.libraries import coffea_adapter, coffea_standins_adapter, corrections, lookups, vector_adapter
 from distrag.trace.libraries.models import xgboost_adapter
 from distrag.trace.sinks import histogram
-from distrag.trace.standins import compiled_adapter, features, histograms
+from distrag.trace.standins import compiled_adapter, features, histograms, imports
 
 __all__ = [
     "coffea_adapter",
@@ -15,6 +15,7 @@ __all__ = [
     "features",
     "histogram",
     "histograms",
+    "imports",
     "lookups",
     "ops",
     "vector_adapter",

@@ -16,7 +16,8 @@ PAGE = Path(__file__).with_name("patches.md")
 # Their patches are found only once a program has imported them.
 _LIBRARIES = (
     "coffea.analysis_tools coffea.lookup_tools.correctionlib_wrapper coffea.nanoevents.methods.base correctionlib "
-    "coffea.nanoevents.methods.physlite numba vector.backends.awkward coffea.ml_tools onnxruntime"
+    "coffea.nanoevents.methods.physlite numba vector.backends.awkward coffea.ml_tools onnxruntime "
+    "coffea.jetmet_tools coffea.lumi_tools"
 )
 _OPENING = """\
 # Patches

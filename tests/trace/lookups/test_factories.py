@@ -153,9 +153,22 @@ def test_a_factory_that_does_not_smear_takes_no_pause(tools, events):
     assert_as_coffea("fuse", lambda e: factory.build(factory.build(e.jets)), events)
 
 
-def test_jets_with_missing_numbers_raise_as_in_coffea(tools, events):
-    jets = ak.with_field(events.jets, ak.mask(events.jets.true_pt, events.jets.true_pt > 0), "true_pt")
-    build = CorrectedJetsFactory(NAMES, JECStack(tools)).build
-    for function in (build, distrag.fuse(build, fallback="ignore")):
+def test_jets_whose_numbers_may_be_missing_fall_back(tools, events):
+    build = CorrectedJetsFactory(NAMES, JECStack({name: x for name, x in tools.items() if "Source" not in name})).build
+
+    def smeared(jets, least):
+        return build(ak.with_field(jets, ak.mask(jets.true_pt, jets.true_pt >= least), "true_pt")).pt
+
+    with pytest.warns(distrag.FallbackWarning):
+        assert_alike(smeared(events.jets, -99), distrag.fuse(smeared, fallback="warn")(events.jets, -99))
+    for function in (smeared, distrag.fuse(smeared, fallback="ignore")):
         with pytest.raises(ValueError, match="None"):
-            function(jets)
+            function(events.jets, 1)
+
+
+@pytest.mark.gpu
+def test_jets_that_are_on_the_gpu_stay_there(tools, events):
+    build = CorrectedJetsFactory(NAMES, JECStack(tools)).build
+    got = distrag.fuse(lambda jets: build(jets), fallback="raise")(ak.to_backend(events.jets, "cuda"))
+    assert ak.backend(got) == "cuda"
+    assert_alike(build(events.jets), ak.to_backend(got, "cpu"), atol=1e-4)

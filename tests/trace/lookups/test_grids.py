@@ -2,6 +2,8 @@
 
 import json
 import pickle
+import subprocess
+import sys
 
 import awkward as ak
 import numpy as np
@@ -82,6 +84,21 @@ def test_lookups_that_cannot_be_fused_run_in_coffea(items):
         assert_alike(table(items.x[:20]), got)
     with pytest.raises(ValueError, match="Insufficient arguments"):
         distrag.fuse(dense_lookup(np.zeros((5, 3)), (X, Y)))(items.x)
+
+
+def test_a_tool_that_the_function_imports_itself_is_fused_at_the_first_call():
+    script = """
+import awkward as ak, numpy as np, distrag
+
+def looked_up(x):
+    from coffea.lookup_tools.dense_lookup import dense_lookup
+
+    return dense_lookup(np.array([5, 7]), np.arange(3))(x)
+
+assert distrag.fuse(looked_up, fallback="raise")(ak.Array([[0.5, 9], []])).tolist() == [[5, 7], []]
+assert not distrag.report().pauses
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_evaluated_lookups(items):
