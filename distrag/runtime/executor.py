@@ -24,7 +24,7 @@ from distrag.compiler.launch import MOST_LINES, Launch
 from distrag.compiler.program import HostCall, Stage
 from distrag.runtime import inputs as sources
 from distrag.runtime.building import load_together
-from distrag.runtime.gathering import Gathered
+from distrag.runtime.gathering import Gathered, Gatherer
 from distrag.trace.planning import Routine
 from distrag.trace.sinks.arrays import Template
 from distrag.trace.sinks.gathers import Gather
@@ -370,8 +370,9 @@ class _Results:
     def gathered(self, gather: Gather) -> Gathered:
         if gather not in self._gathered:
             self.state.finish()  # after an error, the positions mean nothing
-            self._gathered[gather] = found = Gathered(self.state, self.state.device, self._delivered)
-            found.gather(gather.needs, self.state.array(self.outputs[gather.positions]))
+            gatherer = Gatherer(self.state, self.state.device, self._delivered)
+            gatherer.gather(gather.needs, self.state.array(self.outputs[gather.positions]))
+            self._gathered[gather] = gatherer.found
         return self._gathered[gather]
 
     def source(self, number: int) -> ak.Array:

@@ -19,17 +19,21 @@ _INDEX_READINGS = {"int32": -3, "uint32": -4, "int64": 8}
 _ALIGNMENT = 64
 
 
-class Gathered:
-    """The buffers and lengths that meet some needs, by their numbers. `deliver` puts a buffer where results go."""
+class Gathered(dict[int, Any]):
+    """The buffers and lengths that meet some needs, by their numbers."""
+
+    def number(self, output: int) -> Any:
+        return self[output]
+
+    array = own_array = number
+
+
+class Gatherer:
+    """Adds to what it has `found`. `deliver` puts a buffer where results go."""
 
     def __init__(self, inputs: Memory, device: Device, deliver: Callable[[DeviceArray], Any]) -> None:
         self._inputs, self._device, self._deliver = inputs, device, deliver
-        self._found: dict[int, Any] = {}
-
-    def number(self, output: int) -> Any:
-        return self._found[output]
-
-    array = own_array = number
+        self.found = Gathered()
 
     def gather(self, needs: Mapping[int, Need], positions: DeviceArray, depth: int = 0) -> None:
         """`positions` are those that the first `depth` hops of all the needs lead to."""
@@ -39,14 +43,14 @@ class Gathered:
             if len(need.hops) > depth:
                 deeper.setdefault(need.hops[depth], {})[k] = need
             elif need.reading is Reading.LENGTH:
-                self._found[k] = len(positions)
+                self.found[k] = len(positions)
             elif need.reading is not Reading.OFFSETS:
                 columns[k] = need
         self._take(columns, positions)
         for hop, inner in self._alike(deeper).items():
             offsets, items = self._enter(hop, positions)
             own = [k for k, need in inner.items() if need.reading is Reading.OFFSETS and len(need.hops) == depth + 1]
-            self._found.update(dict.fromkeys(own, self._deliver(offsets)))
+            self.found.update(dict.fromkeys(own, self._deliver(offsets)))
             self.gather(inner, items, depth + 1)
 
     def _alike(self, deeper: Mapping[Hop, dict[int, Need]]) -> dict[Hop, dict[int, Need]]:
@@ -81,7 +85,7 @@ class Gathered:
         device.gather("take", len(positions), len(needs), *map(device.address, (positions, columns)), len(needs))
         delivered = self._deliver(targets)
         for (k, need), place, size in zip(needs.items(), places, sizes, strict=True):
-            self._found[k] = delivered[place : place + size].view(need.dtype)
+            self.found[k] = delivered[place : place + size].view(need.dtype)
 
     def _enter(self, hop: Hop, positions: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         """The offsets of the lists at the positions, laid end to end, and the positions of their items."""

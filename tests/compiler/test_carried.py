@@ -1,5 +1,8 @@
 """Columns that a selection only carries along are gathered, so they add nothing to the kernels."""
 
+import gc
+import weakref
+
 import awkward as ak
 import dask_awkward as dak
 import numpy as np
@@ -7,7 +10,7 @@ import pytest
 
 import distrag
 from distrag.cpu import device as cpu
-from distrag.runtime.gathering import Gathered
+from distrag.runtime.gathering import Gatherer
 from tests.helpers.compare import assert_same
 from tests.helpers.samples import assert_fuses
 
@@ -17,13 +20,13 @@ LISTS = ak.Array([[1.0, 20.0, 35.0], [], [50.0, 5.0], [3.0], [4.0, 2.0]])
 @pytest.fixture
 def gathers(monkeypatch):
     """How many buffers and lengths each gather has made."""
-    made, gather = [], Gathered.gather
+    made, gather = [], Gatherer.gather
 
     def counted(self, needs, positions, depth=0):
         made.extend([len(needs)] * (depth == 0))
         gather(self, needs, positions, depth)
 
-    monkeypatch.setattr(Gathered, "gather", counted)
+    monkeypatch.setattr(Gatherer, "gather", counted)
     return made
 
 
@@ -112,3 +115,16 @@ def test_a_carried_list_that_is_not_valid_is_an_error():
     broken = ak.contents.ListOffsetArray(ak.index.Index64([0, 3, 2, 5, 6, 8]), events.jets.layout.content)
     with pytest.raises(ValueError, match="invalid layout in jets: a list runs from 3 to 2"):
         distrag.fuse(lambda e: e[e.n > 0])(ak.Array({"n": events.n, "jets": ak.Array(broken)}))
+
+
+def test_a_gather_keeps_no_input_alive(gathers):
+    skim = distrag.fuse(lambda e: e.jets[e.n > 0])
+    skim(wide(7)[["n", "jets"]])
+    gc.disable()
+    try:
+        events = wide(7)[["n", "jets"]]
+        column, kept = weakref.ref(events.layout["jets"].content["f3"].data), skim(events)
+        del events
+        assert column() is None and len(kept) == 4 and len(gathers) == 2
+    finally:
+        gc.enable()
