@@ -1,6 +1,6 @@
-"""Times reductions of each list, and slicing, on the GPU: distrag beside eager Awkward's CUDA back end.
+"""Times reductions and sorts of each list, and slicing, on the GPU: distrag beside cuda.compute and eager Awkward.
 
-python -m benchmarks.segmented [reductions] [slices] [--values N]
+python -m benchmarks.segmented [reductions] [sorts] [slices] [--values N]
 """
 
 import argparse
@@ -76,6 +76,36 @@ def reductions(total):
             row(label, name, ours, share, eager, eager / ours, bare, cupy, numpy)
 
 
+def bare_sort(values, offsets, with_places):
+    """As distrag does, each call makes its outputs. It returns the sorted values, or their places in the content."""
+    places = cp.arange(len(values), dtype=np.int64) if with_places else None
+    segments = {"start_offsets_in": offsets[:-1], "end_offsets_in": offsets[1:], "num_segments": len(offsets) - 1}
+
+    def sort():
+        keys, order = cp.empty_like(values), cp.empty_like(places) if with_places else None
+        arrays = {"d_in_keys": values, "d_out_keys": keys, "d_in_values": places, "d_out_values": order}
+        cc.segmented_sort(**arrays, **segments, num_items=len(values), order=cc.SortOrder.ASCENDING)
+        return order if with_places else keys
+
+    return sort
+
+
+def sorts(total):
+    values = cp.random.default_rng(0).standard_normal(total, np.float32)
+    print(f"\nSorting {total:,} float32 values; times in ms\n")
+    header("lists", "function", "distrag", "segmented_sort", "ratio")
+    for mean in (64, 4096):
+        offsets = cp.asarray(random_offsets(total, mean))
+        x = lists(offsets, values)
+        for function in (ak.sort, ak.argsort):
+            got, ours = timed_on_gpu(partial(distrag.fuse(function, pure=True, fallback="raise"), x), 7)
+            wanted, bare = timed_on_gpu(bare_sort(values, offsets, function is ak.argsort), 7)
+            if function is ak.argsort:
+                wanted -= offsets[cp.searchsorted(offsets, wanted, "right") - 1]
+            assert cp.array_equal(got.layout.content.data, wanted)
+            row(f"{mean:,}", function.__name__, ours, bare, ours / bare)
+
+
 def slices():
     print("\nSlicing, with the call's overhead; times in ms\n")
     header("lists", "operation", "distrag", "eager", "speed-up")
@@ -94,12 +124,14 @@ def slices():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["reductions", "slices"])
+    parser.add_argument("parts", nargs="*", default=["reductions", "sorts", "slices"])
     parser.add_argument("--values", type=float, default=128e6)
     options = parser.parse_args()
     print(hardware("gpu"))
     if "reductions" in options.parts:
         reductions(int(options.values))
+    if "sorts" in options.parts:
+        sorts(int(options.values))
     if "slices" in options.parts:
         slices()
 
