@@ -2,7 +2,8 @@
 
 python -m benchmarks.jobs RESULTS [--parts ...] [--folder KEPT]
 
-coffea      coffea's Runner, with a warm worker on each core and a file for each, and then one worker alone
+coffea      coffea's Runner, with a warm worker on each core and a file for each
+alone       the same on one file, which shows whether those workers slow each other
 cpu         distrag on those workers
 gpu         distrag on one GPU
 cold        the first job of new GPU workers, with empty kernel caches, over coffea's files
@@ -20,6 +21,8 @@ import os
 import statistics
 import tempfile
 import warnings
+from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 
 import dask
@@ -34,17 +37,17 @@ from benchmarks.reporting.results import Results, Table
 from benchmarks.reporting.timing import hardware
 from distrag.gpu import probe
 
-PARTS = ("coffea", "cpu", "gpu", "cold", "dask", "scaling", "rdataframe", "datasets")
+PARTS = ("coffea", "alone", "cpu", "gpu", "cold", "dask", "scaling", "rdataframe", "datasets")
 _NEED_A_GPU = {"gpu", "cold", "dask"}
 _IN_DASK_MODE = ("central_jets", "top_pairs")
 _MOST_SCALED = 8
 
 
 class Benchmark:
-    """Has a method for each part."""
+    """Has a method for each part. The parts share their `clusters`, which start on first need."""
 
-    def __init__(self, options, folder):
-        self.options, self.workload = options, Workload(folder, options.events)
+    def __init__(self, options, folder, clusters):
+        self.options, self.clusters, self.workload = options, clusters, Workload(folder, options.events)
         self.results, self.names = Results(options.results), options.processors or self.workload.names
         # So that every core has a file, and every dataset equally many.
         self.core_files = CPU_COUNT if CPU_COUNT < DATASETS else -(-CPU_COUNT // DATASETS) * DATASETS
@@ -52,7 +55,7 @@ class Benchmark:
         self.rates = Table(f"Million events a second, on {machine}")
         self.costs = Table("Each median pass. The stages' seconds add up over workers and threads")
 
-    def _note(self, name, peer, found):
+    def note(self, name, peer, found):
         self.rates.put(name, peer, found.rate)
         costs = {"M events": found.events / 1e6, "s": found.seconds, "CPU s": found.cpu_seconds}
         if found.peak_bytes is not None:
@@ -69,24 +72,34 @@ class Benchmark:
     def _first_passes(self, run, peer, files, names):
         for name in names:
             run(name, files)  # builds the kernels
-            self._note(name, peer, median_of(self.options.repeats, run, name, files))
+            self.note(name, peer, median_of(self.options.repeats, run, name, files))
+
+    @cached_property
+    def on_cpus(self):
+        return Passes(self.workload, self.clusters.enter_context(client_of(gpus=0)))
+
+    @cached_property
+    def on_gpu(self):
+        client = self.clusters.enter_context(client_of(gpus=1, workers=self.options.workers))
+        return Passes(self.workload, client, on_gpu=True)
+
+    def _by_coffea(self, peer, files):
+        for name in self.names:
+            self.on_cpus.warm_coffea_up(name)
+            found = median_of(self.options.coffea_repeats, self.on_cpus.by_coffea, name, files, self.options.chunksize)
+            self.note(name, peer, found)
 
     def coffea(self):
-        size, repeats = self.options.chunksize, self.options.coffea_repeats
-        with client_of(gpus=0) as client:
-            passes = Passes(self.workload, client)
-            for name in self.names:
-                passes.warm_coffea_up(name)
-                self._note(name, "coffea", median_of(repeats, passes.by_coffea, name, self.core_files, size))
-                self._note(name, "coffea, one worker", passes.by_coffea(name, 1, size))
+        self._by_coffea("coffea", self.core_files)
+
+    def alone(self):
+        self._by_coffea("coffea, one file", 1)
 
     def cpu(self):
-        with client_of(gpus=0) as client:
-            self._first_passes(Passes(self.workload, client).by_distrag, "CPU", self.options.cpu_files, self.names)
+        self._first_passes(self.on_cpus.by_distrag, "CPU", self.options.cpu_files, self.names)
 
     def gpu(self):
-        with client_of(gpus=1, workers=self.options.workers) as client:
-            self._first_passes(Passes(self.workload, client, True).by_distrag, "GPU", self.options.files, self.names)
+        self._first_passes(self.on_gpu.by_distrag, "GPU", self.options.files, self.names)
 
     def cold(self):
         for name in self.names:
@@ -95,15 +108,11 @@ class Benchmark:
                 with client_of(gpus=1, workers=self.options.workers, env=caches) as client:
                     passes = Passes(self.workload, client, True)
                     passes.import_processors()
-                    self._note(name, "GPU, cold", passes.by_distrag(name, self.core_files))
+                    self.note(name, "GPU, cold", passes.by_distrag(name, self.core_files))
 
     def dask(self):
-        with client_of(gpus=1, workers=self.options.workers) as client:
-            run, names = (
-                Passes(self.workload, client, True).in_dask_mode,
-                filter(_IN_DASK_MODE.__contains__, self.names),
-            )
-            self._first_passes(run, "GPU, Dask mode", self.options.files, names)
+        names = [name for name in self.names if name in _IN_DASK_MODE]
+        self._first_passes(self.on_gpu.in_dask_mode, "GPU, Dask mode", self.options.files, names)
 
     def scaling(self):
         for workers in (1, min(CPU_COUNT, _MOST_SCALED)):
@@ -116,9 +125,8 @@ class Benchmark:
         passes, files = RootPasses(self.workload, self.options.root_config), self.options.cpu_files
         print(f"ROOT {passes.version}")
         for name in WITH_A_PEER_IN_ROOT:
-            self._note(name, "RDataFrame", passes.median(name, files, self.options.repeats))
-        with client_of(gpus=0) as client:
-            self._first_passes(Passes(self.workload, client).by_distrag, "CPU", files, WITH_A_PEER_IN_ROOT)
+            self.note(name, "RDataFrame", passes.median(name, files, self.options.repeats))
+        self._first_passes(self.on_cpus.by_distrag, "CPU", files, WITH_A_PEER_IN_ROOT)
 
     def datasets(self):
         many_datasets(self.workload.folder, self.options.workers or 2)
@@ -160,8 +168,8 @@ def main():
         *([] if options.root_config else ["rdataframe"]),
     }
     possible = [part for part in PARTS if part not in left_out]
-    with tempfile.TemporaryDirectory() as temporary:
-        benchmark = Benchmark(options, options.folder or Path(temporary))
+    with tempfile.TemporaryDirectory() as temporary, ExitStack() as clusters:
+        benchmark = Benchmark(options, options.folder or Path(temporary), clusters)
         for part in options.parts or possible:
             getattr(benchmark, part)()
         benchmark.finish()

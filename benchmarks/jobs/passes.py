@@ -126,7 +126,7 @@ class Passes:
         instance, paths = self.workload.processors[name](), self.workload.new_files(files)
 
         def job():
-            with distrag.enable():
+            with dask.config.set(scheduler=self.client), distrag.enable():
                 events = NanoEventsFactory.from_root(dict.fromkeys(paths, "Events"), mode="dask").events()
                 return dask.compute(instance.process(events))[0]
 
