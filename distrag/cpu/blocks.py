@@ -20,14 +20,15 @@ from distrag.compiler.ir.loops import ROW
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.launch import Builder
 from distrag.compiler.passes.body import Body, ItemBuffer, Pass, run_passes
+from distrag.compiler.passes.cuts.postpone import postpone
+from distrag.compiler.passes.cuts.regions import roll_regions
+from distrag.compiler.passes.cuts.unpack import unpack
 from distrag.compiler.passes.factor import factor
 from distrag.compiler.passes.pool import pool
-from distrag.compiler.passes.postpone import postpone
 from distrag.compiler.passes.remember import remember
-from distrag.compiler.passes.reroll import reroll
+from distrag.compiler.passes.reroll import reroll, roll_shifts
 from distrag.compiler.passes.schedule import conjuncts, looped_lists
 from distrag.compiler.passes.tabulate import tabulate
-from distrag.compiler.passes.unpack import unpack
 from distrag.cpu.render import HostRenderer
 from distrag.cpu.staging import stage_items, vectorises
 from distrag.cpu.strips import VectorUpdates, flatten_appending, merge_the_rest, runs_in_strips
@@ -35,6 +36,8 @@ from distrag.cpu.strips import VectorUpdates, flatten_appending, merge_the_rest,
 PASSES: tuple[Pass, ...] = (
     unpack,
     flatten_appending,
+    roll_shifts,
+    roll_regions,
     reroll,
     pool,
     stage_items,

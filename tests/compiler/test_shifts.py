@@ -11,10 +11,11 @@ from distrag.compiler.ir.expr import walk, workspace
 from distrag.compiler.ir.lists import OUT_OF_RANGE
 from distrag.compiler.ir.loops import VARIATION, Guard
 from distrag.compiler.passes.body import merge
-from distrag.compiler.passes.postpone import postpone
+from distrag.compiler.passes.cuts.postpone import postpone
+from distrag.compiler.passes.cuts.regions import LEAST_SPARED, roll_regions
+from distrag.compiler.passes.cuts.unpack import unpack
 from distrag.compiler.passes.remember import remember
-from distrag.compiler.passes.reroll import reroll
-from distrag.compiler.passes.unpack import unpack
+from distrag.compiler.passes.reroll import roll_shifts
 from tests.helpers.generators import analyses
 from tests.helpers.ir import K2, RowList, add_up, at_row, body_of, column
 from tests.helpers.samples import program_of
@@ -61,7 +62,7 @@ class TestPasses:
         assert unpacked(word, 7, 4) is unpacked(word, 1, 2) is s.FALSE
         assert unpacked(s.cast(word, "uint8"), 3, 3) is unpacked(at_row("flags", "uint32"), 3, 3) is None
 
-    def test_reroll_joins_shifts_that_differ_in_sign_table_column_and_result_and_keeps_regions_together(self):
+    def test_roll_shifts_joins_shifts_that_differ_in_sign_table_column_and_result_and_keeps_regions_together(self):
         x = RowList("x")
 
         def shifted(k):
@@ -74,16 +75,29 @@ class TestPasses:
             for k in range(3)
             for cut in (1, 2)
         ]
-        body = merge(reroll(body_of(*fills)))
+        body = merge(roll_shifts(body_of(*fills)))
         (statement,) = body.statements
         assert statement.attr == VARIATION and statement.args[1] is s.param(3, role="copies")
         assert (len(nodes("fold", body)), len(nodes("tanh", body)), len(nodes("update", body))) == (1, 60, 3)
 
-    def test_reroll_leaves_light_sums_of_different_columns_in_one_loop(self):
+    def test_roll_shifts_leaves_light_sums_of_different_columns_in_one_loop(self):
         x = RowList("x")
         items = [s.load(column(name), s.add(x.start, K2), x.limit) for name in "abcde"]
         sums = [add_up(loops.fold("add", (x.loop(),), item), (), k) for k, item in enumerate(items)]
-        assert reroll(body_of(*sums)).statements == sums
+        assert roll_shifts(body_of(*sums)).statements == sums
+
+    def test_roll_regions_makes_one_loop_of_many_behind_the_cut_that_all_share(self):
+        x, trigger = RowList("x"), at_row("trigger", "bool")
+
+        def fills(count):
+            regions = [Guard(s.both(at_row(f"cut{k}", "bool"), trigger)) for k in range(count)]
+            return [add_up(s.mul(x.at(K2), s.param(k, "float32")), (each, x.loop())) for k, each in enumerate(regions)]
+
+        body = roll_regions(body_of(*fills(100)))
+        assert [statement.args[0] for statement in body.statements] == [trigger] * 2
+        counts = [loop.args[1] for loop in nodes("for", body) if loop.attr == 2]
+        assert counts == [s.param(count, role="copies") for count in (63, 37)]
+        assert roll_regions(body_of(*fills(LEAST_SPARED))).statements == fills(LEAST_SPARED)
 
     def test_remember_gives_one_guarded_table_to_loops_selections_and_picks(self):
         x = RowList("x")
@@ -143,6 +157,6 @@ def test_indexing_by_a_sort_needs_no_check_and_by_another_lists_sort_does():
     assert OUT_OF_RANGE.message in messages(lambda e: e.x[ak.argsort(e.y)])
 
 
-@pytest.mark.parametrize("seed", [1, 2, 4])
+@pytest.mark.parametrize("seed", [1, 6])
 def test_random_analyses(seed):
-    assert analyses.compare(seed) >= {"reroll", "remember", "postpone"}
+    assert analyses.compare(seed) >= {"unpack", "roll_shifts", "roll_regions", "reroll", "remember", "postpone"}

@@ -14,6 +14,8 @@ from distrag.compiler.ir.ops import COSTLY, INLINE
 _COSTLY_STEP = 10
 # How often a loop over a list is taken to run.
 ITEMS = 4
+# A value of the row that costs so much repays one more branch.
+HEAVY = 200
 
 
 def cost_of(parts: Iterable[Expr], level: int = FIRST_LEVEL) -> int:

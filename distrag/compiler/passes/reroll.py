@@ -31,8 +31,26 @@ _LOOP_WORTH = 20
 Copies = tuple[Expr, ...]
 
 
+def roll_shifts(body: Body) -> Body:
+    """Makes loops of the large copies."""
+    return body.rewritten(lambda statements: _each_group(statements, shapes(is_large=True), _large))
+
+
 def reroll(body: Body) -> Body:
-    return body.rewritten(_rerolled)
+    """Makes loops of the small copies, and of those that `roll_shifts` has left."""
+    return body.rewritten(lambda statements: _each_group(statements, shapes(is_fixed=_is_rolled), _small))
+
+
+def _is_rolled(expr: Expr) -> bool:
+    return expr.op == "for" and expr.attr == VARIATION
+
+
+def _each_group(
+    statements: Sequence[Expr], shape: Callable[[Expr], int], roll: Callable[[Copies, Unifier], Iterable[Expr]]
+) -> list[Expr]:
+    groups = _grouped(statements, shape) if len(statements) > 1 else [tuple(statements)]
+    unify = Unifier(VARIATION)
+    return [x for copies in groups for x in (roll(copies, unify) if len(copies) > 1 else copies)]
 
 
 def _grouped(statements: Iterable[Expr], key: Callable[[Expr], Hashable]) -> list[Copies]:
@@ -46,13 +64,16 @@ def _reads_column(expr: Expr) -> bool:
     return expr.op == "load" and expr.args[0].op in ("column", "result")
 
 
-def _shapes(is_large: bool) -> Callable[[Expr], int]:
-    """A function that gives one number to the expressions that can be copies of each other."""
+def shapes(is_large: bool = False, is_fixed: Callable[[Expr], bool] = lambda _: False) -> Callable[[Expr], int]:
+    """A function that gives one number to the expressions that can be copies of each other.
+
+    A part that `is_fixed` must be the very same in all copies.
+    """
     numbers: dict[Hashable, int] = {}
 
     def key(expr: Expr) -> Hashable:
         op, attr, args = expr.op, expr.attr, expr.args
-        if op in ("offset", "length", "cursor"):
+        if op in ("offset", "length", "cursor") or is_fixed(expr):
             return expr
         if reads_table(expr):
             attr, args = (attr, args[0].dtype), args[1:]
@@ -73,34 +94,24 @@ def _shapes(is_large: bool) -> Callable[[Expr], int]:
     return shape
 
 
-def _rerolled(statements: Sequence[Expr]) -> list[Expr]:
-    small_shape, unify = _shapes(is_large=False), _Unifier()
+def _small(copies: Copies, unify: Unifier) -> Iterator[Expr]:
+    sharing = _sharing(copies, list(_differences(copies))) if len(copies) >= FEWEST_COPIES else []
+    # Copies that share their loops over lists should not each run them in a turn of their own.
+    for group in sharing if sharing and max(map(len, sharing)) >= FEWEST_COPIES else [copies]:
+        yield from group if len(group) < FEWEST_COPIES or _is_rolled(group[0]) else [_innermost_loop(group, unify)]
 
-    def small(copies: Copies) -> Iterator[Expr]:
-        for group in _grouped(copies, small_shape):
-            yield from group if len(group) < FEWEST_COPIES else [_innermost_loop(group, unify)]
 
-    def large(copies: Copies) -> Iterator[Expr]:
-        places = list(_differences(copies))
-        if len(places) < LARGE_COPY or not any(place[0].op in LOOPS for place in places):
-            yield from small(copies)
-            return
-        # Copies that share their costly work, as the regions of one shift do, must be in one turn of the loop.
-        sharing = _sharing(copies, places)
+def _large(copies: Copies, unify: Unifier) -> Iterator[Expr]:
+    # Copies that share their costly work, as the regions of one shift do, must be in one turn of the loop.
+    while len(places := list(_differences(copies))) >= LARGE_COPY and (sharing := _sharing(copies, places)):
         depth = min(map(len, sharing))
         own = sum(len(set(place)) > len(sharing) for place in places)
         if (len(sharing) - 1) * (len(places) - own) - (depth - 1) * own < LEAST_SPARED:
-            yield from small(copies) if depth == len(copies) else [x for group in sharing for x in small(group)]
+            break
+        yield from [_loop(layer, unify) for layer in zip(*sharing, strict=False)]
+        if not (copies := tuple([copy for group in sharing for copy in group[depth:]])):
             return
-        for layer in zip(*sharing, strict=False):
-            yield _loop(layer, unify)
-        if rest := tuple([copy for group in sharing for copy in group[depth:]]):
-            yield from large(rest)
-
-    if len(statements) < 2:
-        return list(statements)
-    groups = _grouped(statements, _shapes(is_large=True))
-    return [statement for copies in groups for statement in large(copies)]
+    yield from copies
 
 
 def _differences(copies: Copies) -> Iterator[Copies]:
@@ -115,8 +126,10 @@ def _differences(copies: Copies) -> Iterator[Copies]:
             stack.extend(zip(*operands, strict=True))
 
 
-def _sharing(copies: Copies, places: Iterable[Copies]) -> list[Copies]:
-    """The copies in groups, within which most of the costly work is the same."""
+def _sharing(copies: Copies, places: Sequence[Copies]) -> list[Copies]:
+    """The copies in groups, within which most of the costly work is the same. None, if they differ in no loop."""
+    if not any(place[0].op in LOOPS for place in places):
+        return []
     worth: Counter[tuple[int, ...]] = Counter()
     for place in places:
         if place[0].op in COSTLY:
@@ -131,11 +144,11 @@ def _count(copies: Sequence[object]) -> Expr:
     return s.param(len(copies), role="copies")
 
 
-def _loop(copies: Copies, unify: _Unifier) -> Expr:
+def _loop(copies: Copies, unify: Unifier) -> Expr:
     return node("for", "void", (s.ZERO, _count(copies), _count(copies), unify(copies)), VARIATION)
 
 
-def _innermost_loop(copies: Copies, unify: _Unifier) -> Expr:
+def _innermost_loop(copies: Copies, unify: Unifier) -> Expr:
     """The new loop goes inside the loops and guards that all copies share."""
     first = copies[0]
     if first.op in ("for", "if") and all(copy.args[:-1] == first.args[:-1] for copy in copies):
@@ -143,29 +156,11 @@ def _innermost_loop(copies: Copies, unify: _Unifier) -> Expr:
     return _loop(copies, unify)
 
 
-def _by_variation(values: np.ndarray) -> Expr:
-    return s.load(s.data(values), s.var(VARIATION), _count(values.tolist()))
+class Unifier:
+    """Makes one expression of copies of one shape, which is each of them in its turn of the loop at `level`."""
 
-
-def _cases(values: Sequence[Expr]) -> list[tuple[Expr, Expr]]:
-    """Each distinct value, after the condition that it is the current variation's."""
-    numbers: dict[Expr, int] = {}
-    which = np.array([numbers.setdefault(value, len(numbers)) for value in values])
-    chosen = s.var(VARIATION) if len(numbers) == len(values) else _by_variation(which)
-    return [(s.eq(chosen, k), value) for value, k in numbers.items()]
-
-
-def _choice(values: Sequence[Expr]) -> Expr:
-    *cases, (_, result) = _cases(values)
-    for condition, value in reversed(cases):
-        result = s.select(condition, value, result)
-    return result
-
-
-class _Unifier:
-    """Makes one expression of copies of one shape, which is each of them in its variation."""
-
-    def __init__(self) -> None:
+    def __init__(self, level: int) -> None:
+        self._turn = s.var(level)
         self._done: dict[Copies, Expr] = {}
 
     def __call__(self, copies: Copies) -> Expr:
@@ -182,21 +177,37 @@ class _Unifier:
         first = copies[0]
         if first.op == "param":
             if any(s.given_number(copy) is not None for copy in copies):
-                return _choice(copies)
-            return _by_variation(np.frombuffer(b"".join(copy.attr[0] for copy in copies), first.dtype))
+                return self._choice(copies)
+            return self._by_turn(np.frombuffer(b"".join(copy.attr[0] for copy in copies), first.dtype))
         if reads_table(first) and len(set(tables := [copy.args[0] for copy in copies])) > 1:
             if first.op == "size":
-                return _by_variation(np.array(list(map(length_of, tables))))
+                return self._by_turn(np.array(list(map(length_of, tables))))
             whole, starts = joined(tables)
-            start = _by_variation(np.array([starts[table] for table in tables]))
+            start = self._by_turn(np.array([starts[table] for table in tables]))
             return read_from(whole, start, first, self._operands(copies, slice(1, None)))
         if _reads_column(first):
             (index,) = self._operands(copies, slice(1, 2))
-            return _choice([with_args(copy, (copy.args[0], index, copy.args[2])) for copy in copies])
+            return self._choice([with_args(copy, (copy.args[0], index, copy.args[2])) for copy in copies])
         operands = tuple(self._operands(copies))
         each = [node(copy.op, copy.dtype, operands, copy.attr) for copy in copies]
         if len(set(each)) == 1:
             return each[0]
         if first.op == "update":
-            return loops.merge(loops.nest((Guard(condition),), update) for condition, update in _cases(each))
-        return _choice(each)
+            return loops.merge(loops.nest((Guard(condition),), update) for condition, update in self._cases(each))
+        return self._choice(each)
+
+    def _by_turn(self, values: np.ndarray) -> Expr:
+        return s.load(s.data(values), self._turn, _count(values.tolist()))
+
+    def _cases(self, values: Sequence[Expr]) -> list[tuple[Expr, Expr]]:
+        """Each distinct value, after the condition that it is the current turn's."""
+        numbers: dict[Expr, int] = {}
+        which = np.array([numbers.setdefault(value, len(numbers)) for value in values])
+        chosen = self._turn if len(numbers) == len(values) else self._by_turn(which)
+        return [(s.eq(chosen, k), value) for value, k in numbers.items()]
+
+    def _choice(self, values: Sequence[Expr]) -> Expr:
+        *cases, (_, result) = self._cases(values)
+        for condition, value in reversed(cases):
+            result = s.select(condition, value, result)
+        return result

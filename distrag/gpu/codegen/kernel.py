@@ -15,14 +15,15 @@ from distrag.compiler.ir.expr import Expr, walk
 from distrag.compiler.ir.ops import ARRAYS
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.passes.body import Body, Pass, merge, run_passes
+from distrag.compiler.passes.cuts.postpone import postpone
+from distrag.compiler.passes.cuts.regions import roll_regions
+from distrag.compiler.passes.cuts.unpack import unpack
 from distrag.compiler.passes.factor import factor
 from distrag.compiler.passes.flatten import flatten
 from distrag.compiler.passes.pool import pool
-from distrag.compiler.passes.postpone import postpone
 from distrag.compiler.passes.remember import remember
-from distrag.compiler.passes.reroll import reroll
+from distrag.compiler.passes.reroll import reroll, roll_shifts
 from distrag.compiler.passes.tabulate import tabulate
-from distrag.compiler.passes.unpack import unpack
 from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.teams import TeamRenderer, longest_list
 from distrag.gpu.codegen.warps import WarpRenderer
@@ -56,7 +57,19 @@ def flatten_all(body: Body) -> Body:
     return flattened if flattened.flats and longest_list(loops.merge(flattened.statements)) is s.ZERO else body
 
 
-PASSES: tuple[Pass, ...] = (unpack, flatten_all, reroll, pool, factor, merge, remember, postpone, tabulate)
+PASSES: tuple[Pass, ...] = (
+    unpack,
+    flatten_all,
+    roll_shifts,
+    roll_regions,
+    reroll,
+    pool,
+    factor,
+    merge,
+    remember,
+    postpone,
+    tabulate,
+)
 
 
 def _gate(statement: Expr) -> Expr:

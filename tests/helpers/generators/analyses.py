@@ -122,7 +122,7 @@ def random_source(seed):
     lines = [f"o = ak.with_field(o, {rng.choice(SHIFTS)}, 'pt')", f"o = {rng.choice(SELECTIONS[:5])}"]
     lines += [f"c{k} = {cut}" for k, cut in enumerate(rng.sample(CUTS, 4))] + [f"w = {rng.choice(WEIGHTS)}"]
     observables, own = rng.sample(OBSERVABLES, rng.randint(1, 2)), rng.choice(["", "", " {k}"])
-    for region in range(rng.randint(1, 3)):
+    for region in range(rng.choice([1, 2, 3, 12])):
         lines.append("passed = " + rng.choice(REGIONS).format(*rng.sample(["c0", "c1", "c2", "c3"], 3)))
         for k, values in enumerate(observables):
             lines.append(f"fill(out, f'h{k}{own}', f'{region} {{k}}', {values}, w, passed)")
@@ -184,7 +184,7 @@ def compare(seed, count=300, **settings):
 
     def observe(name, body):
         nonlocal last
-        before, last = last, list(body.statements)
+        before, last = last, Counter(body.statements)
         if last != before:
             acted.add(name)
 

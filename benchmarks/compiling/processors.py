@@ -1,6 +1,6 @@
 """Times the kernels of whole coffea processors, on events in memory, beside plain coffea on one core.
 
-python -m benchmarks.kernels [cpu] [gpu] [graph] [--processors top_pairs] [--gpu-events 16000000]
+python -m benchmarks.compiling.processors [cpu] [gpu] [graph] [--processors top_pairs] [--gpu-events 16000000]
 
 It starts with an empty kernel cache, and checks every result against coffea's. "Kernels" is the compute stage of a
 fused call, so it leaves out the processor's own Python. `graph` counts the launches of a Dask graph. The processors

@@ -14,14 +14,12 @@ from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.cost import Work, cost_of
+from distrag.compiler.ir.cost import HEAVY, Work, cost_of
 from distrag.compiler.ir.expr import Expr, walk, with_args
 from distrag.compiler.ir.loops import ROW, VARIATION, Guard
 from distrag.compiler.passes.body import Body
 from distrag.compiler.passes.schedule import conjuncts
 
-# A value that costs so much repays one more branch.
-_HEAVY = 200
 _VARIES = 1 << VARIATION
 
 
@@ -121,7 +119,7 @@ class _Arranger:
             yield _Guarded(cuts, statement)
 
     def _is_heavy(self, expr: Expr) -> bool:
-        return bool(expr.costly) and self._cost(expr) >= _HEAVY
+        return bool(expr.costly) and self._cost(expr) >= HEAVY
 
     def _tier(self, cut: Expr) -> int:
         return self._cost(cut).bit_length() // 2 if cut.costly else 0
