@@ -74,7 +74,12 @@ def test_lookups_that_cannot_be_fused_run_in_coffea(items):
         def _evaluate(self, *args, **kwargs):
             return 2 * super()._evaluate(*args)
 
+    class Shifted(dense_lookup):
+        def __call__(self, x):
+            return super().__call__(x + 1)
+
     for table, reason in [
+        (Shifted(np.arange(5.0), X[::-1]), "ascending"),
         (dense_lookup(np.arange(5.0), X[::-1]), "ascending"),
         (Doubled(np.arange(5.0), X), "transform"),
         (dense_evaluated_lookup(np.array(["max(x, 1)"] * 5), X, (0,)), "formulas"),

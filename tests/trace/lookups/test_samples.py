@@ -51,7 +51,7 @@ def edges_of(tool):
     "pattern",
     [
         *["*.jec.txt*", "*.jr.txt*", "*.jersf.txt*", "*.junc.txt*", "*AK4Calo.txt.gz"],
-        *["*.ea.txt", "*.histo.json", "*.histo.root"],
+        *["*.ea.txt", "*.histo.json", "*.histo.root", "SFttbar*.root", "*L5Flavor*"],
     ],
 )
 def test_every_file_that_the_extractor_reads(samples, pattern):

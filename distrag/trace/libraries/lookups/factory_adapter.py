@@ -20,9 +20,12 @@ from distrag.compiler.ir.expr import Unsupported
 from distrag.trace.libraries.lookups.call import applied
 from distrag.trace.libraries.lookups.jet_records import JetColumns, factor_at
 from distrag.trace.libraries.lookups.regrouping import shaped_like
+from distrag.trace.libraries.lookups.tools_adapter import defined_in
 from distrag.trace.standins.awkward_adapter import DeferredArray
 from distrag.trace.standins.base import current, has_stand_ins
 from distrag.trace.tracer import Tracer, symbol_of
+
+JETS = "coffea.jetmet_tools.CorrectedJetsFactory"
 
 
 def _with_names(function: Any, **names: Any) -> Callable[..., Any]:
@@ -149,7 +152,7 @@ def building_jets(original: Any) -> Callable[..., Any]:
     @wraps(original)
     def build(self: Any, injets: Any) -> Any:
         # Some analyses put in a smearing of their own, which needs arrays that are really flat.
-        is_coffeas = getattr(names.get("jer_smear"), "__module__", None) == original.__module__
+        is_coffeas = defined_in(names.get("jer_smear")) == defined_in(original) == JETS
         if not is_coffeas or not _has_plain_numbers(injets, self.name_map.values()):
             return original(self, injets)
         records = injets._node.meta.item.content

@@ -88,7 +88,7 @@ def of_text(formula: str) -> Parsed:
     """coffea runs the same text as Python."""
     try:
         return of_function(eval("lambda x: " + formula, {}).__code__)
-    except (SyntaxError, TypeError) as error:
+    except (AttributeError, SyntaxError, TypeError) as error:
         raise Unsupported(f"its formula {formula!r} is not Python") from error
 
 

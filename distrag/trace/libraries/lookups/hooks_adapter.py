@@ -14,21 +14,20 @@ from distrag.patches import AFTER_FUSE, TRACING, Patch
 from distrag.trace.libraries.lookups.call import Lookup, applied
 from distrag.trace.libraries.lookups.crystal_ball import CrystalBall
 from distrag.trace.libraries.lookups.factory_adapter import (
+    JETS,
     building_energy,
     building_jets,
     smearing,
     traced_draws,
     traced_rewrap,
 )
-from distrag.trace.libraries.lookups.tools_adapter import of_lookup, of_lumi_mask
+from distrag.trace.libraries.lookups.tools_adapter import LUMI, of_lookup, of_lumi_mask
 from distrag.trace.source import typetracer_of
 from distrag.trace.standins.awkward_adapter import DeferredArray
 from distrag.trace.standins.numeric import as_numpy
 from distrag.trace.table import is_number
 from distrag.trace.tracer import Tracer
 
-_LUMI = "coffea.lumi_tools.lumi_tools"
-_JETS = "coffea.jetmet_tools.CorrectedJetsFactory"
 _BALL = "coffea.lookup_tools.doublecrystalball"
 _MUONS = "coffea.lookup_tools.rochester_lookup"
 
@@ -89,9 +88,9 @@ TRACING.wraps("coffea's lookups take traced values.")(partial(_lookup_patches, T
 @AFTER_FUSE.wraps("coffea's lookups, luminosity masks, factories and Rochester corrections take stand-ins.")
 def _patches() -> Iterator[Patch]:
     yield from _lookup_patches(DeferredArray)
-    if lumi := sys.modules.get(_LUMI):
+    if lumi := sys.modules.get(LUMI):
         yield lumi.LumiMask, "__call__", _masking
-    if jets := sys.modules.get(_JETS):
+    if jets := sys.modules.get(JETS):
         yield jets.CorrectedJetsFactory, "build", building_jets
     if energy := sys.modules.get("coffea.jetmet_tools.CorrectedMETFactory"):
         yield energy.CorrectedMETFactory, "_build_legacy", building_energy
@@ -103,14 +102,14 @@ def _patches() -> Iterator[Patch]:
 def for_tracers(function: Any) -> Callable[..., Any] | None:
     """What to trace in place of a function that one of coffea's tools has put into a graph, where no patch reaches."""
     name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
-    if name == (_LUMI, "LumiMask.__call__.<locals>.apply"):
+    if name == (LUMI, "LumiMask.__call__.<locals>.apply"):
         return partial(applied, of_lumi_mask(inspect.getclosurevars(function).nonlocals["self"]))
     if name == (_MUONS, "rochester_lookup._kExtra.<locals>.apply"):
         return partial(applied, _QUANTILES)
-    if name == (_JETS, "rand_gauss"):
+    if name == (JETS, "rand_gauss"):
         return partial(traced_draws, function)
-    if name == (_JETS, "jer_smear"):
+    if name == (JETS, "jer_smear"):
         return smearing(function)
-    if name[0] == _JETS and type(function).__name__ == "_AwkwardRewrapFn":
+    if name[0] == JETS and type(function).__name__ == "_AwkwardRewrapFn":
         return traced_rewrap
     return None
