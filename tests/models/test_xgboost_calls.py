@@ -123,6 +123,22 @@ def test_aliases_changes_and_other_calls_have_their_eager_meaning():
     distrag.fuse(lambda events: memoryview(ak.to_numpy(events.a + 1)).nbytes)(EVENTS)
 
 
+def test_other_libraries_take_the_columns_of_a_matrix():
+    pandas, arrow = pytest.importorskip("pandas"), pytest.importorskip("pyarrow")
+
+    def analysis(events):
+        column = ak.to_numpy(events.n * 2)
+        matrix = np.column_stack([column, -column])
+        return {
+            "arrow": arrow.array(column).to_numpy(),
+            "series": pandas.Series(column, copy=False).rank().to_numpy(),
+            "index": pandas.cut(column, 3).codes,
+            "table": pandas.DataFrame(matrix, copy=False).groupby(0).sum().to_numpy(),
+        }
+
+    agrees(analysis, pauses=2)
+
+
 def short_column(events):
     matrix = np.zeros((len(events), 4))
     matrix[:, 0] = events.a[events.n > 0]

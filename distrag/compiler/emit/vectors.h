@@ -8,27 +8,31 @@ namespace vectors {
 
 #ifdef __CUDACC__
 #define UNROLLED _Pragma("unroll")
-#define VECTORISED _Pragma("unroll")
 #define LONG FN
 #else
 #define UNROLLED _Pragma("GCC unroll 8")
-#define VECTORISED _Pragma("GCC unroll 4")
 #define LONG RARE  // a call costs next to nothing, and several classes or models then share the code
 #endif
 
 // One step in a tree must wait for the last, so several trees are walked at once. `forests.py` has the same number.
 constexpr int AT_ONCE = 8;
 
+// The weights hold TILE columns at a time, row by row. TILE is a multiple of four.
 template <class T, int M, int TILE, int N> LONG Vector<T, M> dense(const Vector<T, N>& x, const T* weights) {
+#ifdef __CUDACC__
+  typedef T Lanes;
+  const Lanes* next = (const Lanes*)__builtin_assume_aligned(weights, 16);  // so that one load takes several
+#else
+  // Left to itself, the compiler keeps the sums in memory, which takes three times as long.
+  typedef T Lanes __attribute__((vector_size(TILE % 8 ? 4 * sizeof(T) : 32), aligned(sizeof(T))));
+  const Lanes* next = (const Lanes*)weights;
+#endif
+  constexpr int PARTS = TILE * sizeof(T) / sizeof(Lanes);
   Vector<T, M> y;
-  weights = (const T*)__builtin_assume_aligned(weights, 16);
   ROLLED for (int first = 0; first < M; first += TILE) {
-    T sums[TILE] = {};
-    for (int row = 0; row < N; ++row, weights += TILE) {
-      const T factor = x.at[row];
-      VECTORISED for (int k = 0; k < TILE; ++k) sums[k] += factor * weights[k];
-    }
-    VECTORISED for (int k = 0; k < TILE; ++k) if (M % TILE == 0 || first + k < M) y.at[first + k] = sums[k];
+    Lanes sums[PARTS] = {};
+    for (int row = 0; row < N; ++row, next += PARTS) UNROLLED for (int k = 0; k < PARTS; ++k) sums[k] += x.at[row] * next[k];
+    for (int k = 0; k < TILE; ++k) if (M % TILE == 0 || first + k < M) y.at[first + k] = ((const T*)sums)[k];
   }
   return y;
 }

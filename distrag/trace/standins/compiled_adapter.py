@@ -10,7 +10,6 @@ from typing import Any
 
 from distrag.patches import AFTER_FUSE, Patch
 from distrag.trace.standins.base import StandIn, has_stand_ins, on_real_values
-from distrag.trace.tree import leaves
 
 
 def _on_real_values(_: None) -> Callable[..., Any]:
@@ -31,15 +30,20 @@ def _encoding(original: Callable[..., Any]) -> Callable[..., Any]:
 def _given_real_values(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not has_stand_ins(leaves((args, kwargs))):
+        given = (*args, *kwargs.values())
+        if not has_stand_ins(given) and not any(has_stand_ins(x.values()) for x in given if type(x) is dict):
             return original(*args, **kwargs)
         return on_real_values(original, args, kwargs, "it is handed to compiled code")
 
     return call
 
 
-@AFTER_FUSE.wraps("Numba's functions, `json`, PyTorch and ONNX Runtime are given the values of stand-ins.")
+@AFTER_FUSE.wraps("Numba's functions, `json`, pandas, PyTorch and ONNX Runtime are given the values of stand-ins.")
 def _patches() -> Iterator[Patch]:
+    if hasattr(pandas := sys.modules.get("pandas"), "DataFrame") and pandas is not None:
+        yield pandas.DataFrame, "__init__", _given_real_values
+        yield pandas.Series, "__init__", _given_real_values
+        yield pandas.Index, "__new__", _given_real_values
     if hasattr(torch := sys.modules.get("torch"), "from_numpy"):
         yield torch, "from_numpy", _given_real_values
     if sessions := sys.modules.get("onnxruntime.capi.onnxruntime_inference_collection"):

@@ -31,6 +31,7 @@ from distrag.trace.standins.stacking import of_length, width_of
 _MATRIX_WORDS = frozenset("column_stack stack hstack vstack DMatrix predict predict_proba inplace_predict".split())
 _OWN_PACKAGES = ("distrag", "awkward")
 _LOADS_OF_A_VARIABLE = ("LOAD_FAST", "STORE_FAST_LOAD_FAST", "LOAD_DEREF")
+_ALL_ROWS_AND_ONE = [("LOAD_CONST", None), ("LOAD_CONST", None), ("BUILD_SLICE", 2), ("BUILD_TUPLE", 2)]
 
 
 class _ColumnStore(NamedTuple):
@@ -42,22 +43,18 @@ class _ColumnStore(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _column_stores(code: CodeType) -> dict[int, _ColumnStore]:
-    """By the offset of the instruction that stores."""
+    """By the offset of the instruction that stores. Only a function has variables of its own."""
     steps, found = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"], {}
-    for end in [k for k, step in enumerate(steps) if step.opname == "STORE_SUBSCR" and k >= 6]:
-        matrix, *index, column, pair, store = steps[end - 6 : end + 1]
-        seen = [(x.opname, x.argval) for x in (*index, pair)]
-        is_plain = seen == [("LOAD_CONST", None), ("LOAD_CONST", None), ("BUILD_SLICE", 2), ("BUILD_TUPLE", 2)]
-        is_known = type(column.argval) is (int if column.opname == "LOAD_CONST" else str)
-        is_straight = not any(matrix.offset < target <= store.offset for target in dis.findlabels(code.co_code))
-        is_local = matrix.opname.startswith(_LOADS_OF_A_VARIABLE) and code.co_flags & inspect.CO_OPTIMIZED
-        if (
-            is_plain
-            and is_known
-            and is_straight
-            and is_local
-            and column.opname.startswith(("LOAD_CONST", *_LOADS_OF_A_VARIABLE))
-        ):
+    jump_targets = dis.findlabels(code.co_code)
+    for end in range(6, len(steps)) if code.co_flags & inspect.CO_OPTIMIZED else ():
+        matrix, *all_rows, column, pair, store = steps[end - 6 : end + 1]
+        if store.opname != "STORE_SUBSCR" or [(x.opname, x.argval) for x in (*all_rows, pair)] != _ALL_ROWS_AND_ONE:
+            continue
+        is_number = column.opname == "LOAD_CONST" and type(column.argval) is int
+        is_variable = column.opname.startswith(_LOADS_OF_A_VARIABLE) and type(column.argval) is str
+        is_straight = not any(matrix.offset < target <= store.offset for target in jump_targets)
+        if (is_number or is_variable) and is_straight and matrix.opname.startswith(_LOADS_OF_A_VARIABLE):
+            # Python 3.13 has instructions for two variables, of which the second is then the matrix.
             name = matrix.argval if isinstance(matrix.argval, str) else matrix.argval[-1]
             found[store.offset] = _ColumnStore(name, column.argval)
     return found
@@ -128,7 +125,9 @@ def _assigned(stand_in: Any, frame: FrameType, store: _ColumnStore) -> Any:
     is_uniform = have_same_bits(array[1:], array[:-1])
     columns = [x[0] if len(x) and (is_uniform or have_same_bits(x[1:], x[:-1])) else x for x in array.T]
     columns[place] = column
-    return matrix_of(columns, array.dtype)
+    matrix = matrix_of(columns, array.dtype)
+    matrix._rows = len(array)
+    return matrix
 
 
 def _instead_of_a_pause(stand_in: Any, converter: Any) -> Any:

@@ -29,6 +29,11 @@ class DeferredMatrix(DeferredFlat):
     """Its operations are made column by column. What is not recorded is done on the real value."""
 
     ndim = 2
+    # Where it took the place of a real array.
+    _rows: int | None = None
+
+    def __len__(self) -> int:
+        return super().__len__() if self._rows is None else self._rows
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -173,6 +174,13 @@ class DeferredFlat(_Numeric):
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.copy() if is_deferred_flat(self) else copy.deepcopy(self._real(), memo)
+
+    def __buffer__(self, flags: int) -> memoryview:
+        """Python asks for this from 3.12 on."""
+        return memoryview(self._real("its memory is used"))
+
+    def __arrow_array__(self, type: Any = None) -> Any:
+        return sys.modules["pyarrow"].array(self._real("it is handed to Arrow"), type)
 
     def __iter__(self) -> Any:
         if self._buffer is None and self._node.meta.is_flat:  # numbers cannot be written to, so nothing is watched

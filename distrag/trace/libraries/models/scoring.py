@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -60,6 +61,7 @@ class Trained(ABC):
 
     def value(self, scope: Scope, features: Sequence[Expr]) -> Value:
         outputs = [s.cast(x, self.dtype) for x in self.outputs(scope, features)]
+        assert len(outputs) == math.prod(self.shape)
         if not self.shape:
             return Num(outputs[0])
         vector = vectors.of(outputs)
