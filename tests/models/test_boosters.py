@@ -12,6 +12,7 @@ import pytest
 import distrag
 from distrag.gpu.codegen import drivers, nvrtc
 from tests.helpers.compare import assert_same
+from tests.helpers.files import write_several
 from tests.helpers.models import around, assert_scores, booster, columns, features, scored_in_one_call, target
 from tests.helpers.samples import kernels_of
 
@@ -104,6 +105,25 @@ def test_it_broadcasts_eagerly_fused_and_in_graphs(tmp_path):
     with distrag.enable(fallback="raise"):
         lazy = broadcasts(model, dak.from_awkward(JETS, 2))
         assert_same(wanted, dict(zip(lazy, distrag.compute(*lazy.values(), scheduler="sync"), strict=True)))
+
+
+def test_in_a_job_over_files(tmp_path):
+    paths, events = write_several(tmp_path, [150, 90])
+    model = distrag.model(booster())
+
+    def best(events):
+        return ak.max(model(events.Jet_eta, events.Jet_pt / 50, events.met / 40, events.Jet_id), axis=1)
+
+    assert_same(best(events), distrag.run(best, paths, "Events", fallback="raise"))
+
+
+@pytest.mark.gpu
+def test_arrays_on_a_gpu_stay_there():
+    model = distrag.model(booster(3, objective="multi:softprob"))
+    jets = ak.to_backend(JETS, "cuda")
+    found = model(jets.a, jets.b, 0.5, jets.d)
+    assert ak.backend(found) == "cuda"
+    assert_same(model(JETS.a, JETS.b, 0.5, JETS.d), ak.to_backend(found, "cpu"))
 
 
 def test_numpy_arrays_give_numpy_arrays():

@@ -28,12 +28,14 @@ template <class T, int M, int TILE, int N> LONG Vector<T, M> dense(const Vector<
   const Lanes* next = (const Lanes*)weights;
 #endif
   constexpr int PARTS = TILE * sizeof(T) / sizeof(Lanes);
-  Vector<T, M> y;
+  T padded[(M + TILE - 1) / TILE * TILE];
   ROLLED for (int first = 0; first < M; first += TILE) {
     Lanes sums[PARTS] = {};
     for (int row = 0; row < N; ++row, next += PARTS) UNROLLED for (int k = 0; k < PARTS; ++k) sums[k] += x.at[row] * next[k];
-    for (int k = 0; k < TILE; ++k) if (M % TILE == 0 || first + k < M) y.at[first + k] = ((const T*)sums)[k];
+    UNROLLED for (int k = 0; k < PARTS; ++k) *(Lanes*)(padded + first + k * (TILE / PARTS)) = sums[k];
   }
+  Vector<T, M> y;
+  for (int k = 0; k < M; ++k) y.at[k] = padded[k];
   return y;
 }
 

@@ -21,7 +21,6 @@ from typing import Any, NamedTuple
 import awkward as ak
 import numpy as np
 
-from distrag.patches import AFTER_FUSE
 from distrag.trace.deferred.buffers import have_same_bits
 from distrag.trace.standins.base import INSTEAD_OF_A_PAUSE, current, record
 from distrag.trace.standins.matrices import as_column, as_numpy, defers_matrices, matrix_of
@@ -137,17 +136,14 @@ def _instead_of_a_pause(stand_in: Any, converter: Any) -> Any:
         meta = stand_in._node.meta
         is_flat = isinstance(getattr(meta.item, "content", meta.item), ak.types.NumpyType) and stand_in.ndim == 1
         fits = (is_flat or (width_of(meta.item) and not meta.has_options)) and not meta.obstacle
-        result = as_numpy(stand_in) if fits and _makes_a_matrix(frame) else NotImplemented
-    elif converter is np.asarray and (store := _column_stores(frame.f_code).get(frame.f_lasti)):
-        if (result := _assigned(stand_in, frame, store)) is not NotImplemented:
-            frame.f_locals[store.matrix], result = result, np.zeros((), result.dtype)
-            if sys.version_info < (3, 13):
-                ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
-    else:
-        result = NotImplemented
-    if result is not NotImplemented:
-        AFTER_FUSE.begin_for_new_modules()  # the function may have imported XGBoost itself
-    return result
+        return as_numpy(stand_in) if fits and _makes_a_matrix(frame) else NotImplemented
+    store = _column_stores(frame.f_code).get(frame.f_lasti) if converter is np.asarray else None
+    if store is None or (matrix := _assigned(stand_in, frame, store)) is NotImplemented:
+        return NotImplemented
+    frame.f_locals[store.matrix] = matrix
+    if sys.version_info < (3, 13):
+        ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
+    return np.zeros((), matrix.dtype)  # for the array that is dropped
 
 
 INSTEAD_OF_A_PAUSE.append(_instead_of_a_pause)

@@ -36,7 +36,6 @@ _saved: WeakKeyDictionary[Any, SavedBooster] = WeakKeyDictionary()
 def _as_saved(booster: Any) -> SavedBooster:
     if current() is None:
         return SavedBooster(bytes(booster.save_raw()))
-    AFTER_FUSE.begin_for_new_modules()
     if booster not in _saved:
         _saved[booster] = SavedBooster(bytes(booster.save_raw()))
     return _saved[booster]
