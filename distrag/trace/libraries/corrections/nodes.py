@@ -7,7 +7,7 @@ the number of kinds, not of bins.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,7 +74,7 @@ class Lowering:
 
         return by_kind(map(self._kind, nodes), which, alike) if nodes else s.const(0, REAL)
 
-    def _kind(self, node: Any) -> Hashable:
+    def _kind(self, node: Any) -> object:
         """Equal for nodes that can share their code."""
         if not isinstance(node, dict):
             return None

@@ -19,12 +19,12 @@ def entry(values: Any, which: Expr, role: str) -> Expr:
     return s.lookup(s.data(array), which)
 
 
-def by_kind(kinds: Iterable[Hashable], which: Expr, lower: Callable[[list[int], Expr, Expr], Expr]) -> Expr:
+def by_kind(kinds: Iterable[object], which: Expr, lower: Callable[[list[int], Expr, Expr], Expr]) -> Expr:
     """The value of node number `which`, where nodes of equal kinds share their code. There is at least one.
 
     `lower` takes the numbers of one kind's nodes, the chosen node's place among those, and whether it is among them.
     """
-    groups: dict[Hashable, list[int]] = {}
+    groups: dict[object, list[int]] = {}
     for k, each in enumerate(kinds):
         groups.setdefault(each, []).append(k)
     if len(groups) == 1:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
@@ -43,7 +43,7 @@ class Lookup:
         return elementwise(op.scope, [op.value(x) for x in args], value)
 
 
-_known: WeakValueDictionary[Hashable, Lookup] = WeakValueDictionary()
+_known: WeakValueDictionary[object, Lookup] = WeakValueDictionary()
 
 
 def lookup_for(name: str, tool: Callable[..., Any], table_of: Callable[[Any], LookupTable]) -> Lookup:
@@ -56,7 +56,7 @@ def lookup_for(name: str, tool: Callable[..., Any], table_of: Callable[[Any], Lo
     return found
 
 
-def _frozen(x: Any) -> Hashable:
+def _frozen(x: Any) -> object:
     if isinstance(x, np.ndarray):
         return x.dtype, x.shape, tuple(x.flat) if x.dtype.hasobject else x.tobytes()
     if isinstance(x, (list, tuple)):

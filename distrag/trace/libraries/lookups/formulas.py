@@ -17,7 +17,7 @@ from distrag.trace.libraries.corrections.formulas import REAL, Parsed, Shape, ev
 from distrag.trace.libraries.corrections.tables import by_kind
 from distrag.trace.numbers import Number, as_expr
 
-_OPERATOR_NAMES = {
+_OPERATOR_NAMES: dict[np.ufunc, str] = {
     **{np.add: "PLUS", np.subtract: "MINUS", np.multiply: "TIMES", np.true_divide: "DIV", np.power: "POW"},
     **{np.negative: "NEGATIVE", np.absolute: "ABS", np.log: "LOG", np.sqrt: "SQRT"},
 }

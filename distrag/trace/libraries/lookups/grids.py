@@ -15,7 +15,7 @@ from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.values import Failure, Num, Scope, Value
 from distrag.trace.libraries.lookups import formulas
 from distrag.trace.libraries.lookups.bins import cell_of, stored
-from distrag.trace.numbers import Number, as_expr
+from distrag.trace.numbers import Number, as_expr, clip
 
 _NO_FORMULA = Failure(ValueError, "No correction was available for some items")
 _DIVISION_BY_ZERO = Failure(ZeroDivisionError, "division by zero")
@@ -75,7 +75,7 @@ class FormulaGrid:
         used, places = np.unique(self.mapping, return_inverse=True)
         parsed = [formulas.of_text(self.formulas[k]) for k in used]
         edges = self.axes[self.variable]
-        x = np.clip(inputs[self.variable], edges[0], edges[-1])
+        x = clip(inputs[self.variable], edges[0], edges[-1])
         return Num(formulas.chosen(parsed, s.lookup(stored(places), cell), x))
 
 

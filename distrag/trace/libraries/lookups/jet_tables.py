@@ -16,7 +16,7 @@ from distrag.trace.libraries.corrections.axes import nearest_bin
 from distrag.trace.libraries.corrections.tables import entry, runs
 from distrag.trace.libraries.lookups.bins import bin_among, require_edges, stored
 from distrag.trace.libraries.lookups.formulas import jet_formula
-from distrag.trace.numbers import Number, as_expr
+from distrag.trace.numbers import Number, as_expr, clip
 
 
 @dataclass
@@ -81,7 +81,7 @@ class JetFunction:
         line, outside = self.bins.line_of(inputs)
         args = [self.bins.at(column, line, scope) for column in self.parameters]
         for number, *limits in self.variables:
-            args.append(np.clip(inputs[number], *[self.bins.at(column, line, scope) for column in limits]))
+            args.append(clip(inputs[number], *[self.bins.at(column, line, scope) for column in limits]))
         return Num(s.select(outside.expr, 1, as_expr(jet_formula(self.formula, args))))
 
 
@@ -111,7 +111,7 @@ class JetUncertainty:
         knots = self.knots
         if knots.dtype.kind != "f" or not self.ups.shape == self.downs.shape == (len(self.edges) - 1, len(knots)):
             raise Unsupported("its knots are not real numbers, or its curves do not match them")
-        x = np.clip(inputs[self.variable], knots[0], knots[-1])
+        x = clip(inputs[self.variable], knots[0], knots[-1])
         # As in SciPy, a knot belongs to the piece on its left.
         piece = bin_among(np.nextafter(knots.astype(x.dtype), np.inf), x, len(knots) - 1)
         row = bin_among(self.edges, inputs[0], len(self.edges) - 1)
