@@ -31,7 +31,7 @@ from distrag.compiler.passes.schedule import conjuncts, looped_lists
 from distrag.compiler.passes.tabulate import tabulate
 from distrag.cpu.render import HostRenderer
 from distrag.cpu.staging import stage_items, vectorises
-from distrag.cpu.strips import VectorUpdates, flatten_appending, merge_the_rest, runs_in_strips
+from distrag.cpu.strips import UPDATES_AT_ONCE, VectorUpdates, flatten_appending, merge_the_rest, runs_in_strips
 
 PASSES: tuple[Pass, ...] = (
     unpack,
@@ -50,8 +50,6 @@ PASSES: tuple[Pass, ...] = (
 
 # From this mean length on, a list's own loop is well predicted, and gains by reading only what it needs.
 _LONG_LISTS = 12
-# Each holds up to two arrays of a strip's values.
-_UPDATES_AT_ONCE = 8
 # For one, two and three lists, how many lengths of each the order of rows tells apart.
 _BUCKETS = ((32,), (16, 16), (8, 8, 4))
 
@@ -136,8 +134,8 @@ class _Blocks:
     def _statements(self, statements: Sequence[Expr], first: str, count: str, limits: Sequence[Expr]) -> None:
         quick = {statement: runs_in_strips(statement) for statement in statements}
         updates = [statement for statement in statements if quick[statement]]
-        for k in range(0, len(updates), _UPDATES_AT_ONCE):
-            self._strips(VectorUpdates(self.interface, updates[k : k + _UPDATES_AT_ONCE]), first, count, limits)
+        for k in range(0, len(updates), UPDATES_AT_ONCE):
+            self._strips(VectorUpdates(self.interface, updates[k : k + UPDATES_AT_ONCE]), first, count, limits)
         for statement in statements:
             if not quick[statement]:
                 self._one_by_one(statement, first, count, limits)

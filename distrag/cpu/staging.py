@@ -6,12 +6,12 @@ own columns; and the counts and integer sums of such items, which are difference
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Expr, node, walk, with_args
+from distrag.compiler.ir.expr import Expr, bottom_up, memo, node, with_args
 from distrag.compiler.ir.loops import ROW, Guard, Loop
 from distrag.compiler.ir.ops import COSTLY, Trait, having
 from distrag.compiler.passes.body import Body, ItemBuffer
@@ -38,9 +38,17 @@ def _is_quick(expr: Expr) -> bool:
     return expr.op not in _NO_VECTOR_CODE
 
 
+def holds_throughout(test: Callable[[Expr], bool], expr: Expr) -> bool:
+    """Whether every part passes the test. Many statements may share their parts, so the answers are kept."""
+    known: dict[Expr, bool] = memo(test.__qualname__)
+    for part in bottom_up(expr, known):
+        known[part] = test(part) and all(map(known.__getitem__, part.args))
+    return known[expr]
+
+
 def vectorises(expr: Expr) -> bool:
     """Whether it is cheaper to evaluate every part than to branch."""
-    return all(map(_is_quick, walk([expr])))
+    return holds_throughout(_is_quick, expr)
 
 
 def is_light(parts: Collection[Expr]) -> bool:

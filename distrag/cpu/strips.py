@@ -4,22 +4,38 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 
 from distrag.compiler.emit.interface import CTYPES, Interface, literal
 from distrag.compiler.emit.render import Renderer
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Expr, node, with_args
+from distrag.compiler.ir.expr import Expr, node, walk, with_args
 from distrag.compiler.ir.loops import FIRST_LEVEL, ROW, Guard
 from distrag.compiler.passes.body import Body
 from distrag.compiler.passes.flatten import flatten
-from distrag.cpu.staging import vectorises
+from distrag.cpu.staging import holds_throughout, vectorises
+
+# Each holds up to two arrays of a strip's values.
+UPDATES_AT_ONCE = 8
+# Each such group computes anew what the statements share. It may make their code so many times as long, and this more.
+_MOST_REPEATS, _FREE_REPEATED_NODES = 4, 2000
+
+
+def _suits_strips(part: Expr) -> bool:
+    is_scattered = part.op == "load" and part.free & ROW and part.args[0].op == "column" and part.args[1].op != "var"
+    return part.op != "seq" and not is_scattered
 
 
 def runs_in_strips(statement: Expr) -> bool:
     """Not if it reads scattered items, which vector code does more slowly, and for rows that a guard would drop."""
-    loads = [part for part in loops.dependents([statement], ROW) if part.op == "load" and part.args[0].op == "column"]
-    return vectorises(statement) and all(load.args[1].op == "var" for load in loads)
+    return vectorises(statement) and holds_throughout(_suits_strips, statement)
+
+
+def _repeats_too_much(statements: Sequence[Expr]) -> bool:
+    room = _MOST_REPEATS * sum(1 for _ in walk(statements)) + _FREE_REPEATED_NODES
+    parts = (x for k in range(0, len(statements), UPDATES_AT_ONCE) for x in walk(statements[k : k + UPDATES_AT_ONCE]))
+    return next(islice(parts, room, None), None) is not None
 
 
 def _as_append(statement: Expr) -> Expr:
@@ -47,13 +63,19 @@ def flatten_appending(body: Body) -> Body:
     return flatten(replace(body, statements=list(map(chosen, body.statements))))
 
 
+def _appends(statement: Expr) -> bool:
+    return statement.op == "append" or (statement.op == "if" and _appends(statement.args[-1]))
+
+
 def merge_the_rest(body: Body) -> Body:
-    """Makes one statement of those that cannot run in strips."""
+    """Makes one statement of those that cannot run in strips, or that share too much to be taken a few at a time."""
 
     def merged(statements: Sequence[Expr]) -> list[Expr]:
-        quick = {statement: runs_in_strips(statement) for statement in statements}
-        rest = [statement for statement in statements if not quick[statement]]
-        return [statement for statement in statements if quick[statement]] + ([loops.merge(rest)] if rest else [])
+        quick = list(filter(runs_in_strips, statements))
+        # Only strips keep the order that an append needs.
+        staying = set(filter(_appends, quick) if _repeats_too_much(quick) else quick)
+        rest = [statement for statement in statements if statement not in staying]
+        return [statement for statement in quick if statement in staying] + ([loops.merge(rest)] if rest else [])
 
     return body.rewritten(merged)
 

@@ -18,6 +18,8 @@ from distrag.trace.tree import leaves, map_arguments, map_leaves
 from distrag.trace.types import Meta, parts, scalar_meta
 
 _DEPENDS_ON_DATA = "its type depends on the data"
+# A behaviour may treat such a number specially, as vector does the exponent 2.
+_SMALL_INTEGER = 16
 
 
 class Inference:
@@ -81,6 +83,8 @@ def _type_key(x: Any, numbers_by_type: bool) -> Any:
         return (slice, *[_type_key(bound, False) for bound in (x.start, x.stop, x.step)])
     if numbers_by_type and isinstance(x, (float, np.generic)):
         return type(x), getattr(x, "dtype", None)
+    if numbers_by_type and type(x) is int and abs(x) > _SMALL_INTEGER:
+        return int, x < 0, max(x, ~x).bit_length()  # these tell which dtypes it fits
     return (type(x), x) if x is None or isinstance(x, (str, bytes, int, float, np.generic)) else id(x)
 
 

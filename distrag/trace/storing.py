@@ -27,6 +27,8 @@ LONGEST_CHAIN = 500
 _MEASURED_EVERY = 13
 # An expression of so many lines is cheaper to repeat than to store.
 _LIGHT = 16
+# A fold over the partition takes a kernel, and starting the compiler takes as long as so many lines do.
+_LINES_OF_A_LAUNCH = 100
 
 
 def in_steps(steps: Steps) -> Iterator[Expr]:
@@ -83,15 +85,16 @@ class Storer:
         """Whether their code is longer than this. Each loop has its own copy of what depends on its variable."""
         stack: list[tuple[Expr, tuple[Expr, ...]]] = [(root, ()) for root in roots]
         seen: set[object] = set()
-        while stack and len(seen) <= lines:
+        while stack and lines >= 0:
             expr, around = stack.pop()
             while around and not expr.free >> around[-1].attr:
                 around = around[:-1]
             if expr.op not in INLINE and expr not in self.originals and (expr, around) not in seen:
                 seen.add((expr, around))
+                lines -= _LINES_OF_A_LAUNCH if expr.op == "fold" and not expr.free else 1
                 inside = (*around, expr) if expr.op in BINDERS else around
                 stack += [(arg, inside) for arg in expr.args]
-        return len(seen) > lines
+        return lines < 0
 
 
 @dataclass(frozen=True)

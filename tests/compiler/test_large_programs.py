@@ -14,7 +14,7 @@ from distrag import cache
 from distrag.compiler import launch
 from distrag.compiler.ir import expr
 from distrag.compiler.passes import body, shapes
-from distrag.cpu import toolchain
+from distrag.cpu import blocks, toolchain
 from distrag.gpu.codegen.kernel import build_kernel
 from distrag.runtime import executor
 from distrag.trace import planning, storing
@@ -135,6 +135,44 @@ def test_a_kernel_that_is_too_long_is_launched_in_pieces(drafts, monkeypatch):
     monkeypatch.setattr(executor._Run, "_work", lambda *args: sizes.append(args[1].kernel.lines) or work(*args))
     assert_fuses(unalike, LISTS)
     assert len(sizes) > len(program_of(unalike, LISTS).launches) == 1
+
+
+def cutflow(count):
+    def function(x):
+        x, passed, totals = ak.flatten(x), True, []
+        for k in range(count):
+            passed = (abs(x - k / 3) > 0.1) & passed
+            totals.append(ak.sum(passed))
+        return totals
+
+    return function
+
+
+def test_many_results_do_not_each_repeat_what_they_share(drafts):
+    short, long = (program_of(cutflow(n), LISTS).launches[0].kernel(blocks.builder(1, 0)) for n in (150, 300))
+    assert long.lines < 2.2 * short.lines
+    assert_fuses(cutflow(150), LISTS)
+
+
+def choices(x):
+    chosen = x
+    for k in range(80):
+        chosen = ak.where(x < k / 2, x * k, chosen + 1)
+    return ak.sum(chosen, axis=1), ak.concatenate([x + k for k in range(40)], axis=1)
+
+
+def test_long_chains_of_choices_are_not_nested_as_deeply(drafts):
+    lines = [line for kernel in kernels_of(choices, LISTS) for line in kernel.source.splitlines()]
+    assert max(len(line) - len(line.lstrip()) for line in lines) < 80
+    assert_fuses(choices, LISTS)
+
+
+def test_an_integer_that_does_not_fit_raises_after_one_that_does():
+    small = ak.values_astype(LISTS, np.int8)
+    assert_fuses(lambda x: (x + 127, x + -128), small)
+    for number in (128, -129):
+        with pytest.raises(OverflowError):
+            distrag.fuse(lambda x, number=number: x + number)(small)
 
 
 def test_past_the_limit_nothing_is_compiled(monkeypatch):

@@ -14,10 +14,12 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, node, with_args
 from distrag.compiler.ir.ops import ARRAYS, INLINE, LOOPS, STATEMENTS, Trait, having
 from distrag.compiler.passes.ranges import ARITHMETIC, Range, range_of
-from distrag.compiler.passes.schedule import invariants, is_short_circuit, leaves_early, schedule, sieve
+from distrag.compiler.passes.schedule import inner_choices, invariants, is_short_circuit, leaves_early, schedule, sieve
 from distrag.compiler.passes.tidy import MOST_ITEMS
 
 _INFIX = {"logical_and": "&", "logical_or": "|"}
+# A compiler stalls on hundreds of nested branches, as a chain of `where` gives. Beyond this they follow one another.
+_DEEPEST_INDENT = 64
 _COMPARISONS = having(Trait.COMPARISON)
 
 
@@ -105,6 +107,9 @@ class Renderer:
 
     def block(self, *roots: Expr) -> None:
         statements = [part for root in roots for part in (root.args if root.op == "seq" else (root,))]
+        if len(self.indent) > _DEEPEST_INDENT:
+            for choice in inner_choices(statements, self.names):
+                self.block(choice)
         for group in schedule(statements, self.names):
             first = group[0]
             self.size += len(group)

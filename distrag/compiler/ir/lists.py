@@ -216,6 +216,14 @@ def concatenated(scope: Scope, head: Lst, tail: Lst) -> Lst:
     return tabulated(scope, s.add(border, length(tail)), item)
 
 
+def all_concatenated(scope: Scope, parts: Sequence[Lst]) -> Lst:
+    """By halves, so that an item is found in few steps, and the code is not nested as deeply as there are parts."""
+    if len(parts) == 1:
+        return parts[0]
+    half = (len(parts) + 1) // 2
+    return concatenated(scope, all_concatenated(scope, parts[:half]), all_concatenated(scope, parts[half:]))
+
+
 def choose(condition: Expr, a: Value, b: Value) -> Value:
     """`a if condition else b`, as a union until the result's type says how the two are stored."""
     if condition.op == "const":

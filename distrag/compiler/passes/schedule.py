@@ -7,12 +7,12 @@ become one loop, and selections on one condition become one branch.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Expr, memo, node, walk, with_args
+from distrag.compiler.ir.expr import Expr, bottom_up, memo, node, walk, with_args
 from distrag.compiler.ir.ops import INLINE, LOOPS, STATEMENTS
 
 _BITWISE = {"logical_and": "bitwise_and", "logical_or": "bitwise_or"}
@@ -129,6 +129,15 @@ def _header(expr: Expr) -> object:
         statement = expr.args[-1]
         return statement.op, statement.attr, statement.args[:-1]
     return None
+
+
+def inner_choices(roots: Sequence[Expr], available: Container[Expr]) -> list[Expr]:
+    """The selections that the roots still need, on any of their branches, each after those that it needs."""
+    found: dict[Expr, None] = {}
+    for root in roots:
+        for expr in bottom_up(root, found, lambda x: () if x in available else operands(x)):
+            found[expr] = None
+    return [x for x in found if (x.op == "select" or is_short_circuit(x)) and x not in available and x not in roots]
 
 
 def schedule(roots: Iterable[Expr], available: Container[Expr]) -> list[list[Expr]]:

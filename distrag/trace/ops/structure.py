@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
 from typing import Any
 
 import awkward as ak
@@ -104,7 +103,7 @@ def _raveled(scope: Scope, lst: Lst, keep_missing: bool) -> Lst:
     parts = leaves_of(scope, lst, keep_missing)
     if not parts:
         raise Unsupported("records without fields")
-    return reduce(lambda a, b: lists.concatenated(scope, a, b), parts)
+    return lists.all_concatenated(scope, parts)
 
 
 @lowers(
@@ -173,7 +172,7 @@ def _concatenate(op: Operation, arrays: Any, axis: Any = 0, **_: Any) -> Value:
     def action(scope: Scope, items: list[Any], level: int) -> Value | None:
         if level < axis or any(isinstance(item, (Rec, Union)) for item in items):
             return None
-        return reduce(lambda a, b: lists.concatenated(scope, a, b), [as_list(scope, item) for item in items])
+        return lists.all_concatenated(scope, [as_list(scope, item) for item in items])
 
     return Broadcast(action, right=False)(op.scope, [op.value(array) for array in arrays])
 

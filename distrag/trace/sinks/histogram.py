@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator
-from functools import reduce, wraps
+from functools import wraps
 from typing import Any, NamedTuple
 
 import awkward as ak
@@ -240,9 +240,7 @@ def _discover(
         for fill, x in zip(fills, coordinates, strict=True)
     ]
     pieces = [Lst(fill.scope.steps, value) for fill, value in zip(fills, values, strict=True)]
-    every = lists.mapped(
-        top, reduce(lambda a, b: lists.concatenated(top, a, b), pieces), lambda scope, x: conform(scope, x, item)
-    )
+    every = lists.mapped(top, lists.all_concatenated(top, pieces), lambda scope, x: conform(scope, x, item))
     keys, firsts = loops.distinct(loops.table(every.steps, binning.key_of(top.inside(every.steps), every.item), s.ZERO))
     examples = lists.tabulated(top, s.size(keys), lambda scope, k: lists.at(scope, every, s.lookup(firsts, k)))
     bins = []
