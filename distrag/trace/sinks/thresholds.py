@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +22,24 @@ def _real(rank: np.ndarray, dtype: str) -> np.ndarray:
     return np.copysign(bits.view(dtype), rank.astype(dtype))
 
 
+def _rank(x: np.ndarray, dtype: str) -> np.ndarray:
+    """The inverse of `_real`."""
+    bits = abs(x).astype(dtype).view(f"i{np.dtype(dtype).itemsize}").astype(np.int64)
+    return np.where(x < 0, -bits, bits)
+
+
+def _narrowed(
+    bin_at: Callable[[np.ndarray], np.ndarray], bins: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Closer ranks, of which the low one is still within each bin or before it, and the high one beyond it."""
+    bits = max((_TRIED_AT_ONCE // len(bins)).bit_length() - 1, 1)
+    step = np.maximum((high >> bits) - (low >> bits), 1)
+    tried = np.minimum(low + step * np.arange(1 << bits)[:, None], high)
+    last = (bin_at(tried[1:]) <= bins).sum(axis=0)
+    found = tried[last, np.arange(len(bins))]
+    return found, np.where(last + 1 < 1 << bits, np.minimum(found + step, high), high)
+
+
 def _halfway(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return (low >> 1) + (high >> 1) + (low & high & 1)
 
@@ -36,22 +55,22 @@ def thresholds(
     """
     if not width > 0:
         return None
-    bins, integer = np.arange(size + 1), np.dtype(f"int{np.dtype(dtype).itemsize * 8}")
+    bins = np.arange(size + 1)
 
-    def is_beyond(x: np.ndarray) -> np.ndarray:
-        z = (x.astype(np.float64) - start) / width
+    def bin_at(rank: np.ndarray) -> np.ndarray:
+        z = (_real(rank, dtype).astype(np.float64) - start) / width
         past_the_end = size + 1 if overflow else np.where(z == 1, size, size + 1)
-        return np.where(z < 1, np.where(z >= 0, np.floor(z * size) + 1, 0), past_the_end) > bins
+        return np.where(z < 1, np.where(z >= 0, np.floor(z * size) + 1, 0), past_the_end)
 
-    infinite = int(np.array(np.inf, dtype).view(integer))
-    low, high = np.full(size + 1, -infinite), np.full(size + 1, infinite)
-    bits = max((_TRIED_AT_ONCE // (size + 1)).bit_length() - 1, 1)  # of each threshold, in one round
     with np.errstate(all="ignore"):
-        while (low + 1 < high).any():
-            step = np.maximum((high >> bits) - (low >> bits), 1)
-            tried = np.vstack([low, np.minimum(low + step * np.arange(1, 1 << bits)[:, None], high), high])
-            before = (~is_beyond(_real(tried[1:-1], dtype))).sum(axis=0)
-            low, high = tried[before, bins], tried[before + 1, bins]
+        # Rounding moves a threshold only so far from its edge.
+        edges = start + width * bins / size
+        slack = 1e-15 * (abs(edges) + abs(start)) + 1e-323 * width
+        infinite = int(_rank(np.array(np.inf), dtype))
+        low, high = np.clip([_rank(edges - slack, dtype) - 1, _rank(edges + slack, dtype) + 1], -infinite, infinite)
+        low, high = np.where(bin_at(low) <= bins, low, -infinite), np.where(bin_at(high) > bins, high, infinite)
+        while len(open_bins := np.flatnonzero(low + 1 < high)):
+            low[open_bins], high[open_bins] = _narrowed(bin_at, open_bins, low[open_bins], high[open_bins])
         scale, shift = np.array([size / width, 0.5 - start * size / width], dtype)
         # The estimate only rises with x, so it is right everywhere if it is on both sides of each threshold.
         estimates = _real(np.stack([low, high]), dtype) * scale + shift

@@ -16,6 +16,7 @@ from distrag.compiler.ir.expr import Unsupported
 # The attributes whose use must wait for the fills.
 CONTENTS, AXES = "_hist", "axes"
 _WITH_VARIANCES = (_core.storage.weight, _core.storage.mean, _core.storage.weighted_mean)
+_PLAIN_BINS = (_core.axis.regular_uoflow, _core.axis.variable_uoflow)
 _CATEGORIES = (bh.axis.StrCategory, bh.axis.IntCategory)
 
 
@@ -38,13 +39,14 @@ def takes_any_label(histogram: bh.Histogram[Any]) -> list[bool]:
     return [False] * len(found) if any(found) and grows_in_order(histogram) else found
 
 
-def shape_of(histogram: bh.Histogram[Any]) -> tuple[Any, ...]:
+def shape_of(histogram: bh.Histogram[Any], with_edges: bool = True) -> tuple[Any, ...]:
     """Equal for histograms that are filled alike. Names play no part, nor the labels that an axis has grown."""
     shape: list[Any] = [type(histogram._hist)]
     has_growth = grows(histogram)
     for axis, is_free in zip(histogram.axes, takes_any_label(histogram) if has_growth else repeat(False), strict=False):
         shape.append(type(axis._ax))
-        for part in () if is_free else axis._ax.__getstate__():
+        is_left_out = is_free or (not with_edges and type(axis._ax) in _PLAIN_BINS)
+        for part in () if is_left_out else axis._ax.__getstate__():
             if type(part) is not dict:
                 shape.append(part.tobytes() if type(part) is np.ndarray else part)
     if has_growth and grows_in_order(histogram):

@@ -18,6 +18,7 @@ from distrag.compiler.ir.expr import Unsupported
 from distrag.patches import AFTER_FUSE, Patch
 from distrag.trace.deferred.nodes import Node, Real, Site, Taken, TypedCall
 from distrag.trace.deferred.operands import arguments_in, is_real
+from distrag.trace.inference import Inference
 from distrag.trace.recorder import tracing
 from distrag.trace.sinks.arrays import Outputs
 from distrag.trace.sinks.boost_adapter import copy_of
@@ -200,17 +201,30 @@ def _typed_fill(recording: Recording, histogram: Any, fill: tuple[Any, ...], tak
     memo = recording.operands.memo
     if key not in memo.calls:
         call = TypedCall(BlankFiller(adapter.blank_like(histogram)), *arguments_in(key))
-        with suspended(), tracing(memo.inference) as trace:
-            given = [
-                x.meta.example if x.meta.is_scalar else trace.source(x.meta.example, meta=x.meta) for x in taken.nodes
-            ]
-            try:
-                filled = call.function(*call.arguments(given, taken.reals)[0])
-                trace.sinks[id(filled)].lower(trace, Outputs())
-            except Unsupported as reason:
-                call.obstacle = str(reason)
+        # Neither the bins' edges nor the labels of a growing axis can be an obstacle.
+        free = adapter.takes_any_label(histogram)
+        unlabelled = tuple(
+            ["" if k < len(free) and free[k] and type(x) is str else x for k, x in enumerate(coordinates)]
+        )
+        kind = adapter.shape_of(histogram, with_edges=False), "any edges"
+        alike = recording.operands.key_of(kind, ((unlabelled, weight, sample),), {}, Taken([], []))
+        if alike not in memo.calls:
+            call.obstacle = _obstacle_to(call, taken, memo.inference)
+            memo.calls[alike] = call
+        call.obstacle = memo.calls[alike].obstacle
         memo.calls[key] = call
     return memo.calls[key]
+
+
+def _obstacle_to(fill: TypedCall, taken: Taken, inference: Inference) -> str | None:
+    with suspended(), tracing(inference) as trace:
+        given = [x.meta.example if x.meta.is_scalar else trace.source(x.meta.example, meta=x.meta) for x in taken.nodes]
+        try:
+            filled = fill.function(*fill.arguments(given, taken.reals)[0])
+            trace.sinks[id(filled)].lower(trace, Outputs())
+        except Unsupported as reason:
+            return str(reason)
+    return None
 
 
 def _commutes(histogram: Any) -> bool:
