@@ -33,8 +33,9 @@ class Bound(dict[Expr, bytes]):
             if column.role in ("offsets", "starts") and not level:
                 self.list_items = max(self.list_items, self._items(binding, column, device.backend != "cpu"))
         if device.backend != "cpu":  # regular lists have no offsets
-            own = {column.path for column in binding.columns if column.role != "size"}
-            regular = [x for x in binding.columns.values() if x.count(CONTENT) == 1 and x[:-1] not in own]
+            levels = {column: level for column, level in binding.columns.items() if column.role != "size"}
+            own = {column.path for column in levels}
+            regular = [x for x in levels.values() if x.count(CONTENT) == 1 and x[:-1] not in own]
             self.list_items = max([self.list_items, *[self.limits[level] for level in regular]])
 
     def _items(self, binding: Binding, column: Column, for_gpu: bool) -> int:
