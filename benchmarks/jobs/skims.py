@@ -1,4 +1,4 @@
-"""Skims on one core, with distrag and without: python -m benchmarks.skims NANOAOD_FILE [--events N]
+"""Skims on one core, with distrag and without: python -m benchmarks.jobs.skims NANOAOD_FILE [--events N]
 
 Each runs in a new process with an empty kernel cache, so the first time includes compiling. Times are in seconds.
 """
