@@ -43,7 +43,7 @@ def test_each_way_to_build_the_matrix():
         partly[:, 0] = np.linspace(-1, 1, len(events))
         partly[:, -1] = events.d
         partly[:, 1] = ak.to_numpy(ak.mask(events.a, events.n > 1))
-        cleaned = np.column_stack(flat)
+        cleaned = np.column_stack(flat).copy()
         cleaned[np.isnan(cleaned)] = -1
         cleaned[:, 2] = 3
         of_numpy = {

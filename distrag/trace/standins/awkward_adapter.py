@@ -20,6 +20,7 @@ from distrag.trace.recorder import name_of
 from distrag.trace.standins.base import StandIn, current, handed_over, has_stand_ins, on_real_values, real, record
 from distrag.trace.standins.layouts import DeferredLayout
 from distrag.trace.standins.operations import assigned
+from distrag.trace.standins.stacking import column_stack, stacks_columns
 from distrag.trace.standins.uniform import without_uniform_arrays
 from distrag.trace.table import OPERATIONS, find_entry
 from distrag.trace.tracer import CLASS_ADAPTERS
@@ -210,6 +211,8 @@ class DeferredArray(StandIn, ak.Array):
         return awkward_function(function, tuple(args), dict(kwargs))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if stacks_columns(function, args, kwargs):
+            return record(column_stack, tuple(args[0]), {})
         own = adapter.numpy_function(function)
         return own(*args, **kwargs) if own else awkward_function(function, tuple(args), dict(kwargs))
 

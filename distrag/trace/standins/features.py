@@ -44,7 +44,7 @@ class _ColumnStore(NamedTuple):
 def _column_stores(code: CodeType) -> dict[int, _ColumnStore]:
     """By the offset of the instruction that stores. Only a function has variables of its own."""
     steps, found = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"], {}
-    jump_targets = dis.findlabels(code.co_code)
+    jump_targets = dis.findlabels(code.co_code)  # type: ignore[arg-type]
     for end in range(6, len(steps)) if code.co_flags & inspect.CO_OPTIMIZED else ():
         matrix, *all_rows, column, pair, store = steps[end - 6 : end + 1]
         if store.opname != "STORE_SUBSCR" or [(x.opname, x.argval) for x in (*all_rows, pair)] != _ALL_ROWS_AND_ONE:

@@ -49,7 +49,9 @@ class DeferredMatrix(DeferredFlat):
 
     @property
     def T(self) -> Any:
-        return TransposedMatrix(self._recording, self._node) if is_deferred_matrix(self) else self._real(".T").T
+        if self._recording is None or not self._is_recorded():
+            return self._real(".T").T
+        return (DeferredMatrix if type(self) is TransposedMatrix else TransposedMatrix)(self._recording, self._node)
 
     def transpose(self, *axes: Any) -> Any:
         return self._real(".transpose").transpose(*axes) if axes else self.T
@@ -73,7 +75,7 @@ class DeferredMatrix(DeferredFlat):
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs) if result is NotImplemented else result
 
     def __getitem__(self, where: Any) -> Any:
-        rows, columns = _parts(where) if is_deferred_matrix(self) else (None, None)
+        rows, columns = _parts(where if is_deferred_matrix(self) else ())
         width = self._node.meta.item.size
         if rows is _ALL and _is_place(columns, width):
             return as_numpy(record(column_view, (self, int(columns) % width), {}))
@@ -122,10 +124,6 @@ class TransposedMatrix(DeferredMatrix):
     @property
     def shape(self) -> tuple[int, int]:  # type: ignore[override]
         return len(self), super().__len__()
-
-    @property
-    def T(self) -> Any:
-        return DeferredMatrix(self._recording, self._node) if self._is_recorded() else self._real(".T").T
 
 
 def defers_matrices() -> bool:
@@ -238,10 +236,10 @@ def _concatenate(arrays: Any, axis: Any = 0, *others: Any, **options: Any) -> An
     return NotImplemented if others or options or axis not in (1, -1) else _side_by_side(arrays, (2,))
 
 
-def _argmax(matrix: Any, axis: Any = None, *others: Any, **options: Any) -> Any:
-    if others or options or axis not in (1, -1) or not is_deferred_matrix(matrix):
+def _argmax(a: Any, axis: Any = None, *others: Any, **options: Any) -> Any:
+    if others or options or axis not in (1, -1) or not is_deferred_matrix(a):
         return NotImplemented
-    best, *rest = columns_of(matrix)
+    best, *rest = columns_of(a)
     place = np.zeros_like(best).astype(np.int64)
     for k, column in enumerate(rest, 1):
         wins = (best == best) & ~(column <= best)  # as in NumPy, the first NaN does
@@ -249,18 +247,24 @@ def _argmax(matrix: Any, axis: Any = None, *others: Any, **options: Any) -> Any:
     return place
 
 
-def _nan_to_num(array: Any, copy: bool = True, *values: Any, **named: Any) -> Any:
-    is_real = (is_deferred_matrix(array) or is_deferred_flat(array)) and array.dtype.kind == "f"
-    if not copy or not is_real or not all(x is None or _is_number(x) for x in (*values, *named.values())):
+def _nan_to_num(x: Any, copy: bool = True, *values: Any, **named: Any) -> Any:
+    is_real = (is_deferred_matrix(x) or is_deferred_flat(x)) and x.dtype.kind == "f"
+    if not copy or not is_real or not all(value is None or _is_number(value) for value in (*values, *named.values())):
         return NotImplemented
-    nan, highest, lowest = np.nan_to_num(np.array([np.nan, np.inf, -np.inf], array.dtype), True, *values, **named)
-    return np.where(np.isnan(array), nan, np.where(array == np.inf, highest, np.where(array == -np.inf, lowest, array)))
+    nan, highest, lowest = np.nan_to_num(np.array([np.nan, np.inf, -np.inf], x.dtype), True, *values, **named)
+    return np.where(np.isnan(x), nan, np.where(x == np.inf, highest, np.where(x == -np.inf, lowest, x)))
 
 
-def _reshape(array: Any, *shape: Any, **options: Any) -> Any:
-    if options or shape not in (((-1, 1),), ([-1, 1],)) or not is_deferred_flat(array) or not defers_matrices():
+def _reshape(a: Any, shape: Any = None, *others: Any, **options: Any) -> Any:
+    is_one_column = type(shape) in (tuple, list) and tuple(shape) == (-1, 1) and not others and not options
+    if not is_one_column or not is_deferred_flat(a) or not defers_matrices():
         return NotImplemented
-    return as_numpy(record(matrix_view, (array,), {}))
+    return as_numpy(record(matrix_view, (a,), {}))
+
+
+def _copy(of_flat_arrays: Callable[..., Any], a: Any, *others: Any, **options: Any) -> Any:
+    is_matrix = is_deferred_matrix(a) and not others and not options
+    return as_numpy(record(ak.copy, (a,), {})) if is_matrix else of_flat_arrays(a, *others, **options)
 
 
 def _where(of_flat_arrays: Callable[..., Any], *operands: Any) -> Any:
@@ -295,6 +299,7 @@ numeric.FUNCTIONS.update(
         np.reshape: _reshape,
         np.argmax: _argmax,
         np.nan_to_num: _nan_to_num,
+        np.copy: partial(_copy, numeric.FUNCTIONS[np.copy]),
         np.where: partial(_where, numeric.FUNCTIONS[np.where]),
     }
 )

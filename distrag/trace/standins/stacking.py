@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import awkward as ak
@@ -12,14 +11,16 @@ from awkward.types import NumpyType, OptionType, RegularType, Type
 
 from distrag.compiler.ir import lists
 from distrag.compiler.ir import scalar as s
-from distrag.compiler.ir.expr import Expr, Unsupported
+from distrag.compiler.ir.expr import Expr
 from distrag.compiler.ir.values import Failure, Lst, Num, Scope, Value, unwrap
+from distrag.trace.standins.base import StandIn
 from distrag.trace.table import FINDERS, Entry, Operation, is_number
-from distrag.trace.traversal import align, number
+from distrag.trace.traversal import align, at_axis, number
 from distrag.trace.types import leaf_type
 
 _UNEQUAL = Failure(ValueError, "the columns of a matrix must be equally long, not {0} and {1}")
 _INCOMPLETE = Failure(ValueError, "a matrix with missing numbers cannot be converted to NumPy; use ak.fill_none")
+_STACKED_DIMENSIONS: dict[Any, set[int]] = {np.column_stack: {1, 2}, np.stack: {1}, np.hstack: {2}}
 
 
 def _present(item: Type) -> Type:
@@ -33,9 +34,9 @@ def width_of(item: Type) -> int | None:
     return row.size if is_matrix and isinstance(row.size, int) and row.size else None
 
 
-def under_mask(dtype: np.dtype[Any]) -> np.generic:
+def under_mask(dtype: np.dtype[Any]) -> np.number | np.bool_:
     """What `ak.to_numpy` stores for a missing number. Code that ignores the mask, as XGBoost does, sees this."""
-    found: np.generic = dtype.type(np.nan if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).max)
+    found: np.number = dtype.type(np.nan if dtype.kind == "f" else 0 if dtype.kind == "b" else np.iinfo(dtype).max)
     return found
 
 
@@ -49,6 +50,34 @@ def stacked(*columns: Any) -> ak.Array:
         return ak.Array(ak.from_numpy(empty, regulararray=True, highlevel=False).to_typetracer(forget_length=True))
     rows = len(arrays[0])
     return ak.from_numpy(np.column_stack([np.full(rows, x) if is_number(x) else ak.to_numpy(x) for x in columns]))
+
+
+def column_stack(*blocks: Any) -> Any:
+    """NumPy's function, which makes an Awkward array of Awkward arrays."""
+    return np.column_stack(blocks)
+
+
+def _dimensions(block: Any) -> int | None:
+    """Of a flat array or a matrix."""
+    if type(block) is np.ndarray:
+        return 1 if block.ndim == 1 and block.dtype.kind in "biuf" else None
+    if not isinstance(block, StandIn) or not block.ndim:
+        return None
+    item = block._operand().meta.item
+    return 1 if isinstance(_present(item), NumpyType) else 2 if width_of(item) else None
+
+
+def stacks_columns(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Whether this call of one of NumPy's functions means `column_stack` of its first argument."""
+    if (
+        function not in _STACKED_DIMENSIONS
+        or not args
+        or type(args[0]) not in (list, tuple)
+        or kwargs.keys() - {"axis"}
+    ):
+        return False
+    axes = [(1,), (-1,)] if function is np.stack else [()]
+    return (*args[1:], *kwargs.values()) in axes and set(map(_dimensions, args[0])) <= _STACKED_DIMENSIONS[function]
 
 
 def of_length(array: ak.Array, length: np.int64) -> ak.Array:
@@ -118,23 +147,6 @@ def _lower_with_column(op: Operation, matrix: Any, column: int, values: Any) -> 
     return _lower_blocks(op, (matrix, values), lambda row: [*row[:column], row[-1], *row[column + 1 : -1]])
 
 
-def _lower_numpy(function: Any, op: Operation, arrays: Any, *args: Any, **kwargs: Any) -> Value:
-    if not isinstance(arrays, (list, tuple)) or any(map(is_number, arrays)):
-        raise Unsupported("anything but a list of arrays")
-    items = [op.meta(x).item for x in arrays]
-    is_flat = [isinstance(_present(item), NumpyType) for item in items]
-    axes = (*args, *[value for name, value in kwargs.items() if name == "axis"])
-    if function is np.stack:
-        fits = all(is_flat) and axes in ((1,), (-1,))
-    else:
-        fits = all(
-            width_of(item) or (flat and function is np.column_stack) for item, flat in zip(items, is_flat, strict=True)
-        )
-    if not fits or not width_of(op.result.item):
-        raise Unsupported("anything but arrays of numbers that become the columns of a matrix")
-    return _lower_blocks(op, arrays)
-
-
 def _lower_complete(op: Operation, matrix: Any) -> Value:
     rows = op.scope.open(op.array(matrix))
     scope, (has_row, row) = op.scope.inside(rows.steps), unwrap(rows.item)
@@ -151,7 +163,7 @@ def _lower_of_length(op: Operation, array: Any, length: Any) -> Value:
 
 
 def _lower_column_view(op: Operation, matrix: Any, column: int) -> Value:
-    return lists.mapped(op.scope, op.array(matrix), lambda scope, row: lists.at(scope, row, s.const(column)))
+    return at_axis(op.scope, op.array(matrix), 1, lambda scope, row: lists.at(scope, row, s.const(column)))
 
 
 _LOWERINGS: dict[Any, Any] = {
@@ -161,6 +173,6 @@ _LOWERINGS: dict[Any, Any] = {
     complete: _lower_complete,
     of_length: _lower_of_length,
     column_view: _lower_column_view,
-    **{function: partial(_lower_numpy, function) for function in (np.column_stack, np.stack, np.hstack)},
+    column_stack: lambda op, *blocks: _lower_blocks(op, blocks),
 }
 FINDERS.append({function: Entry(lower, "Structure", (), "") for function, lower in _LOWERINGS.items()}.get)

@@ -199,6 +199,7 @@ def _forest(model: Mapping[str, Any], weights: Sequence[float] | None, base: np.
             if not is_leaf[root + node]:
                 edges[root + node] = sorted(categories ^ {category + 1 for category in categories})
         leaves = root + np.flatnonzero(is_leaf[root : root + size])
+        outputs: tuple[int, ...]
         if int(tree["tree_param"]["size_leaf_vector"]) <= 1:
             outputs, values = (model["tree_info"][k],), conditions[leaves, None]
         elif "leaf_weights" in tree:

@@ -117,7 +117,7 @@ def _ranked(splits: Splits) -> tuple[list[int], np.ndarray, np.ndarray]:
     """The features to rank, a search tree of thresholds for each, and each node's test."""
     tests = np.full(len(splits.features), _NEVER, np.uint32)
     is_split = splits.children[:, 0] != np.arange(len(tests))
-    features, ladders = [], []
+    features, ladders = list[int](), list[np.ndarray]()
     for feature in np.unique(splits.features[is_split]):
         nodes = np.flatnonzero(is_split & (splits.features == feature))
         distinct, places = np.unique(splits.thresholds[nodes], return_inverse=True)
@@ -131,14 +131,14 @@ def _ranked(splits: Splits) -> tuple[list[int], np.ndarray, np.ndarray]:
     ascending = np.full((max(len(ladders), 1), 2**levels), np.nan, splits.thresholds.dtype)
     for row, ladder in zip(ascending, ladders, strict=False):
         row[1 : len(ladder) + 1] = ladder
-    order = [[0], *[np.arange(1, 2 << level, 2) << (levels - level - 1) for level in range(levels)]]
+    order = [np.zeros(1, int), *[np.arange(1, 2 << level, 2) << (levels - level - 1) for level in range(levels)]]
     return features or [0], ascending[:, np.concatenate(order)], tests
 
 
 def _walk(children: np.ndarray, tests: np.ndarray, grove: Grove, start: np.ndarray) -> _Walk:
     """A first tree of one leaf holds the start, and further ones that hold zeros fill the last group."""
     spare = len(tests) + np.arange(2)
-    children, tests = np.vstack([children, np.c_[spare, spare]]), np.append(tests, np.uint32([_NEVER] * 2))
+    children, tests = np.vstack([children, np.c_[spare, spare]]), np.append(tests, np.full(2, _NEVER, np.uint32))
     leaves = np.append(grove.leaves, spare)
     values = np.vstack([grove.values, start, np.zeros_like(start)]).astype(start.dtype)
     roots = np.concatenate([spare[:1], grove.roots, np.repeat(spare[1], -(len(grove.roots) + 1) % _AT_ONCE)])

@@ -96,7 +96,7 @@ def _deferred_dmatrix(dmatrix: type) -> type:
 
         @property
         def handle(self) -> Any:
-            (matrix, _), options = vars(self).pop("_waiting"), vars(self).pop("_options")
+            (matrix, _), options = self.__dict__.pop("_waiting"), self.__dict__.pop("_options")
             self.__class__ = dmatrix
             on_real_values(self.__init__, (matrix,), options, _HANDED)  # type: ignore[misc]
             return self.handle

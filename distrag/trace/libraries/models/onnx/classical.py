@@ -132,7 +132,7 @@ def _forest(node: OnnxNode, prefix: str, base: np.ndarray) -> Forest:
     is_leaf = np.array(node.get("nodes_modes")) == "LEAF"
     places = place_of(node.get(f"{prefix}_treeids"), node.get(f"{prefix}_nodeids"))
     values, writes = np.zeros((len(keys), len(base)), base.dtype), np.zeros((len(keys), len(base)), bool)
-    cells = places, np.array(node.get(f"{prefix}_ids")) if len(base) > 1 else 0
+    cells: Any = places, np.array(node.get(f"{prefix}_ids"))
     np.add.at(values, cells, _numbers(node, f"{prefix}_weights"))
     writes[cells] = True
     roots = np.flatnonzero(np.r_[True, trees[1:] != trees[:-1]])
@@ -140,7 +140,7 @@ def _forest(node: OnnxNode, prefix: str, base: np.ndarray) -> Forest:
     for root, end in zip(roots, [*roots[1:], len(keys)], strict=True):
         leaves = root + np.flatnonzero(is_leaf[root:end])
         if len(outputs := np.flatnonzero(writes[leaves].any(axis=0))):
-            parts.setdefault(tuple(outputs.tolist()), []).append((root, leaves, values[leaves][:, outputs]))
+            parts.setdefault(tuple(outputs.tolist()), []).append((int(root), leaves, values[leaves][:, outputs]))
     return Forest(_splits(node, place_of, base.dtype), [Grove.of(*pair) for pair in parts.items()], base)
 
 
