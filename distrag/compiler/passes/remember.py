@@ -25,6 +25,8 @@ from distrag.compiler.passes.schedule import leaves_early
 _LEAST_COST, _LEAST_SPARED = 32, 64
 # Each table takes a thread's memory, and each round of tables inside tables a walk over the whole launch.
 _MOST_TABLES, _MOST_ROUNDS = 32, 8
+# Knowing fewer conditions only leaves a table with fewer guards.
+_MOST_CONDITIONS = 32
 # A function is written in the variable of this level, whatever its copies are applied to.
 _LEVEL = FIRST_LEVEL + 1
 _OF_ROW = ROW | 1 << VARIATION
@@ -108,8 +110,12 @@ def _written(expr: Expr, level: int) -> Expr:
 
 
 def _implied(condition: Expr) -> list[Expr]:
-    parts = condition.args if condition.op == "logical_and" else ()
-    return [condition, *[x for part in parts for x in _implied(part)]]
+    """Itself, and its parts if it is a conjunction."""
+    found = [condition]
+    for each in found:
+        if each.op == "logical_and" and len(found) < _MOST_CONDITIONS:
+            found += each.args
+    return found
 
 
 def _conditions_for(expr: Expr, k: int) -> list[Expr]:
@@ -127,7 +133,7 @@ def _known_conditions(nodes: Sequence[Expr]) -> dict[Expr, Conditions]:
     for expr in reversed(nodes):
         for k, arg in enumerate(expr.args):
             if own := arg.free & ~_OF_ROW:
-                given = (*known.get(expr, ()), *_conditions_for(expr, k))
+                given = dict.fromkeys([*known.get(expr, ()), *_conditions_for(expr, k)])
                 earlier = known.get(arg, given)
                 known[arg] = tuple([x for x in earlier if x.free & own and not x.free & ~own & ~_OF_ROW and x in given])
     return known

@@ -20,6 +20,8 @@ from distrag.compiler.ir.loops import ROW, VARIATION, Guard
 from distrag.compiler.passes.body import Body
 from distrag.compiler.passes.schedule import conjuncts
 
+# Each cut nests the code one level deeper, so a statement's dearest ones stay together.
+_MOST_CUTS = 24
 _VARIES = 1 << VARIATION
 
 
@@ -46,6 +48,10 @@ def _when(condition: Expr, statement: Expr) -> Expr:
         if not condition.costly | then.costly and condition.free & _VARIES == then.free & _VARIES:
             condition, statement = s.both(condition, then), statement.args[1]
     return loops.nest((Guard(condition),), statement)
+
+
+def _few(cuts: Sequence[Expr]) -> tuple[Expr, ...]:
+    return tuple(cuts) if len(cuts) <= _MOST_CUTS else (*cuts[: _MOST_CUTS - 1], s.both(*cuts[_MOST_CUTS - 1 :]))
 
 
 class _Choice(NamedTuple):
@@ -96,7 +102,7 @@ class _Arranger:
             # Cuts of about one cost go in an order that statements can share.
             return cut.free & _VARIES, self._tier(cut), -uses[cut], places[cut]
 
-        return self._nested([each._replace(cuts=tuple(sorted(each.cuts, key=turn))) for each in found], 0, ())
+        return self._nested([each._replace(cuts=_few(sorted(each.cuts, key=turn))) for each in found], 0, ())
 
     def _parts(self, statement: Expr, cuts: tuple[Expr, ...]) -> Iterator[_Guarded]:
         if statement.op == "seq":
@@ -110,7 +116,7 @@ class _Arranger:
                 cuts, inner = (*cuts, *conjuncts(inner.args[0])), inner.args[1]
             yield _Guarded(cuts, with_args(statement, (*statement.args[:-1], inner)))
         elif statement.op == "update" and (choice := _choice(statement.args[1])) and self._is_heavy(statement.args[1]):
-            own, index = sorted(choice.cuts, key=self._tier), statement.args[0]
+            own, index = _few(sorted(choice.cuts, key=self._tier)), statement.args[0]
             yield _Guarded((*cuts, *own), with_args(statement, (index, choice.chosen)))
             if statement.attr[0] != "add" or choice.otherwise is not s.const(0, choice.otherwise.dtype):
                 for k, cut in enumerate(own):
