@@ -32,25 +32,23 @@ Copies = tuple[Expr, ...]
 
 
 def roll_shifts(body: Body) -> Body:
-    """Makes loops of the large copies."""
-    return body.rewritten(lambda statements: _each_group(statements, shapes(is_large=True), _large))
+    """Makes loops of the large copies. Then the small ones that need the same selections join them."""
+    shape, unify = shapes(is_large=True, is_fixed=_is_rolled), Unifier(VARIATION)
+
+    def rolled(statements: Sequence[Expr]) -> list[Expr]:
+        return [x for copies in _grouped(statements, shape) for x in _large(copies, unify)]
+
+    return body.rewritten(rolled).rewritten(rolled)
 
 
 def reroll(body: Body) -> Body:
     """Makes loops of the small copies, and of those that `roll_shifts` has left."""
-    return body.rewritten(lambda statements: _each_group(statements, shapes(is_fixed=_is_rolled), _small))
+    shape, unify = shapes(is_fixed=_is_rolled), Unifier(VARIATION)
+    return body.rewritten(lambda each: [x for copies in _grouped(each, shape) for x in _small(copies, unify)])
 
 
 def _is_rolled(expr: Expr) -> bool:
     return expr.op == "for" and expr.attr == VARIATION
-
-
-def _each_group(
-    statements: Sequence[Expr], shape: Callable[[Expr], int], roll: Callable[[Copies, Unifier], Iterable[Expr]]
-) -> list[Expr]:
-    groups = _grouped(statements, shape) if len(statements) > 1 else [tuple(statements)]
-    unify = Unifier(VARIATION)
-    return [x for copies in groups for x in (roll(copies, unify) if len(copies) > 1 else copies)]
 
 
 def _grouped(statements: Iterable[Expr], key: Callable[[Expr], Hashable]) -> list[Copies]:
@@ -103,10 +101,12 @@ def _small(copies: Copies, unify: Unifier) -> Iterator[Expr]:
 
 def _large(copies: Copies, unify: Unifier) -> Iterator[Expr]:
     # Copies that share their costly work, as the regions of one shift do, must be in one turn of the loop.
-    while len(places := list(_differences(copies))) >= LARGE_COPY and (sharing := _sharing(copies, places)):
+    while sharing := _sharing(copies, places := list(_differences(copies))):
         depth = min(map(len, sharing))
         own = sum(len(set(place)) > len(sharing) for place in places)
-        if (len(sharing) - 1) * (len(places) - own) - (depth - 1) * own < LEAST_SPARED:
+        spared = (len(sharing) - 1) * (len(places) - own) - (depth - 1) * own
+        is_begun = any(place[0].op in LOOPS and unify.knows(tuple(dict.fromkeys(place))) for place in places)
+        if len(sharing) < 2 or not (is_begun or (len(places) >= LARGE_COPY and spared >= LEAST_SPARED)):
             break
         yield from [_loop(layer, unify) for layer in zip(*sharing, strict=False)]
         if not (copies := tuple([copy for group in sharing for copy in group[depth:]])):
@@ -169,6 +169,9 @@ class Unifier:
         if copies not in self._done:
             self._done[copies] = self._unified(copies)
         return self._done[copies]
+
+    def knows(self, copies: Copies) -> bool:
+        return copies in self._done
 
     def _operands(self, copies: Copies, part: slice = slice(None)) -> list[Expr]:
         return [self(place) for place in zip(*[copy.args[part] for copy in copies], strict=True)]
