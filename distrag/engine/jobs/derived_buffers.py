@@ -71,7 +71,8 @@ def _counts_to_nested_index(stack: list[Any]) -> FlatLists:
 
 def _full_like_from_offsets(stack: list[Any]) -> FlatLists:
     value, offsets = float(stack.pop()), _integers(stack.pop())
-    return FlatLists(offsets, np.full(int(offsets[-1]), value, np.float32, like=offsets))
+    # CuPy takes a shape of 0 for none, and `np.full` gives it an argument that it does not know.
+    return FlatLists(offsets, np.full_like(offsets, value, np.float32, shape=(int(offsets[-1]),)))
 
 
 def _event_index(stack: list[Any]) -> FlatLists:
