@@ -78,6 +78,12 @@ def test_drivers(gpu, function, counts, wanted):
     assert drivers(gpu) == wanted
 
 
+def test_many_long_rows_get_a_warp_each(gpu, monkeypatch):
+    monkeypatch.setattr(tuning, "ROWS_FOR_WARPS", 10)
+    assert_fuses(highest, lists_of([0] * 11 + [300, 30_000]))
+    assert drivers(gpu) == ["teams of 32", "teams of 256"]
+
+
 def test_few_rows_of_deep_loops_get_a_warp_each(gpu):
     assert_fuses(lambda x: closest(x, 3), lists_of(SHORT[:40]))
     assert drivers(gpu) == ["teams of 32"]

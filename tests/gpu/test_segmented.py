@@ -19,8 +19,8 @@ COUNTS = [70, 0, 1, 700, 45, 2, 90]
 @pytest.fixture
 def ran(device, monkeypatch):
     """The segmented algorithms that have run. All lists count as long."""
-    for name in ("FOR_SORTS", "FOR_FOLDS"):
-        monkeypatch.setattr(kernel, name, kernel.LongLists(1, 1))
+    monkeypatch.setattr(kernel, "FOR_SORTS", [kernel.LongLists(1, 1)])
+    monkeypatch.setattr(kernel, "FOR_FOLDS", dict.fromkeys(kernel.FOR_FOLDS, kernel.LongLists(1, 1)))
     names = []
     with nullcontext() if device == "gpu" else stand_in():
         algorithms = import_module("distrag.gpu.runtime.algorithms")
@@ -45,7 +45,7 @@ def assert_same_bits(got, wanted):
 
 
 def test_folds_take_any_expression_of_the_item_and_its_row(ran, monkeypatch):
-    monkeypatch.setattr(tuning, "FEW_ROWS", 1)  # so that a warp takes each list
+    monkeypatch.setattr(tuning, "ROWS_FOR_WARPS", 1)  # so that a warp takes each list
 
     def folds(x, w):
         scaled = x[x > 0] * w

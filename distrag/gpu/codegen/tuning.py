@@ -62,6 +62,9 @@ class Tier(NamedTuple):
 GIANT_LIST = 1 << 18
 # A team's threads read neighbouring items, and should each have a few. A longer list is deferred to a larger team.
 TIERS = (Tier(2048, BLOCK, GIANT_LIST), Tier(24, 8, 8192), Tier(0, 1, 1024))
+# A block idles while it starts a row and while it combines the result. So many rows keep the GPU busy with a warp for
+# each, which takes on lists up to so many times the mean length.
+ROWS_FOR_WARPS, MEANS_FOR_A_WARP = 4096, 8
 # In nested loops a far shorter list can outlast all other rows. It is deferred if it takes more steps than this, and
 # than its thread's share of the launch, were there only so many threads. A team is slower for each step.
 FEW_STEPS = 10_000

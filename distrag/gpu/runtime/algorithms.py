@@ -185,7 +185,7 @@ def segmented_reduce(folds: SegmentedFolds, state: bytes, address: int, rows: in
     once(kernel.digest, make)(
         temp_storage=cp.ndarray(_FOLDS_SCRATCH, np.uint8),
         num_segments=rows,
-        max_segment_size=_FOR_WARPS if rows >= tuning.FEW_ROWS else None,
+        max_segment_size=_FOR_WARPS if rows >= tuning.ROWS_FOR_WARPS else None,
         stream=cp.cuda.get_current_stream(),
         **_recent_operators(state, empty.dtype),
         **common,

@@ -45,6 +45,8 @@ def team_for(kernel: GpuKernel, rows: int, items: int) -> Team:
         return Team(1, _ANY_LIST)
     _, threads, long_list = next(tier for tier in tuning.TIERS if items // rows >= tier.mean)
     depth = kernel.loop_depth
+    if threads == BLOCK and rows >= tuning.ROWS_FOR_WARPS and depth < 2 and not kernel.table_bytes:
+        return Team(WARP, min(long_list, tuning.MEANS_FOR_A_WARP * (items // rows)))
     if threads > 1 or depth < 2:
         return Team(threads, long_list)
     share = (items / rows + 1) ** depth * rows / tuning.BUSY_THREADS

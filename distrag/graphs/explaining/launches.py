@@ -10,7 +10,7 @@ from distrag.compiler.launch import MOST_LINES, Launch
 from distrag.cpu import blocks
 from distrag.gpu.codegen import drivers, tuning
 from distrag.gpu.codegen.kernel import GpuKernel, build_kernel
-from distrag.gpu.codegen.segmented.folds import foldable
+from distrag.gpu.codegen.segmented.folds import kind_of
 from distrag.gpu.codegen.segmented.kernel import FOR_FOLDS, FOR_SORTS
 from distrag.gpu.codegen.segmented.sorts import sortable
 
@@ -48,9 +48,9 @@ def _on_gpu(launch: Launch, kernel: GpuKernel) -> Iterator[str]:
     with workspace():
         body = launch.body()
         if sortable(body.statements):
-            yield f"cuda.compute's segmented_sort for lists from {FOR_SORTS.mean:,} items"
-        if foldable(body):
-            yield f"cuda.compute's segmented_reduce for lists from {FOR_FOLDS.mean:,} items"
+            yield f"cuda.compute's segmented_sort for {FOR_SORTS[0]}"
+        if kind := kind_of(body):
+            yield f"cuda.compute's segmented_reduce for {FOR_FOLDS[kind]}"
 
 
 def primitive_of(op: str, device: str) -> str:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +20,21 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, rewriter, walk
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.passes.body import Body
+from distrag.compiler.passes.schedule import looped_lists
 from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.segmented.temporaries import Temporaries, has_loops, is_needed, once_a_row
 
 _ITEM = loops.FIRST_LEVEL + 1
 # cuda.compute copies the operator for each of the items that a thread takes at once.
 _LARGEST_ITEM = tuning.LARGEST_OPERATOR
+
+
+class FoldKind(Enum):
+    """What decides how cuda.compute compares with our own drivers."""
+
+    REGULAR = auto()  # over regular lists, which get no team
+    SELECTING = auto()  # over some of the items, where a team's loads wait for its branches
+    PLAIN = auto()
 
 
 class SegmentedFolds(NamedTuple):
@@ -49,7 +59,7 @@ def _item(fold: Expr) -> Expr | None:
     return s.select(s.both(*guards), last.args[0], _identity(fold)) if len(guards) == len(steps) - 1 else None
 
 
-def foldable(body: Body) -> list[list[Expr]]:
+def _foldable(body: Body) -> list[list[Expr]]:
     """The folds of each list, if they are all the loops of the body. Else a team does all while the row is cached."""
     folds = once_a_row(body.statements, "fold")
     rest = list(walk(body.statements, seen=set(folds)))
@@ -61,6 +71,30 @@ def foldable(body: Body) -> list[list[Expr]]:
     return [] if any(len(list(walk(x))) > _LARGEST_ITEM for x in groups.values()) else list(groups.values())
 
 
+def kind_of(body: Body) -> FoldKind | None:
+    """None if the body's folds cannot be taken out, or are always slower that way."""
+    folds = [fold for group in _foldable(body) for fold in group]
+    if not folds:
+        return None
+    if not any(looped_lists(fold) for fold in folds):
+        return FoldKind.REGULAR
+    if any(fold.args[0].args[-1].op == "if" for fold in folds):
+        return FoldKind.SELECTING
+    # An operator cannot keep its row's values from one item to the next.
+    return None if any(_by_place(fold).free & loops.ROW for fold in folds) else FoldKind.PLAIN
+
+
+def _by_place(fold: Expr) -> Expr:
+    """The item of an input's list, by its place in the content. That spares each item the load of its row's offset."""
+    item, extent = _item(fold), fold.args[0].args[2]
+    assert item is not None
+    if extent.op != "length":
+        return item
+    position = s.sub(s.var(_ITEM), extent.args[0])
+    by_place = loops.replacer({s.add(extent.args[0], position): s.var(_ITEM)}, 1 << _ITEM)
+    return by_place(loops.substitute(item, {_ITEM: position}))
+
+
 def _for_any_row(expr: Expr) -> Expr:
     """The test for a tidy row must not assume one."""
     return expr.args[0] if expr.op == "offset" else s.span(*expr.args[:3]) if expr.op == "length" else expr
@@ -69,7 +103,7 @@ def _for_any_row(expr: Expr) -> Expr:
 def without_folds(body: Body, temporaries: Temporaries) -> tuple[Body, list[SegmentedFolds]]:
     """A giant list would keep one block busy long after the others, so its row counts as untidy."""
     steps, known, is_tidy = [], {}, body.is_tidy
-    for folds in foldable(body):
+    for folds in _foldable(body):
         is_tidy = s.both(is_tidy, s.le(rewriter(_for_any_row)(folds[0].args[0].args[1]), tuning.GIANT_LIST))
         structure = np.dtype([(f"total{k}", fold.dtype) for k, fold in enumerate(folds)], align=True)
         empty = np.array([tuple(s.identity(fold.attr, fold.dtype) for fold in folds)], structure)
@@ -84,16 +118,10 @@ def without_folds(body: Body, temporaries: Temporaries) -> tuple[Body, list[Segm
 
 def _operators(body: Body, folds: Sequence[Expr], is_tidy: Expr) -> Kernel:
     interface, (start, stop, extent, _) = Interface(), folds[0].args[0].args
-    items = list(filter(None, map(_item, folds)))
-    item = Renderer(interface, body.limit)
+    items, item, origin = [*map(_by_place, folds)], Renderer(interface, body.limit), s.ZERO
     item.names[s.var(_ITEM)] = "place"
-    origin = s.ZERO
     if extent.op == "length":
-        # Counting from the start of the content spares each item the load of its row's offset.
         origin, item.extents[_ITEM] = extent.args[0], extent.args[2:]
-        position = s.sub(s.var(_ITEM), origin)
-        by_place = loops.replacer({s.add(origin, position): s.var(_ITEM)}, 1 << _ITEM)
-        items = [by_place(loops.substitute(x, {_ITEM: position})) for x in items]
     item.block(*items)
     # An algorithm starts from any item, so a NaN must already have been passed over.
     values = [

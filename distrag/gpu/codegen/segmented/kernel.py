@@ -10,7 +10,7 @@ from distrag.compiler.launch import Builder
 from distrag.compiler.passes.body import Body
 from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.kernel import build_kernel
-from distrag.gpu.codegen.segmented.folds import SegmentedFolds, without_folds
+from distrag.gpu.codegen.segmented.folds import FoldKind, SegmentedFolds, kind_of, without_folds
 from distrag.gpu.codegen.segmented.sorts import SegmentedSort, without_sorts
 from distrag.gpu.codegen.segmented.temporaries import Temporaries, temporary_in
 
@@ -24,9 +24,17 @@ class LongLists(NamedTuple):
     def are(self, rows: int, items: int) -> bool:
         return items >= max(self.items, self.mean * rows)
 
+    def __str__(self) -> str:
+        return f"lists from {self.mean:,} items, if a chunk has {self.items:,} in all"
 
-FOR_SORTS = LongLists(mean=16, items=1 << 22)
-FOR_FOLDS = LongLists(mean=2048, items=1 << 26)
+
+# A sort's steps take the host half a millisecond, and a fold's start 35 microseconds later than a team's.
+FOR_SORTS = (LongLists(mean=12, items=1 << 21), LongLists(mean=2048, items=1 << 19))
+FOR_FOLDS = {
+    FoldKind.REGULAR: LongLists(mean=512, items=1 << 22),
+    FoldKind.SELECTING: LongLists(mean=2048, items=10**8),
+    FoldKind.PLAIN: LongLists(mean=4000, items=3 * 10**8),
+}
 
 
 @dataclass(frozen=True)
@@ -41,13 +49,14 @@ class SegmentedKernel(Kernel):
 @dataclass(frozen=True)
 class _Builder:
     takes_sorts: bool
-    takes_folds: bool
+    fold_kinds: tuple[FoldKind, ...]
     assumes_tidy: bool
 
     def __call__(self, body: Body) -> Kernel:
         temporaries = Temporaries()
         body, sorts = without_sorts(body, temporaries, self.assumes_tidy) if self.takes_sorts else (body, [])
-        body, folds = without_folds(body, temporaries) if self.takes_folds else (body, [])
+        takes_folds = self.fold_kinds and kind_of(body) in self.fold_kinds
+        body, folds = without_folds(body, temporaries) if takes_folds else (body, [])
         rest = build_kernel(body)
         if not sorts and not folds:
             return rest
@@ -61,6 +70,7 @@ class _Builder:
 
 def builder(rows: int, items: int, assumes_tidy: bool) -> Builder:
     """What builds the GPU's kernel for a launch over so many rows, whose lists hold about so many items."""
-    takes_sorts = FOR_SORTS.are(rows, items)
-    takes_folds = assumes_tidy and FOR_FOLDS.are(rows, items) and items <= tuning.GIANT_LIST * rows
-    return _Builder(takes_sorts, takes_folds, assumes_tidy) if takes_sorts or takes_folds else build_kernel
+    takes_sorts = any(lists.are(rows, items) for lists in FOR_SORTS)
+    may_fold = assumes_tidy and items <= tuning.GIANT_LIST * rows
+    kinds = tuple([kind for kind, lists in FOR_FOLDS.items() if may_fold and lists.are(rows, items)])
+    return _Builder(takes_sorts, kinds, assumes_tidy) if takes_sorts or kinds else build_kernel
