@@ -1,9 +1,9 @@
 """coffea's CorrectedJetsFactory with all its variations, plain and under fuse.
 
-python -m benchmarks.corrections [records] [momenta] [spectra] [missing_energies] [--device gpu] [--events 200000]
+python -m benchmarks.corrections [records] [momenta] [spectra] [missing_energies] [--device gpu] [--events 100000]
 
 The text files of Summer22 are in tests/samples of coffea's repository, which $COFFEA_SAMPLES names. Both sides
-get one core.
+get one core, and times are CPU times.
 """
 
 import argparse
@@ -18,7 +18,8 @@ from coffea.jetmet_tools import CorrectedJetsFactory, CorrectedMETFactory, JECSt
 from coffea.lookup_tools import extractor
 
 import distrag
-from benchmarks.reporting.timing import first_and_warm, hardware, header, row
+from benchmarks.deferral import cpu_ms
+from benchmarks.reporting.timing import hardware, header, row
 
 NAMES = {
     **{"JetPt": "pt", "JetMass": "mass", "JetEta": "eta", "JetPhi": "phi", "JetA": "area", "Rho": "density"},
@@ -85,20 +86,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", nargs="*", default=list(RESULTS))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--events", type=int, default=200_000)
+    parser.add_argument("--events", type=int, default=100_000)
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"
     factory, events = jet_factory(), generated(options.events)
     print(f"{hardware(options.device)}, {options.events:,} events, {1 + 2 * len(factory.uncertainties())} variations\n")
-    header("result", "plain coffea, ms", "fuse, ms", "ratio", "first call, s")
+    header("result", "plain coffea, ms", "fuse, ms", "ratio")
     for result in map(RESULTS.__getitem__, options.results):
         function = partial(result, factory)
-        want, plain, _ = first_and_warm(partial(function, events), 2)
+        want, plain = cpu_ms(function, lambda: events, 1)
         fused = distrag.fuse(function, device=options.device, fallback="raise")
-        got, ms, first = first_and_warm(partial(fused, events), 5)
+        got, ms = cpu_ms(fused, lambda: events, 3)
         # Rounding can move an event to the next bin.
         np.testing.assert_allclose(*[numbers(factory, x) for x in (got, want)], 1e-4, 3 if result is spectra else 1e-2)
-        row(result.__name__.replace("_", " "), plain, ms, plain / ms, first)
+        row(result.__name__.replace("_", " "), plain, ms, plain / ms)
 
 
 if __name__ == "__main__":

@@ -20,10 +20,12 @@ def call_deferred(
     arguments: Any,
     arrays: Sequence[ak.Array],
     on_return: Callable[[Any], None] | None = None,
+    writes_back: bool = True,
 ) -> Any:
     """`arguments` are the positional and the named ones, and `arrays` those in them.
 
-    `on_return` sees the result while it is still deferred."""
+    `on_return` sees the result while it is still deferred. Unless the call `writes_back`, the caller's arrays do not
+    get the fields that were assigned to them, which so need not be computed."""
     is_complete, result = False, None
     try:
         buffers = buffers_in_reach(function) if recording.backend == "cpu" else []
@@ -33,6 +35,7 @@ def call_deferred(
             stand_ins = {id(array): recording.argument(array) for array in arrays}
             buffers += [item for item in items_of(arguments) if type(item) is np.ndarray]
             args, kwargs = arguments = replace_inside(arguments, stand_ins, in_objects=False)
+            del stand_ins
         if buffers:
             recording.watch_if_shared(buffers)
         try:
@@ -48,6 +51,9 @@ def call_deferred(
                 raise
             is_complete = True
             raise
+        if not writes_back:
+            args, kwargs, arguments = (), {}, None
+            recording.drop_arguments()
         if on_return is not None:
             with suspended():
                 on_return(result)

@@ -57,6 +57,8 @@ def _backend_of(arrays: Sequence[ak.Array]) -> str:
 class Fused:
     """A function under `fuse`."""
 
+    writes_back = True
+
     def __init__(self, function: Callable[..., Any], pure: bool, settings: Mapping[str, Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function, self.pure, self.settings = function, pure, settings
@@ -90,7 +92,7 @@ class Fused:
                 if self.pure:
                     result = self._replayed(recording, arguments, arrays)
                 else:
-                    result = call_deferred(recording, self.function, arguments, arrays)
+                    result = call_deferred(recording, self.function, arguments, arrays, writes_back=self.writes_back)
             except Exception:
                 if settings.fallback == "raise":
                     report_fallbacks(list(recording.evaluator.fallbacks), "raise")
@@ -117,6 +119,13 @@ class Fused:
         if found[0] is not None and not recording.evaluator.fallbacks:
             memo.keep_plan(key, found[0])
         return result
+
+
+def fuse_for_result(function: Callable[..., Any], settings: Mapping[str, Any]) -> Fused:
+    """As `fuse`, for a caller that throws its arrays away, and with them the fields that the function assigns."""
+    fused = Fused(function, False, settings)
+    fused.writes_back = False
+    return fused
 
 
 def fuse(function: Callable[..., Any] | None = None, /, *, pure: bool = False, **settings: Any) -> Any:

@@ -11,6 +11,7 @@ import pytest
 import distrag
 from distrag.gpu.codegen.kernel import build_kernel
 from distrag.runtime import executor
+from distrag.runtime.fused import fuse_for_result
 from tests.helpers.scenarios import assert_same_call, assert_same_scenario, flat, lists, reasons_for_pauses
 
 
@@ -111,6 +112,17 @@ def test_an_operation_that_is_not_fused_gets_only_the_columns_that_it_touches():
 def counted(function):
     calls = []
     return calls, distrag.fuse(lambda *args: calls.append(1) or function(*args), pure=True, fallback="raise")
+
+
+def test_fields_of_an_argument_that_is_thrown_away_are_computed_only_if_it_is_kept():
+    def assign(kept, index, events):
+        events["picked"] = events.x[:, index]
+        kept.append(events if index == 0 else None)
+
+    kept, events = [], ak.Array({"x": [[1, 2], [3]]})
+    for index in (0, 5):  # the second would raise
+        fuse_for_result(partial(assign, kept, index), {})(events)
+    assert kept[0].picked.tolist() == [1, 3] and events.fields == ["x"]
 
 
 def test_a_pure_function_runs_again_only_for_other_arguments():

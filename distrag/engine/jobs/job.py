@@ -19,7 +19,7 @@ from distrag.engine.jobs.totals import Total
 from distrag.partition.catalogue import resolved
 from distrag.partition.storage import ReadError
 from distrag.runtime.chunks import for_a_chunk
-from distrag.runtime.fused import fuse
+from distrag.runtime.fused import fuse_for_result
 from distrag.settings import Settings, size_in_bytes
 
 
@@ -87,7 +87,7 @@ class Job:
 
     def fused(self, function: Callable[[ak.Array], Any], events: ak.Array, chunk: Chunk) -> Any:
         with for_a_chunk():
-            result = detached(fuse(function, **self.settings._asdict())(events))
+            result = detached(fuse_for_result(function, self.settings._asdict())(events))
         if chunk.columns.failure is not None:
             raise chunk.columns.failure
         return result

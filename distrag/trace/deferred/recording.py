@@ -119,6 +119,10 @@ class Recording:
             known[id(array)] = array, array_for(self, node), node
         return known[id(array)][1]
 
+    def drop_arguments(self) -> None:
+        """Once the function has returned. Their stand-ins then live on only where it has put them."""
+        self._base, self.operands.arguments = None, {}  # the frame holds them too
+
     def watch_if_shared(self, buffers: Sequence[np.ndarray]) -> None:
         """For NumPy arrays that the function can write to. They may be the memory of its Awkward arguments."""
         arguments = self.operands.arguments.values()

@@ -11,6 +11,7 @@ import pytest
 import distrag
 from distrag.trace.deferred import evaluation
 from distrag.trace.deferred.keeping import worth_keeping
+from distrag.trace.libraries.lookups.jet_records import JetRecord
 from distrag.trace.libraries.lookups.jet_tables import JetFunction
 from tests.helpers.generators import lookups
 from tests.helpers.generators.lookups import assert_alike, assert_as_coffea, both_modes, computed, in_lists, near
@@ -131,7 +132,8 @@ class Smearing(processor.ProcessorABC):
         jets = events.Jet
         jets["raw_pt"], jets["raw_mass"] = (1 - jets.rawFactor) * jets.pt, jets.mass
         jets["true_pt"], jets["density"] = ak.zeros_like(jets.pt), events.fixedGridRhoFastjetAll
-        jets = self.factory.build(jets)
+        events["Jet"] = self.factory.build(jets)
+        jets = events.Jet
         return {events.metadata["entrystart"]: float(ak.sum(jets.JER.up.pt - jets.matched_gen.pt))}
 
 
@@ -143,6 +145,7 @@ def test_a_runner_smears_as_coffeas_and_reads_the_tables_of_its_copies_once(tool
     with dask.config.set({"distrag.fallback": "raise"}):
         assert len(want) == 2 and distrag.Runner(**options)(*job, treename="Events") == pytest.approx(want, rel=1e-4)
         monkeypatch.delattr(JetFunction, "value")
+        monkeypatch.setattr(JetRecord, "__call__", None)  # nothing needs the jets that were assigned to the events
         assert distrag.Runner(**options)(*job, treename="Events") == pytest.approx(want, rel=1e-4)
 
 
