@@ -156,7 +156,7 @@ def measure(results, folder, events, has_gpu):
     put("liblzma on one core, the baskets alone", 1, theirs)
     put("sums, one core", ONE_CORE_FILES, ours)
     if has_gpu:
-        with client_of(gpus=1) as client, distrag.enable("gpu", "raise"):
+        with client_of(gpus=1, workers=1) as client, distrag.enable("gpu", "raise"):
             put("sums, GPU", SUMS_FILES, median_first_pass(sums, paths["lzma"][:SUMS_FILES], expected))
             for codec in CODECS:
                 put(f"Q3, GPU, {codec}", Q3_FILES, median_first_pass(q3, paths[codec], expected), is_sums=False)

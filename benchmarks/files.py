@@ -143,7 +143,7 @@ def from_files(results, queries, scale, folder, root_config, has_gpu, formats):
     if root_config:
         cases.time_rdataframe(RDataFrame(root_config, folder))
     if has_gpu:
-        with client_of(gpus=1) as client, distrag.enable("gpu", "raise"):
+        with client_of(gpus=1, workers=1) as client, distrag.enable("gpu", "raise"):
             cases.time(client, ON_GPU, distrag.read, 3, cases.cases[: len(queries)])
             cases.time(client, ON_GPU, distrag.read, 1, cases.cases[len(queries) :])
             cases.time(client, UNCHANGED, plain, 3, cases.cases[: len(queries)])
@@ -238,7 +238,7 @@ def persisted(results, scale, folder):
 
     paths = paths_of(folder, max(round(500 * scale), 1), distinct=CPU_COUNT)
     table, answers, budget = Table(f"{len(paths) * FILE_EVENTS:,} persisted events on {hardware('gpu')}"), {}, None
-    with client_of(gpus=1) as client:
+    with client_of(gpus=1, workers=1) as client:
         events = distrag.persist(distrag.read(paths))
         for _ in range(2):
             with distrag.enable("gpu", "raise", gpu_memory=budget):

@@ -86,6 +86,7 @@ def demo(files: Sequence[Path], generated: int, picture: Path, device: str, work
     on_gpu = device != "cpu" and probe.obstacle() is None
     if device == "auto" and probe.count() and not on_gpu:
         print(f"The demo runs on the CPU: {probe.obstacle()}")
+    workers = workers or (probe.count() if on_gpu else None)  # these queries have little Python to share out
     fuses = on_gpu or toolchain.compiler() is not None
     if not fuses:  # said once here, instead of in a warning from every query
         print(f"The demo runs in eager Awkward, which is slow: {toolchain.NO_COMPILER}")

@@ -16,6 +16,7 @@ _NEWEST_PYTHON = (3, 12)
 EXTRAS = {13: "gpu", 12: "gpu-cu12"}
 _OLDEST = {13: (7, 5), 12: (7, 0)}
 _MAJOR, _MINOR = 75, 76  # the driver's numbers for the parts of a compute capability
+_COMPUTE_MODE, _ANY_PROCESSES = 20, 0
 
 
 def suits_python() -> bool:
@@ -52,6 +53,19 @@ def capability() -> tuple[int, int]:
     if status:
         raise RuntimeError(f"the CUDA driver cannot describe the GPU (error {status})")
     return major.value, minor.value
+
+
+def shareable_bytes(number: int) -> int:
+    """The memory of a visible GPU, or 0 if it is set to serve one process at a time."""
+    driver, device, mode, size = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
+    status = (
+        driver.cuDeviceGet(ctypes.byref(device), number)
+        or driver.cuDeviceGetAttribute(ctypes.byref(mode), _COMPUTE_MODE, device)
+        or driver.cuDeviceTotalMem_v2(ctypes.byref(size), device)
+    )
+    if status:
+        raise RuntimeError(f"the CUDA driver cannot describe the GPU (error {status})")
+    return size.value if mode.value == _ANY_PROCESSES else 0
 
 
 def driver_version() -> tuple[int, int] | None:

@@ -11,6 +11,7 @@ import yaml
 from distributed import Client
 
 import distrag
+from distrag.scheduler.clusters import local
 from tests.deploy import workload
 from tests.deploy.servers import listening, running
 
@@ -33,6 +34,24 @@ def test_a_local_cluster_started_after_enable_listens_only_on_loopback():
 def test_unknown_local_options(options, message):
     with pytest.raises(TypeError, match=message):
         distrag.cluster(gpus=0, **options)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "cores", "host_gb", "workers"),
+    [
+        ([80], 16, 128, 6),
+        ([80] * 4, 16, 512, 2),
+        ([80, 24], 64, 512, 2),
+        ([80], 16, 16, 2),
+        ([6], 16, 64, 1),
+        ([0], 16, 64, 1),
+    ],
+)
+def test_workers_share_a_gpu_as_far_as_its_machine_has_room(monkeypatch, gpus, cores, host_gb, workers):
+    monkeypatch.setattr(local.probe, "shareable_bytes", lambda number: gpus[number] * 10**9)
+    monkeypatch.setattr(local, "CPU_COUNT", cores)
+    monkeypatch.setattr(local, "MEMORY_LIMIT", host_gb * 10**9)
+    assert local.workers_on_each(len(gpus)) == workers
 
 
 @pytest.mark.parametrize(("kind", "library"), [("slurm", "dask_jobqueue"), ("kubernetes", "dask_kubernetes")])

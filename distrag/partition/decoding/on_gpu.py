@@ -115,8 +115,11 @@ def _copied(records: np.ndarray) -> Any:
 
 
 def _fetched(array: Any) -> np.ndarray:
-    """It waits first, because a copy to ordinary memory holds up other threads' CUDA calls for as long as it waits."""
-    cp.cuda.get_current_stream().synchronize()
+    """It waits first, because a copy to ordinary memory holds up other threads' CUDA calls for as long as it waits.
+
+    A stream's own wait would spin, and so take a core for each load that is under way.
+    """
+    cp.cuda.get_current_stream().record(cp.cuda.Event(block=True, disable_timing=True)).synchronize()
     copy: np.ndarray = array.get()
     return copy
 

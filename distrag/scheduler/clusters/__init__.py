@@ -14,8 +14,8 @@ _SET_BY_DISTRAG = ("n_workers", "CUDA_VISIBLE_DEVICES")
 def cluster(kind: str = "local", *, gpus: int | None = None, workers: int | None = None, **options: Any) -> Any:
     """A Dask cluster to give to `distributed.Client`. Options that are not named here go to the cluster's own class.
 
-    "local" starts a worker on each GPU, or on each CPU core if there is no GPU or `gpus` is 0. More `workers`
-    than `gpus` share them.
+    "local" starts up to six workers on each GPU, as far as cores and memory allow, or one on each CPU core if there
+    is no GPU or `gpus` is 0. `workers` gives their number in all.
 
     "slurm" gives a `SLURMCluster` and "kubernetes" a `KubeCluster`, with a worker on each of `gpus` GPUs, or with
     that many CPU `workers` if `gpus` is 0. Both take `cores` and `memory` for each job or pod, `image`, `env`,

@@ -32,10 +32,10 @@ class LocalCUDACluster(dask_cuda.LocalCUDACluster):  # type: ignore[misc]
         return spec
 
 
-def on_gpus(gpus: int, workers: int | None, options: dict[str, Any]) -> Any:
+def on_gpus(gpus: int, workers: int, options: dict[str, Any]) -> Any:
     if "CUDA_VISIBLE_DEVICES" in (options.get("env") or {}):
         raise ValueError("each worker gets its own CUDA_VISIBLE_DEVICES; to choose the GPUs, set it for this process")
     visible = (
         os.environ["CUDA_VISIBLE_DEVICES"].split(",") if "CUDA_VISIBLE_DEVICES" in os.environ else map(str, range(gpus))
     )
-    return LocalCUDACluster(CUDA_VISIBLE_DEVICES=",".join(list(visible)[:gpus]), n_workers=workers or gpus, **options)
+    return LocalCUDACluster(CUDA_VISIBLE_DEVICES=",".join(list(visible)[:gpus]), n_workers=workers, **options)

@@ -7,6 +7,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 from distributed import LocalCluster, Nanny, Worker
 from distributed.core import Server
+from distributed.system import MEMORY_LIMIT
 
 from distrag.gpu import probe
 from distrag.scheduler.clusters.options import parameters, refuse_unknown
@@ -14,6 +15,8 @@ from distrag.scheduler.clusters.options import parameters, refuse_unknown
 # A Dask scheduler runs anyone's code, so a local one listens on loopback alone.
 _LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 _PASSED_ON = (LocalCluster, Nanny, Worker, Server)
+# A job's Python keeps one process busy long before the GPU is. So workers share a GPU, as many as get this much each.
+_MOST_ON_A_GPU, _LEAST_CORES, _LEAST_GPU_BYTES, _LEAST_HOST_BYTES = 6, 2, 12e9, 8e9
 
 
 def start(gpus: int | None, workers: int | None, **options: Any) -> Any:
@@ -27,7 +30,15 @@ def start(gpus: int | None, workers: int | None, **options: Any) -> Any:
     from distrag.scheduler.clusters import cuda  # noqa: PLC0415 (it loads CUDA)
 
     refuse_unknown("local", options, parameters(cuda.LocalCUDACluster, *_PASSED_ON), "dask_cuda.LocalCUDACluster")
-    return cuda.on_gpus(gpus or probe.count(), workers, options)
+    gpus = gpus or probe.count()
+    return cuda.on_gpus(gpus, workers or gpus * workers_on_each(gpus), options)
+
+
+def workers_on_each(gpus: int) -> int:
+    """Of this machine's first so many GPUs."""
+    by_gpu = min(map(probe.shareable_bytes, range(gpus))) // _LEAST_GPU_BYTES
+    by_host = min(CPU_COUNT // _LEAST_CORES, MEMORY_LIMIT // _LEAST_HOST_BYTES) // gpus
+    return max(int(min(_MOST_ON_A_GPU, by_gpu, by_host)), 1)
 
 
 def _on_cpus(workers: int | None, options: dict[str, Any]) -> Any:
