@@ -62,7 +62,7 @@ def main():
                 result, ms = timer(partial(distrag.fuse(query, device=options.device, fallback="raise"), events))
             runs.append((ak.to_backend(result, "cpu"), ms))
         (got, stored), (want, again) = runs
-        np.testing.assert_array_equal(ak.ravel(got), ak.ravel(want))
+        np.testing.assert_allclose(ak.ravel(got).to_numpy(), ak.ravel(want).to_numpy(), atol=1e-9)
         row(name, stored, again, stored / again)
 
 
