@@ -15,7 +15,7 @@ from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.assumptions import WRONG_ASSUMPTION, decided, decided_steps
 from distrag.compiler.ir.evaluate import runs_on_host
-from distrag.compiler.ir.expr import Detached, Expr, node, rewriter, workspace
+from distrag.compiler.ir.expr import Detached, Expr, node, rewriter, walk, workspace
 from distrag.compiler.ir.loops import FIRST_LEVEL, NOTHING_TO_DO, Guard, Loop
 from distrag.compiler.ir.ops import Trait, having
 from distrag.compiler.ir.values import Check, Failure
@@ -113,11 +113,16 @@ class _Lifter:
         self.numbers = itertools.count()
         self.checked: set[object] = set()
         self.failures: dict[int, Failure] = {}
+        self.searched: set[Expr] = set()
+        self.unusual: set[str] = set()
         self.strip = rewriter(lambda expr: expr.args[0] if expr.op == "rank" else expr)
         self.rewrite = rewriter(self._lift)
 
     def lift(self, expr: Expr) -> Expr:
-        return self.rewrite(self.strip(decided(expr, self.assumes)))
+        # Most programs have neither kind of node, and a search is quicker than a rewriting.
+        self.unusual.update(part.op for part in walk([expr], self.searched) if part.op in ("assumed", "rank"))
+        expr = decided(expr, self.assumes) if "assumed" in self.unusual else expr
+        return self.rewrite(self.strip(expr) if "rank" in self.unusual else expr)
 
     def stage_of(self, expr: Expr) -> int:
         """The first stage at which a lifted expression can be evaluated."""

@@ -20,6 +20,8 @@ from distrag.trace.traversal import number
 
 REAL = "float64"
 _MOST_THRESHOLDS = 1 << 16
+# So many are filled in a loop, which thresholds hardly speed up. Finding them would double the time to plan it.
+_MANY_HISTOGRAMS = 200
 
 
 def _setting(value: Any, role: str, dtype: str = REAL) -> Expr:
@@ -39,7 +41,8 @@ def bin_of(op: Operation, scope: Scope, axis: Any, value: Value) -> Expr:
         index = _transformed(axis, s.cast(number(value), REAL), size)
     elif isinstance(axis, bh.axis.Regular):
         x = number(value)
-        quick = _by_thresholds(axis, x if x.dtype == "float32" else s.cast(x, REAL))
+        is_one_of_many = len(op.trace.sinks) >= _MANY_HISTOGRAMS
+        quick = None if is_one_of_many else _by_thresholds(axis, x if x.dtype == "float32" else s.cast(x, REAL))
         if quick and traits.underflow and traits.overflow:
             return quick
         index = s.sub(quick, 1) if quick else _regular(axis, s.cast(number(value), REAL), size)
