@@ -54,7 +54,8 @@ class Renderer:
         self.size = 0  # how many values and statements the code evaluates
         self.slots: list[int] = []  # the item size of each place for a table
         self.busy_slots: frozenset[int] = frozenset()
-        self.loops_around = self.deepest_loop = 0
+        self.loops_around = self.deepest_loop = 0  # of loops whose lengths differ from row to row
+        self.is_in_loop = False
         self.give_up = "return"  # what to do when scratch memory runs out; the host then tries again
 
     def text(self) -> str:
@@ -161,8 +162,8 @@ class Renderer:
         return f"{'called' if self.calls(op) else 'op'}::{op}({', '.join(args)})"
 
     def calls(self, op: str) -> bool:
-        """Whether the operation is not to be inlined here."""
-        return op in self.interface.called
+        """Whether the operation is not to be inlined here. In a loop, one copy serves many times."""
+        return op in self.interface.called and not self.is_in_loop
 
     def is_in_range(self, index: Expr, limit: Expr) -> bool:
         if index.op == "var" and limit in self.extents.get(index.attr, ()):
@@ -359,8 +360,9 @@ class Renderer:
         varies = binder.op == "for" and binder.args[1].free != 0
         self.loops_around += varies
         self.deepest_loop = max(self.deepest_loop, self.loops_around)
+        was_in_loop, self.is_in_loop = self.is_in_loop, self.is_in_loop or binder.op == "for"
         self.block(binder.args[-1])
-        self.loops_around -= varies
+        self.loops_around, self.is_in_loop = self.loops_around - varies, was_in_loop
         self.names, self.extents = outer_names, outer_extents
 
     def _cursor(self, statement: Expr) -> None:

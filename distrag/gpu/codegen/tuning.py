@@ -19,10 +19,8 @@ MOST_EARLY_LOADS = 16
 REGISTERS_FOR_LOADS = 16
 # Each item that is under way repeats the code, so larger code takes one at a time.
 LARGEST_REPEATED = 70
-# A kernel of more nodes calls a bulky function that it uses so often. That halves the time to compile it.
+# A kernel of more nodes calls a bulky function that it uses so often, outside its loops. It compiles sooner.
 LARGEST_INLINED, FEWEST_CALLS = 700, 4
-# Inside so many loops over lists, a thread inlines it all the same.
-INLINING_DEPTH = 1
 # Rows are queued by their first cuts if those take at most this share of a row's code, which costs at least so much.
 GATE_SHARE, LEAST_GATED_COST = 8, 1000
 # A longer table is in scratch memory, because every thread of the grid pays for its own memory, used or not.

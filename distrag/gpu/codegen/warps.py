@@ -26,9 +26,6 @@ class WarpRenderer(Renderer):
         super().__init__(interface, *limits)
         self.light: set[str] = set()
 
-    def calls(self, op: str) -> bool:
-        return self.loops_around < tuning.INLINING_DEPTH and super().calls(op)
-
     def in_two_steps(self, name: str, body: Expr, is_tidy: Expr = s.TRUE) -> str:
         """A structure that first loads what lies at the row, and later runs. So a thread can have several under way.
 
