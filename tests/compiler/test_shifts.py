@@ -1,6 +1,7 @@
 """Shifts become loops, corrections tables, and cuts nest from the cheapest on. The answers stay eager Awkward's."""
 
 import awkward as ak
+import hist
 import numpy as np
 import pytest
 
@@ -16,9 +17,11 @@ from distrag.compiler.passes.cuts.regions import LEAST_SPARED, roll_regions
 from distrag.compiler.passes.cuts.unpack import unpack
 from distrag.compiler.passes.remember import remember
 from distrag.compiler.passes.reroll import roll_shifts
+from distrag.gpu.codegen import tuning
+from tests.helpers.cuda import stand_in
 from tests.helpers.generators import analyses
 from tests.helpers.ir import K2, RowList, add_up, at_row, body_of, column
-from tests.helpers.samples import program_of
+from tests.helpers.samples import assert_fuses, kernels_of, program_of
 
 
 @pytest.fixture
@@ -155,6 +158,25 @@ def test_indexing_by_a_sort_needs_no_check_and_by_another_lists_sort_does():
 
     assert OUT_OF_RANGE.message not in messages(lambda e: e.x[e.x > 1][ak.argsort(-e.x[e.x > 1])])
     assert OUT_OF_RANGE.message in messages(lambda e: e.x[ak.argsort(e.y)])
+
+
+@pytest.mark.parametrize("has_lists", [True, False])
+def test_a_gpu_queues_rows_by_their_cheap_cut_and_calls_bulky_functions(monkeypatch, has_lists):
+    monkeypatch.setattr(tuning, "LARGEST_INLINED", 50)
+    events = analyses.random_events(np.random.default_rng(0), 700)
+
+    def spectrum(e):
+        e = e[e.trigger]
+        x = ak.sum(e.jets.eta, axis=1) if has_lists else e.met
+        for _ in range(100):
+            x = np.sin(x) + x
+        return hist.Hist.new.Reg(50, 0, 100).Double().fill(x)
+
+    with stand_in() as gpu:
+        assert_fuses(spectrum, events)
+        assert [each.macros["QUEUES"] for each in gpu.launched if each.name == "run_rows"] == [16]
+    (kernel,) = kernels_of(spectrum, events)
+    assert kernel.has_gate and kernel.source.count("called::sin") == 100
 
 
 def test_random_analyses():

@@ -11,7 +11,8 @@ from distrag.compiler.ir.expr import Expr, bottom_up
 from distrag.compiler.ir.loops import FIRST_LEVEL
 from distrag.compiler.ir.ops import COSTLY, INLINE
 
-_COSTLY_STEP = 10
+# A model's trees or layers, and a user's function, hide loops of their own.
+_STEPS = dict.fromkeys(COSTLY, 10) | {"vector": 500, "extern": 100}
 # How often a loop over a list is taken to run.
 ITEMS = 4
 # A value of the row that costs so much repays one more branch.
@@ -21,7 +22,7 @@ HEAVY = 200
 def cost_of(parts: Iterable[Expr], level: int = FIRST_LEVEL) -> int:
     """What these nodes cost, without their operands, for each value of the variable of this level."""
     return sum(
-        (_COSTLY_STEP if part.op in COSTLY else 1) * ITEMS ** max(part.free.bit_length() - 1 - level, 0)
+        _STEPS.get(part.op, 1) * ITEMS ** max(part.free.bit_length() - 1 - level, 0)
         for part in parts
         if part.op not in INLINE and part.op != "var"
     )

@@ -115,13 +115,14 @@ def _value(signature: str, renderer: Renderer, value: Expr) -> str:
 def build_kernel(body: Body) -> GpuKernel:
     body = run_passes(PASSES, body)
     (statement,) = body.statements
-    longest = longest_list(statement)
-    if body.flats or (longest is s.ZERO and any(x.op == "update" and x.attr[0] != "set" for x in walk([statement]))):
+    longest, gate = longest_list(statement), _gate(statement)
+    accumulates = any(x.op == "update" and x.attr[0] != "set" for x in walk([statement]))
+    if body.flats or (longest is s.ZERO and gate is s.TRUE and accumulates):
         return _flat_kernel(body)
-    return _row_kernel(body, longest)
+    return _row_kernel(body, longest, gate)
 
 
-def _row_kernel(body: Body, longest: Expr) -> GpuKernel:
+def _row_kernel(body: Body, longest: Expr, gate: Expr) -> GpuKernel:
     interface = _interface(body)
     row = WarpRenderer(interface, body.limit)
     test, measure = Renderer(interface, body.limit), Renderer(interface, body.limit)
@@ -131,7 +132,6 @@ def _row_kernel(body: Body, longest: Expr) -> GpuKernel:
         _value("i64 longest_list(const State& s, const i64 row)", measure, longest),
         _function("void run_row(const State& s, const i64 row)", row),
     ]
-    gate = _gate(*body.statements)
     if gate is not s.TRUE:
         is_busy = _value("bool is_busy(const State& s, const i64 row)", WarpRenderer(interface, body.limit), gate)
         functions.append(f"#define HAS_GATE\n{is_busy}")

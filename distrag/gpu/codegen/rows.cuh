@@ -87,7 +87,7 @@ FN void visit_rows(const State& s) {
 #elif QUEUES
 // With nested loops a warp waits for its longest row. So it queues its rows by length, and runs a queue once that has
 // a row for each thread. The rows that are left at the end run from the longest down. Rows that fail the cheap cuts
-// queue with the empty ones.
+// have the first queue.
 FN void visit_rows(const State& s) {
   __shared__ u16 queues[BLOCK / 32][QUEUES][32];
   __shared__ u32 counts[BLOCK / 32][32];
@@ -113,7 +113,7 @@ FN void visit_rows(const State& s) {
       place = 0;
       if (seen + lane < rows) admit(s, first + seen + lane, [&](i64 longest) {
 #ifdef HAS_GATE
-        if (!is_busy(s, first + seen + lane)) longest = 0;
+        longest = is_busy(s, first + seen + lane) ? max(longest, 1ll) : 0;
 #endif
         key = min(longest < EXACT ? longest : EXACT + (longest - EXACT) / 4, QUEUES - 1ll);
         if ((place = atomicAdd(count + key, 1)) < 32) queue[key][place] = seen + lane;
