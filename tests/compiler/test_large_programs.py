@@ -119,9 +119,9 @@ def histograms(count):
 
 
 def test_many_results_of_a_few_shapes_are_a_few_loops():
-    (few,), (many,) = (kernels_of(histograms(n), LISTS) for n in (shapes.MANY_STATEMENTS, 2 * shapes.MANY_STATEMENTS))
+    (few,), (many,) = (kernels_of(histograms(n), LISTS) for n in (300, 450))
     assert few.lines == many.lines < 500
-    assert_fuses(histograms(shapes.MANY_STATEMENTS), LISTS)
+    assert_fuses(histograms(300), LISTS)
 
 
 def unalike(x):
