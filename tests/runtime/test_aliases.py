@@ -87,6 +87,17 @@ def test_a_write_to_an_arguments_memory_from_outside(reach):
     assert_same_scenario(scenario)
 
 
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_write_between_fills_loses_none(grows):
+    def function(x):
+        histogram = hist.Hist.new.Reg(4, 0, 8, growth=grows).Double()
+        histogram.fill(x).fill(x + 1)
+        ak.to_numpy(x)[:] *= 2
+        return histogram.fill(x).fill(x[1:])
+
+    assert_same_call(function, flat, fallback="ignore")
+
+
 def test_a_loop_sees_what_its_body_writes():
     def function(x):
         cuts = PackedSelection()

@@ -53,6 +53,12 @@ def test_a_cut_of_the_wrong_length_is_refused():
         distrag.fuse(lambda x: (cuts := two_cuts(x)).add("short", x[1:] > 0) or cuts.all())(flat())
 
 
+@pytest.mark.parametrize("combine", [np.logical_and, lambda mask, other: np.where(mask, other, False)])
+def test_a_mask_does_not_broadcast_with_an_empty_array(combine):
+    with pytest.raises(ValueError, match="broadcast"):
+        distrag.fuse(lambda x: combine(two_cuts(x).all(), np.zeros(0, bool)), fallback="raise")(flat())
+
+
 def test_weights_made_after_a_cut():
     def function(x):
         x = x[x > 0.0]

@@ -313,6 +313,11 @@ class Recording:
 
     def _compute_outdated(self, changed: list[Watch], also_held: Sequence[Node]) -> None:
         nodes = outdated(changed, [*self._held(), *also_held])
+        # Fills are computed together or not at all.
+        if due := [x for x in self.additions if not set(nodes).isdisjoint(x.operands())]:
+            for addition in due:
+                addition.sealed()
+            nodes = outdated(changed, [*self._held(), *also_held])
         unchecked, self.unchecked = self.unchecked, []
         if unchecked or not all(node.has_value for node in nodes):
             self.pauses.append(Pause(*self.look()[0], "a write to an array that earlier operations read"))

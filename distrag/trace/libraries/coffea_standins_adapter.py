@@ -157,6 +157,8 @@ def _ratio(varied: Any, weight: Any, shift: str | None) -> Any:
         varied += weight
     elif shift == "Down":
         varied = weight - varied
+    if not len(weight):  # NumPy takes an empty mask for an array of any length
+        return varied
     if len(varied) != len(weight):
         raise IndexError(f"a variation has {len(varied)} weights, and the nominal one has {len(weight)}")
     return np.divide(varied, weight, out=varied, where=weight != 0.0)

@@ -236,8 +236,10 @@ def _commutes(histogram: Any) -> bool:
 def _record_fill(histogram: Any, recording: Recording, fill: tuple[Any, ...]) -> str | None:
     """Gives the obstacle, if there is one."""
     steps = getattr(_waiting.get(id(histogram)), "steps", None)
-    if steps and not _is_open(steps[-1], recording) and adapter.grows_in_order(histogram):
-        settle(histogram)  # these fills start from what the earlier steps leave
+    if steps and adapter.grows_in_order(histogram):
+        recording.mind_writes()  # it may seal the last fills
+        if not _is_open(steps[-1], recording):
+            settle(histogram)  # these fills start from what the earlier steps leave
     coordinates, taken, free = fill[0], Taken([], []), adapter.takes_any_label(histogram)
     labelled = [is_free and type(x) is str for x, is_free in zip(coordinates, free, strict=False)]
     if True in labelled:

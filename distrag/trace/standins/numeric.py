@@ -17,7 +17,7 @@ from distrag.trace.deferred.nodes import is_view
 from distrag.trace.recorder import name_of
 from distrag.trace.standins.awkward_adapter import DeferredArray, array_for, awkward_function
 from distrag.trace.standins.base import StandIn, current, handed_over, on_real_values, real
-from distrag.trace.standins.operations import as_long_as
+from distrag.trace.standins.operations import as_long_as, as_numpy_broadcasts
 from distrag.trace.standins.uniform import without_uniform_arrays
 from distrag.trace.table import find_entry
 from distrag.trace.tree import leaves
@@ -94,7 +94,7 @@ class _Numeric(StandIn):
             return DeferredArray.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)  # type: ignore[arg-type]
         result = NotImplemented
         if method == "__call__" and ufunc.nout == 1 and _can_defer(inputs) and find_entry(ufunc):
-            result = _written(ufunc, inputs, **kwargs) if kwargs else _flat_call(ufunc, *without_uniform_arrays(inputs))
+            result = _written(ufunc, inputs, **kwargs) if kwargs else _by_item(ufunc, *without_uniform_arrays(inputs))
         if result is NotImplemented:
             _compute_together(leaves((inputs, kwargs)), name_of(ufunc))
             result = on_real_values(getattr(ufunc, method), inputs, kwargs, name_of(ufunc))
@@ -297,6 +297,16 @@ def _flat_call(function: Any, *args: Any, **kwargs: Any) -> Any:
     return as_numpy(recording.call(function, tuple(map(as_awkward, args)), kwargs))
 
 
+def _by_item(function: Any, *operands: Any) -> Any:
+    """A call that broadcasts its operands, by NumPy's rules."""
+    arrays = [x for x in operands if getattr(x, "ndim", 0)]
+    if len(arrays) > 1:
+        first = next((x for x in arrays if isinstance(x, StandIn)), arrays[0])
+        checked = _flat_call(as_numpy_broadcasts, first, *[x for x in arrays if x is not first])
+        operands = tuple([checked if x is first else x for x in operands])
+    return _flat_call(function, *operands)
+
+
 def _written(ufunc: Any, inputs: tuple[Any, ...], out: Any = (None,), where: Any = True, **others: Any) -> Any:
     """A ufunc that writes to a deferred array."""
     (target,) = out
@@ -305,7 +315,7 @@ def _written(ufunc: Any, inputs: tuple[Any, ...], out: Any = (None,), where: Any
     # NumPy itself refuses a result that the target cannot hold.
     examples = [np.empty(0, x.dtype) if isinstance(x, (_Numeric, np.ndarray)) else x for x in inputs]
     ufunc(*examples, out=np.empty(0, target.dtype))
-    values = _flat_call(ufunc, *inputs)
+    values = _by_item(ufunc, *inputs)
     if type(values) is not DeferredFlat:
         return NotImplemented
     if values.dtype != target.dtype:
@@ -342,7 +352,7 @@ def _where(condition: Any, *choices: Any) -> Any:
     # Python's numbers adapt to the arrays in NumPy, and not in Awkward.
     dtype = np.result_type(*[x.dtype if isinstance(x, _Numeric) else x for x in choices])
     typed = [np.where(True, x, np.zeros((), dtype))[()] if type(x) in _PLAIN_NUMBERS else x for x in choices]
-    result = _flat_call(ak.where, condition != 0 if condition.dtype.kind != "b" else condition, *typed)
+    result = _by_item(ak.where, condition != 0 if condition.dtype.kind != "b" else condition, *typed)
     return result if result.dtype == dtype else result.astype(dtype)
 
 

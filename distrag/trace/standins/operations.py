@@ -6,10 +6,11 @@ import copy
 from typing import Any
 
 import awkward as ak
+import numpy as np
 
 from distrag.compiler.ir.values import Failure, Value
 from distrag.trace.table import FINDERS, OPERATIONS, Entry, Operation
-from distrag.trace.traversal import align
+from distrag.trace.traversal import Broadcast, align
 
 _MISMATCH = "the lengths {0} and {1} do not match"
 
@@ -33,6 +34,19 @@ def _lower_as_long_as(op: Operation, array: Any, other: Any, error: type[Excepti
     return op.array(array)
 
 
+def as_numpy_broadcasts(array: ak.Array, *others: ak.Array) -> ak.Array:
+    """The array, if NumPy can broadcast it with the others. Awkward also lets an empty array meet a long one."""
+    if ak.backend(array) != "typetracer":
+        np.broadcast_shapes(*[(len(each),) for each in (array, *others)])
+    return array
+
+
+def _lower_as_numpy_broadcasts(op: Operation, *arrays: Any) -> Value:
+    values = list(map(op.array, arrays))
+    Broadcast(lambda _, items, depth: items[0] if depth else None, empty_wins=False)(op.scope, values)
+    return values[0]
+
+
 def _lower_assigned(op: Operation, *args: Any) -> Any:
     return OPERATIONS[ak.with_field].lower(op, *args)
 
@@ -40,5 +54,6 @@ def _lower_assigned(op: Operation, *args: Any) -> Any:
 _ENTRIES: dict[Any, Entry] = {
     assigned: Entry(_lower_assigned, "Records", (), ""),
     as_long_as: Entry(_lower_as_long_as, "Structure", (), ""),
+    as_numpy_broadcasts: Entry(_lower_as_numpy_broadcasts, "Structure", (), ""),
 }
 FINDERS.append(_ENTRIES.get)

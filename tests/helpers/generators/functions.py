@@ -5,6 +5,7 @@
 
 import argparse
 import contextlib
+import math
 import random
 import re
 import textwrap
@@ -124,6 +125,17 @@ def _plain(x):
     return (x.dtype.name, x.tolist()) if isinstance(x, (np.ndarray, np.generic)) else x
 
 
+def _are_close(one, other):
+    """A weight that was divided by another is no longer exact in sums."""
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, dict):
+        return _are_close(list(one.items()), list(other.items()))
+    if isinstance(one, (list, tuple)):
+        return len(one) == len(other) and all(map(_are_close, one, other))
+    return math.isclose(one, other, rel_tol=1e-12) if isinstance(one, float) else one == other
+
+
 def _outcome(source, seed, wrap, keeps_all):
     """The error's type, the log, and all else that the caller can see."""
     kept, log, table, events = [], [], np.arange(1.0, ROWS + 1), _events(seed)
@@ -151,7 +163,7 @@ def mismatch(seed, **settings):
     if want[0] is not None:
         # The error may come after later side effects.
         want, got = (want[0], _plain(want[1])), (got[0], _plain(got[1][: len(want[1])]))
-    return None if want == got else f"seed {seed}:\n{source}gives  {got},\nand not {want}"
+    return None if _are_close(want, got) else f"seed {seed}:\n{source}gives  {got},\nand not {want}"
 
 
 def main():
