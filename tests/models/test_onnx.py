@@ -126,6 +126,7 @@ def network():
         *[b.CastLike(test, h) for test in (*tests, b.And(*tests[:2]), b.Or(b.Not(tests[0]), tests[4]))],
         b.Where(b.IsNaN("x"), b.ConstantOfShape(b.Shape("x")), x),
         b.Gelu(h, approximate="tanh"),
+        b.ReduceMean(cube, [1], keepdims=0),
         b.PRelu(h, b.weights(6)),
         b.Clip(h, "", 0.5),
         b.Cast(b.ArgMax(h, axis=1), to=FLOAT),

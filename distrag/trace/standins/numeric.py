@@ -176,8 +176,8 @@ class DeferredFlat(_Numeric):
         return self.copy() if is_deferred_flat(self) else copy.deepcopy(self._real(), memo)
 
     def __buffer__(self, flags: int) -> memoryview:
-        """Python asks for this from 3.12 on."""
-        return memoryview(self._real("its memory is used"))
+        """From Python 3.12 on, NumPy too asks for this first."""
+        return memoryview(self.__array__())
 
     def __arrow_array__(self, type: Any = None) -> Any:
         return sys.modules["pyarrow"].array(self._real("it is handed to Arrow"), type)

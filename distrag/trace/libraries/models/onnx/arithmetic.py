@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import numpy as np
@@ -119,8 +120,13 @@ def _softmax(node: OnnxNode, x: Tensor) -> Tensor:
     return node.along(x, axes, activations.softmax if node.operator == "Softmax" else _log_softmax)
 
 
-def _mean(numbers: list[Expr]) -> Expr:
-    return s.div(reduce(s.add, numbers), len(numbers))
+def _total(node: OnnxNode, x: Tensor, axes: Sequence[int], is_mean: bool) -> Tensor:
+    """Along the last axis it is a product with ones, whose source does not grow with the layer."""
+    if [node.axis(x, axis) for axis in axes] == [x.ndim - 1]:
+        total = product(node, x, np.ones((x.shape[-1], 1)))
+    else:
+        total = node.along(x, axes, lambda numbers: [reduce(s.add, numbers)])
+    return ufunc(node, "divide", total, np.array(math.prod(x.shape[k] for k in axes), x.dtype)) if is_mean else total
 
 
 def _squares(numbers: list[Expr]) -> Expr:
@@ -128,9 +134,7 @@ def _squares(numbers: list[Expr]) -> Expr:
 
 
 _REDUCERS: dict[str, Callable[[list[Expr]], Expr]] = {
-    "ReduceSum": partial(reduce, s.add),
     "ReduceProd": partial(reduce, s.mul),
-    "ReduceMean": _mean,
     "ReduceSumSquare": _squares,
     "ReduceL2": lambda numbers: s.apply("sqrt", _squares(numbers)),
     "ReduceMax": partial(reduce, s.greatest),
@@ -139,7 +143,7 @@ _REDUCERS: dict[str, Callable[[list[Expr]], Expr]] = {
 }
 
 
-@rule(" ".join(_REDUCERS))
+@rule(" ".join(["ReduceSum ReduceMean", *_REDUCERS]))
 def _reduce(node: OnnxNode, x: Tensor, axes: Tensor | None = None) -> Tensor:
     chosen = node.get("axes", []) if axes is None else node.constant(axes).ravel().tolist()
     if node.operator == "ArgMax":
@@ -147,7 +151,10 @@ def _reduce(node: OnnxNode, x: Tensor, axes: Tensor | None = None) -> Tensor:
     if x.dtype.kind != "f" or node.get("select_last_index") or (node.get("noop_with_empty_axes") and not chosen):
         raise node.refusal("for integers, or with these options")
     chosen = tuple(chosen or range(x.ndim))
-    result = node.along(x, chosen, lambda numbers: [_REDUCERS[node.operator](numbers)])
+    if node.operator in _REDUCERS:
+        result: Tensor = node.along(x, chosen, lambda numbers: [_REDUCERS[node.operator](numbers)])
+    else:
+        result = _total(node, x, chosen, is_mean=node.operator == "ReduceMean")
     return result if node.get("keepdims", 1) else rearranged(result, partial(np.squeeze, axis=chosen))
 
 
@@ -163,14 +170,9 @@ def _batch_normalization(node: OnnxNode, x: Tensor, *constants: Tensor) -> Tenso
 @rule("LayerNormalization")
 def _layer_normalization(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor | None = None) -> Tensor:
     axes = range(node.axis(x, node.get("axis", -1)), x.ndim)
-
-    def mean(tensor: Tensor) -> Tensor:
-        return node.along(tensor, axes, lambda numbers: [_mean(numbers)])
-
-    centred = ufunc(node, "subtract", x, mean(x))
-    variance = ufunc(
-        node, "add", mean(ufunc(node, "multiply", centred, centred)), x.dtype.type(node.get("epsilon", 1e-5))
-    )
+    centred = ufunc(node, "subtract", x, _total(node, x, axes, is_mean=True))
+    spread = _total(node, ufunc(node, "multiply", centred, centred), axes, is_mean=True)
+    variance = ufunc(node, "add", spread, np.array(node.get("epsilon", 1e-5), x.dtype))
     scaled = ufunc(node, "multiply", ufunc(node, "divide", centred, ufunc(node, "sqrt", variance)), scale)
     return scaled if bias is None else ufunc(node, "add", scaled, bias)
 

@@ -102,7 +102,11 @@ class OnnxNode:
         given = [self.for_one_row(x, max(x.ndim for x in operands)) for x in operands]
         shape = np.broadcast_shapes(*[x.shape for x in given])
 
+        widest = max([x.places.size for x in given if isinstance(x, Computed)])
+
         def spread(x: Tensor) -> Expr:
+            if isinstance(x, Computed) and x.places.size == 1 < widest:
+                return x.numbers()[0]
             if isinstance(x, Computed):
                 return Computed(x.vector, np.broadcast_to(x.places, shape)).flat()
             if x.dtype.name not in s.DTYPES:
