@@ -7,7 +7,7 @@ WITH_GPU := $(if $(GPU),$(comma)gpu)
 TOOLS := $(abspath $(VENV))/tools
 LOCK := $(VENV)/bin/uv pip compile pyproject.toml --quiet --upgrade --no-annotate --custom-compile-command 'make lock' \
 	--python $(VENV)/bin/python --python-version 3.11 --universal --extra slurm --extra kubernetes --extra udf \
-	--extra xrootd
+	--extra xrootd --extra ml
 CURRENT := --overrides requirements/current-dask.overrides --no-emit-package dask-awkward \
 	--no-emit-package dask-histogram
 
