@@ -72,7 +72,9 @@ def test_the_lock_files_meet_the_requirements(name, extras):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     text = (ROOT / "requirements" / f"{name}.txt").read_text()
     pins = [Requirement(line) for line in text.splitlines() if line and not line.startswith("#")]
-    added = (project["optional-dependencies"][extra] for extra in ("slurm", "kubernetes", "udf", "xrootd", "ml", *extras))
+    added = (
+        project["optional-dependencies"][extra] for extra in ("slurm", "kubernetes", "udf", "xrootd", "ml", *extras)
+    )
     for needed in map(Requirement, itertools.chain(project["dependencies"], *added)):
         versions = [each.version for pin in pins if pin.name == needed.name for each in pin.specifier]
         if "current" in name and needed.name in ("dask", "dask-cuda", "dask-awkward", "dask-histogram"):

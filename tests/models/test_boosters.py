@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import distrag
-from distrag.gpu.codegen import drivers, nvrtc
+from distrag.gpu.codegen import drivers
 from tests.helpers.compare import assert_same
 from tests.helpers.files import write_several
 from tests.helpers.models import around, assert_scores, booster, columns, features, scored_in_one_call, target
@@ -141,6 +141,7 @@ def test_weights_are_not_in_the_source_which_compiles_for_a_gpu():
         for model in map(distrag.model, (booster(rounds=19), booster(rounds=30, eta=0.1)))
     )
     assert [kernel.source for kernel in first] == [kernel.source for kernel in second]
+    nvrtc = pytest.importorskip("distrag.gpu.codegen.nvrtc", exc_type=ImportError)
     assert nvrtc.compile_module(drivers.rows_source(first[0]), "sm_90")
 
 

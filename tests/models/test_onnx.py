@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import distrag
-from distrag.gpu.codegen import drivers, nvrtc
+from distrag.gpu.codegen import drivers
 from distrag.trace.libraries.models.onnx.sessions import RULES
 from tests.helpers.compare import assert_same
 from tests.helpers.models import around, assert_scores, columns, features, scored_in_one_call
@@ -182,6 +182,7 @@ def test_files_as_exporters_write_them(tmp_path):
         assert_scores(found[name], wanted[name], name, tolerance=1e-5)
         assert_scores(model(*rows.T), wanted[name], name, tolerance=1e-5)
     (kernel,) = kernels_of(lambda *given: ak.sum(models[8](*given)), *columns(rows))
+    nvrtc = pytest.importorskip("distrag.gpu.codegen.nvrtc", exc_type=ImportError)
     assert nvrtc.compile_module(drivers.rows_source(kernel), "sm_90")
 
 

@@ -177,7 +177,7 @@ class DeferredFlat(_Numeric):
 
     def __buffer__(self, flags: int) -> memoryview:
         """From Python 3.12 on, NumPy too asks for this first."""
-        return memoryview(self.__array__())
+        return self.__array__().data
 
     def __arrow_array__(self, type: Any = None) -> Any:
         return sys.modules["pyarrow"].array(self._real("it is handed to Arrow"), type)
