@@ -77,7 +77,7 @@ def start(device):
 
 
 def explain(device):
-    """Each side plans histograms that it has built itself, and has not planned before."""
+    """Each side plans histograms that it has built itself, and has not planned before. Ours also renders."""
     data = Path(workload().__file__).parents[1] / "data"
     systematics = importlib.import_module("analyses").systematics
 
@@ -88,9 +88,9 @@ def explain(device):
 
     def ours():
         with distrag.enable(device):
-            return cpu_seconds(distrag.explain)
+            return cpu_seconds(lambda histograms: distrag.explain(histograms).kernels)
 
-    times = [(cpu_seconds(collections_to_dsk), ours()) for _ in range(4)]
+    times = [(cpu_seconds(collections_to_dsk), ours()) for _ in range(3)]
     plain, fused = map(statistics.median, zip(*times[1:], strict=True))
     header("variations", "collections_to_dsk, s", "explain, s", "ratio")
     row(VARIATIONS, plain, fused, fused / plain)

@@ -1,10 +1,11 @@
 """Queries of several launches, with costly values stored between them, and computed again in each.
 
-python -m benchmarks.compiling.sharing [--events 300000] [--device gpu]
+python -m benchmarks.compiling.sharing [QUERY ...] [--events 300000] [--device gpu]
+
+The ADL queries give their values as arrays, which takes a count and a write.
 """
 
 import argparse
-import importlib
 from functools import partial
 from pathlib import Path
 from unittest import mock
@@ -39,6 +40,7 @@ def centred(correction, events):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("queries", nargs="*", default=["selected", "centred", "q5", "q6", "q7", "q8"])
     parser.add_argument("--events", type=int, default=300_000)
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
@@ -47,15 +49,17 @@ def main():
         "Summer22_22Sep2023_V3_MC_L1L2L3Res_AK4PFPuppi"
     ]
     queries = {function.__name__: partial(function, correction) for function in (selected, centred)}
-    queries |= {f"{name}, as an array": QUERIES[name] for name in ("q5", "q6", "q7", "q8")}
+    queries |= QUERIES
     columns, timer = adl.generate(options.events), timed
     if options.device == "gpu":
-        columns, timer = adl.moved(columns, importlib.import_module("cupy").asarray), timed_on_gpu
+        import cupy as cp
+
+        columns, timer = adl.moved(columns, cp.asarray), timed_on_gpu
     events = adl.as_events(columns, own_offsets=False)
     print(f"{hardware(options.device)}, {options.events:,} events\n")
     header("query", "stored, ms", "computed again, ms", "ratio")
-    for name, query in queries.items():
-        runs = []
+    for name in options.queries:
+        runs, query = [], queries[name]
         for worth in (share.WORTH_STORING, 10**9):
             shared_memo(is_outdated=True)
             with mock.patch.object(share, "WORTH_STORING", worth), adl.one_core():
