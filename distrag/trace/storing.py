@@ -93,7 +93,9 @@ class Storer:
                 seen.add((expr, around))
                 lines -= _LINES_OF_A_LAUNCH if expr.op == "fold" and not expr.free else 1
                 inside = (*around, expr) if expr.op in BINDERS else around
-                stack += [(arg, inside) for arg in expr.args]
+                # The program that assumes nothing is seldom made.
+                is_assuming = expr.op == "select" and expr.args[0].op == "assumed"
+                stack += [(arg, inside) for arg in (expr.args[1:2] if is_assuming else expr.args)]
         return lines < 0
 
 
