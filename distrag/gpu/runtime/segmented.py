@@ -13,7 +13,7 @@ from distrag.compiler.ir.expr import Expr
 from distrag.compiler.kernel import Argument, Kernel
 from distrag.gpu.codegen.segmented.folds import SegmentedFolds
 from distrag.gpu.codegen.segmented.kernel import SegmentedKernel
-from distrag.gpu.codegen.segmented.sorts import SegmentedSort, Tally
+from distrag.gpu.codegen.segmented.sorts import SegmentedSort, SortTally
 from distrag.gpu.codegen.segmented.temporaries import temporary_in
 from distrag.gpu.runtime.kernels import on_demand
 from distrag.gpu.runtime.spans import DeviceSpan
@@ -68,7 +68,9 @@ class _Steps:
         self.kept.append(array)
         return DeviceSpan.of(array)
 
-    def _run(self, kernel: Kernel, written: Mapping[Expr, int], tally: Expr) -> tuple[list[cp.ndarray], Tally] | None:
+    def _run(
+        self, kernel: Kernel, written: Mapping[Expr, int], tally: Expr
+    ) -> tuple[list[cp.ndarray], SortTally] | None:
         """The arrays, of these lengths, that a kernel writes, and its tally. None if the sort must be given up."""
 
         def arguments(cells: Sequence[Cells]) -> bytes:
@@ -76,11 +78,11 @@ class _Steps:
             return self._arguments(kernel, self.given | own)
 
         outputs = [Output(x.dtype, "set", length) for x, length in written.items()]
-        outputs.append(Output(tally.dtype, "add", len(Tally._fields)))
+        outputs.append(Output(tally.dtype, "add", len(SortTally._fields)))
         stage = RunningStage(outputs, [KernelCall(kernel, 0, self.call.end, arguments, self.call.items)], 0)
         is_untidy, counted = stage.wait()[0].error, stage.on_host(len(written))
         assert counted is not None
-        found = Tally(*counted.tolist())
+        found = SortTally(*counted.tolist())
         return None if is_untidy or found.nans else ([*map(stage.array, range(len(written)))], found)
 
     def _sort(self, sort: SegmentedSort) -> bool:

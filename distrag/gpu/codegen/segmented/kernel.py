@@ -47,7 +47,7 @@ class SegmentedKernel(Kernel):
 
 
 @dataclass(frozen=True)
-class _Builder:
+class _SegmentedBuilder:
     takes_sorts: bool
     fold_kinds: tuple[FoldKind, ...]
     assumes_tidy: bool
@@ -73,4 +73,4 @@ def builder(rows: int, items: int, assumes_tidy: bool) -> Builder:
     takes_sorts = any(lists.are(rows, items) for lists in FOR_SORTS)
     may_fold = assumes_tidy and items <= tuning.GIANT_LIST * rows
     kinds = tuple([kind for kind, lists in FOR_FOLDS.items() if may_fold and lists.are(rows, items)])
-    return _Builder(takes_sorts, kinds, assumes_tidy) if takes_sorts or kinds else build_kernel
+    return _SegmentedBuilder(takes_sorts, kinds, assumes_tidy) if takes_sorts or kinds else build_kernel

@@ -19,7 +19,7 @@ _ROW = s.var(loops.FIRST_LEVEL)
 
 
 class SegmentedSort(NamedTuple):
-    """Two kernels and the temporaries that they write. Both add to a `tally`, which a `Tally` names.
+    """Two kernels and the temporaries that they write. Both add to a `tally`, which a `SortTally` names.
 
     `counting` writes the rows' `starts`, or else `counts`, whose scan those are. `writing` writes the `keys`, unless
     they lie in an input's `column` already. Where only the sorted values are used, they are the keys, and are sorted
@@ -38,7 +38,7 @@ class SegmentedSort(NamedTuple):
     output: Expr | None = None
 
 
-class Tally(NamedTuple):
+class SortTally(NamedTuple):
     """Values with `nans` among them cannot be sorted as they are, so their rows count as untidy."""
 
     items: int
@@ -119,7 +119,7 @@ class _Sorter:
         self.places = {x: s.add(self.start, x.args[1]) for x in reads}
 
     def _add(self, name: str, value: Expr) -> Expr:
-        return _update("add", self.tally, s.const(Tally._fields.index(name)), value)
+        return _update("add", self.tally, s.const(SortTally._fields.index(name)), value)
 
     def _each_item(self, statement: Expr, condition: Expr = s.TRUE) -> Expr:
         steps = *loops.guarded((), self.is_needed), loops.upto(_ITEM, self.length), loops.Guard(condition)
