@@ -66,21 +66,38 @@ def test_jets_and_missing_energy_with_all_variations(mode, tools, events):
             "type 1": type_one.build(e.met, jets, e.met),
         }
 
-    assert_as_coffea(mode, corrected, events, pauses=1, rtol=1e-5, atol=1e-4)
+    assert_as_coffea(mode, corrected, events, rtol=1e-5, atol=1e-4)
 
 
 @both_modes
 def test_jets_that_were_selected_get_the_numbers_of_their_places(mode, tools, events):
     factory = CorrectedJetsFactory(NAMES, JECStack(tools))
 
-    def smeared(e, arrange=lambda jets: jets):
-        jets = e[e.met.pt > 30].jets
-        jets = factory.build(arrange(jets[jets.pt > 25]))
+    def smeared(e):
+        e = e[e.met.pt > 30]
+        jets = e.jets[ak.argsort(e.jets.eta)]
+        jets = jets[jets.pt > 25]
+        jets["raw_pt"] = jets.pt * 0.9
+        jets = factory.build(jets)
         return {"pt": jets.pt, "eta": jets.JER.up.eta, "drawn": jets.jet_resolution_rand_gauss}
 
-    # coffea's own answer is an invalid array unless the jets are packed.
-    assert_alike(smeared(events, ak.to_packed), computed(mode, smeared, events))
+    assert_as_coffea(mode, smeared, events, pauses=1)
     assert ak.count(computed(mode, smeared, events[events.met.pt < 30])["pt"]) == 0
+
+
+def test_momenta_that_were_computed_before_a_cut_keep_their_numbers_or_a_graph_tells(tools, events):
+    factory = CorrectedJetsFactory(NAMES, JECStack(tools))
+
+    def drawn(e):
+        e = e[e.met.pt > 20]
+        e["jets"] = ak.with_field(e.jets, e.jets.pt * 2, "pt")
+        e["unused"] = ak.sum(e.jets.mass, axis=1)
+        jets = e[e.met.phi > 1].jets
+        return factory.build(ak.with_field(jets, jets.pt, "raw_pt")).jet_resolution_rand_gauss
+
+    assert_as_coffea("fuse", drawn, events, pauses=1)
+    with pytest.raises(distrag.FallbackError, match="other numbers"):
+        computed("graph", drawn, events)
 
 
 def test_each_partition_of_a_graph_has_its_own_seed(tools, events):
@@ -104,7 +121,7 @@ def test_pauses_keep_only_what_they_read_and_variations_share_the_other_columns(
     assert_alike(want, jets, atol=1e-4)
     assert np.shares_memory(*[ak.flatten(x.eta).to_numpy() for x in (jets.JER.up, events.jets)])
     # First the costly steps to the nominal jets and missing energy, then one uncertainty and its variation.
-    assert list(map(len, kept)) == [0, 8, 2]
+    assert list(map(len, kept)) == [8, 2]
 
 
 def test_only_the_variations_that_are_used_are_computed(tools, events, monkeypatch):
@@ -118,7 +135,7 @@ def test_only_the_variations_that_are_used_are_computed(tools, events, monkeypat
 
     gc.disable()  # a stand-in that is left in a cycle counts as a result
     try:
-        assert_as_coffea("fuse", lowered, events, pauses=2, atol=1e-4)  # the draw, and a check of its length
+        assert_as_coffea("fuse", lowered, events, pauses=1, atol=1e-4)  # to check how many were drawn
     finally:
         gc.enable()
     assert max(written) == 1
@@ -129,6 +146,8 @@ class Smearing(processor.ProcessorABC):
         self.factory = CorrectedJetsFactory(NAMES, JECStack(tools))
 
     def process(self, events):
+        events = events[events.MET.pt > 15]
+        events = events[events.Flag.goodVertices]
         jets = events.Jet
         jets["raw_pt"], jets["raw_mass"] = (1 - jets.rawFactor) * jets.pt, jets.mass
         jets["true_pt"], jets["density"] = ak.zeros_like(jets.pt), events.fixedGridRhoFastjetAll

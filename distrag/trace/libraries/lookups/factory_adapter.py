@@ -18,6 +18,7 @@ from awkward.types import ListType, NumpyType, RecordType, Type
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.trace.libraries.lookups.call import applied
+from distrag.trace.libraries.lookups.draws import deferred_draws
 from distrag.trace.libraries.lookups.jet_records import JetColumns, factor_at
 from distrag.trace.libraries.lookups.regrouping import shaped_like
 from distrag.trace.libraries.lookups.tools_adapter import defined_in
@@ -61,19 +62,6 @@ class _AwkwardWithoutLayouts(_Awkward):
 
 def smearing(jer_smear: Callable[..., Any]) -> Callable[..., Any]:
     return _with_names(jer_smear, awkward=_AwkwardWithoutLayouts())
-
-
-def traced_draws(rand_gauss: Callable[..., Any], seeds: Any) -> Any:
-    """coffea's generator gives its numbers one after another, so it runs on the host, between kernels."""
-    numbers = symbol_of(seeds).trace.eagerly(rand_gauss, (seeds,), {}, "it draws from NumPy's generator")
-    symbol_of(numbers).history.call.is_reported = False
-    return applied(shaped_like, numbers, seeds)
-
-
-def _deferred_draws(rand_gauss: Callable[..., Any], seeds: DeferredArray) -> Any:
-    # A copy needs this column alone. A view would have the pause compute every field that was assigned to the jets.
-    numbers = seeds._recording.alone(rand_gauss, (ak.copy(ak.flatten(seeds)),), {}, None)
-    return applied(shaped_like, numbers, seeds)
 
 
 class _AwkwardOnColumns(_Awkward):
@@ -167,7 +155,7 @@ def building_jets(original: Any) -> Callable[..., Any]:
             awkward=_AwkwardOnColumns(given),
             awkward_rewrap=lambda columns, **_: columns.recorded(injets, given),
             maybe_map_partitions=_called,
-            rand_gauss=partial(_deferred_draws, names["rand_gauss"]),
+            rand_gauss=partial(deferred_draws, names["rand_gauss"], injets, self.name_map["JetPt"]),
             jer_smear=smearing(names["jer_smear"]),
         )(factory, injets)
 

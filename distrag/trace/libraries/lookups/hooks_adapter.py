@@ -13,12 +13,12 @@ import awkward as ak
 from distrag.patches import AFTER_FUSE, TRACING, Patch
 from distrag.trace.libraries.lookups.call import Lookup, applied
 from distrag.trace.libraries.lookups.crystal_ball import CrystalBall
+from distrag.trace.libraries.lookups.draws import traced_draws
 from distrag.trace.libraries.lookups.factory_adapter import (
     JETS,
     building_energy,
     building_jets,
     smearing,
-    traced_draws,
     traced_rewrap,
 )
 from distrag.trace.libraries.lookups.tools_adapter import LUMI, of_lookup, of_lumi_mask
