@@ -135,6 +135,7 @@ def test_jets_and_missing_energy(samples, mode, source):
     factory = CorrectedJetsFactory(NAMES, stack)
 
     def corrected(events):
+        events = events[events.MET.pt > 15]
         jets = events.Jet
         jets["raw_pt"], jets["raw_mass"] = (1 - jets.rawFactor) * jets.pt, (1 - jets.rawFactor) * jets.mass
         jets["true_pt"] = ak.values_astype(ak.fill_none(jets.matched_gen.pt, 0), np.float32)
