@@ -74,6 +74,7 @@ fault("which parameters it keeps depends on the layout", "linear_fit", has("para
 fault("run_lengths shortens a union's alternatives without moving its index", "run_lengths", has("union"))
 fault("run_lengths drops missing items without moving the offsets", "run_lengths", has(r"\* .*\* (\?|option)"))
 fault("run_lengths of records that may be missing fails for some layouts", "run_lengths", has(r"\?[({]"))
+fault("whether a union without items can be sorted depends on the layout", "sort argsort", has(r"\b0 \* union"))
 fault(
     "where the depth is uneven, a negative axis takes numbers for lists, or combines items of different rows",
     "pad_none local_index combinations argcombinations",
