@@ -53,8 +53,9 @@ def called(process, events):
     return process(ak.Array(events.layout, behavior=events.behavior, attrs=events.attrs))
 
 
-def measure(name, process, events, device, want, plain_rate):
-    fused, programs, seconds = distrag.fuse(process, device=device), [], []
+def measure(name, process, events, device, want, plain_rate, programs):
+    """A second device finds the `programs` made, so its first call has less to do."""
+    fused, seconds = distrag.fuse(process, device=device), []
     lift.observers.append(programs.append)
     start = time.perf_counter()
     called(fused, events)
@@ -90,7 +91,7 @@ def main():
     instances = {name: processors.PROCESSORS[name]() for name in options.processors}
     branches = nanoaod.branches(DISTINCT_EVENTS)
     distinct, on_host = events_of(branches, DISTINCT_EVENTS), events_of(branches, CPU_EVENTS)
-    wanted, plain = {}, {}
+    wanted, plain, programs = {}, {}, {name: [] for name in instances}
     for name, instance in instances.items():
         wanted[name] = called(instance.process, distinct)
         start = time.perf_counter()
@@ -103,7 +104,7 @@ def main():
         for name, instance in instances.items():
             with tempfile.TemporaryDirectory() as cache:
                 os.environ["DISTRAG_CACHE_DIR"] = cache
-                measure(name, instance.process, events, device, wanted[name], plain[name])
+                measure(name, instance.process, events, device, wanted[name], plain[name], programs[name])
         print()
     if "graph" in options.parts:
         graph_launches(nanoaod, instances)
