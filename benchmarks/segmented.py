@@ -78,7 +78,7 @@ def reductions(total):
 
 def bare_sort(values, offsets, with_places):
     """As distrag does, each call makes its outputs. It returns the sorted values, or their places in the content."""
-    places = cp.arange(len(values), dtype=np.int64) if with_places else None
+    places = cp.arange(len(values), dtype=np.uint32) if with_places else None
     segments = {"start_offsets_in": offsets[:-1], "end_offsets_in": offsets[1:], "num_segments": len(offsets) - 1}
 
     def sort():
@@ -101,6 +101,7 @@ def sorts(total):
             got, ours = timed_on_gpu(partial(distrag.fuse(function, pure=True, fallback="raise"), x), 7)
             wanted, bare = timed_on_gpu(bare_sort(values, offsets, function is ak.argsort), 7)
             if function is ak.argsort:
+                wanted = wanted.astype(np.int64)
                 wanted -= offsets[cp.searchsorted(offsets, wanted, "right") - 1]
             assert cp.array_equal(got.layout.content.data, wanted)
             row(f"{mean:,}", function.__name__, ours, bare, ours / bare)

@@ -31,9 +31,9 @@ class LongLists(NamedTuple):
 # A sort's steps take the host half a millisecond, and a fold's start 35 microseconds later than a team's.
 FOR_SORTS = (LongLists(mean=12, items=1 << 21), LongLists(mean=2048, items=1 << 19))
 FOR_FOLDS = {
-    FoldKind.REGULAR: LongLists(mean=512, items=1 << 22),
-    FoldKind.SELECTING: LongLists(mean=2048, items=10**8),
-    FoldKind.PLAIN: LongLists(mean=4000, items=3 * 10**8),
+    FoldKind.REGULAR: LongLists(mean=128, items=1 << 24),
+    FoldKind.SELECTING: LongLists(mean=2048, items=6 * 10**7),
+    FoldKind.PLAIN: LongLists(mean=30_000, items=10**8),
 }
 
 
