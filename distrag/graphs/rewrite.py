@@ -101,12 +101,18 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
     tallies = tallies_in(graph)
     graph, declined = _with_own_readers(graph, client)
     own = dask_adapter.culled(reductions.with_own_reductions(graph, settings.fan_in), wanted)
-    with for_a_chunk(), tracing() as trace:
-        rewriter = _Rewriter(Survey(own, trace), settings)
-        planned = rewriter.run(wanted)
+    kept_eager: dict[str, Fallback] = {}
+    while True:
+        with for_a_chunk(), tracing() as trace:
+            survey = Survey(own, trace, kept_eager)
+            if survey.kept_eager.keys() == kept_eager.keys():
+                rewriter = _Rewriter(survey, settings)
+                planned = rewriter.run(wanted)
+                break
+        kept_eager = survey.kept_eager
     result, made = rewriter.result, FusedLayers(dict(own.layers), dict(own.dependencies), settings, client)
     if dask.config.get("awkward.optimization.enabled") and "columns" in dask.config.get("awkward.optimization.which"):
-        projections = rewriter.survey.projections
+        projections = survey.projections
         for name, (report, state) in projections.items():
             layer = own.layers[name]
             if layer.is_columnar:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from dask_awkward.layers import (
     AwkwardTreeReductionLayer,
 )
 
-from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.expr import NeedsEagerLayout, Unsupported
 from distrag.errors import Fallback
 from distrag.graphs import dak_adapter, dask_adapter
 from distrag.graphs.checking.unguarded import BuiltWithoutDistrag
@@ -81,10 +81,12 @@ class SurveyedLayer:
 
 
 class Survey:
-    def __init__(self, graph: HighLevelGraph, trace: Trace) -> None:
-        self.graph, self.trace = graph, trace
+    """`kept_eager` are layers that must not be fused, each with the cause. If it finds more, it is not to be used."""
+
+    def __init__(self, graph: HighLevelGraph, trace: Trace, kept_eager: Mapping[str, Fallback]) -> None:
+        self.graph, self.trace, self.kept_eager = graph, trace, dict(kept_eager)
         self.nodes: dict[str, SurveyedLayer] = {}
-        self.fallbacks: list[Fallback] = []
+        self.fallbacks = list(dict.fromkeys(kept_eager.values()))
         self.projections: dict[str, tuple[Any, Any]] = {}
         self.merged: dict[str, str] = {}  # a tree that takes fused contributions, and the layer that makes them
         for name in dask_adapter.in_order(graph):
@@ -96,11 +98,16 @@ class Survey:
         if isinstance(layer, AwkwardInputLayer):
             return self._reader(name, layer)
         call = dask_adapter.call_of(layer, self.graph) if isinstance(layer, _PARTITIONWISE) else None
-        if call is not None and not layer.annotations and is_pure(call.function):
+        if name in self.kept_eager:
+            pass
+        elif call is not None and not layer.annotations and is_pure(call.function):
             try:
                 return SurveyedLayer(stage, call, fused=True, value=self._traced(call))
             except BuiltWithoutDistrag:
                 raise
+            except NeedsEagerLayout as reason:
+                cause = Fallback(f"all that leads to {describe(call.function)}", str(reason))
+                self.kept_eager.update(dict.fromkeys([name, *self._fused_above(name)], cause))
             except Unsupported as reason:
                 self.fallbacks.append(Fallback(describe(call.function), str(reason)))
             except Exception as error:  # if the fault is not the tracer's, running the layer raises it again
@@ -119,6 +126,10 @@ class Survey:
         if isinstance(layer, Across) and layer.fallback:
             self.fallbacks.append(layer.fallback)
         return SurveyedLayer(stage + bool(inputs), call, example=self._example(name, layer, call, inputs))
+
+    def _fused_above(self, name: str) -> list[str]:
+        above = dask_adapter.culled(self.graph, [name]).layers
+        return [key for key in above if key in self.nodes and self.nodes[key].fused]
 
     def _reader(self, name: str, layer: AwkwardInputLayer) -> SurveyedLayer:
         reader = layer.io_func

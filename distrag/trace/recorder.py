@@ -134,7 +134,11 @@ class Trace:
                 values = entry.lower(operation, *args, **kwargs)
             finally:
                 self._calls_open -= 1
-            return self._results(operation, values, metas)
+            results = self._results(operation, values, metas)
+            if isinstance(results, Symbolic) and args and isinstance(args[0], Symbolic):
+                names = [x for x in leaves((args[1:], kwargs.get("where"))) if isinstance(x, str)]
+                symbol_of(results).made_by = function, symbol_of(args[0]), names
+            return results
         except Unsupported as reason:
             return self.eagerly(function, args, kwargs, str(reason))
 

@@ -42,13 +42,17 @@ class History:
 
 @dataclass(eq=False)
 class Symbol:
-    """`origin` is set where the value is simply a source, or a field of one, which needs no kernel."""
+    """`origin` is set where the value is simply a source, or a field of one, which needs no kernel.
+
+    `made_by` is the function that gave it, that function's first array, and the text among its other arguments.
+    """
 
     trace: Trace
     meta: Meta
     value: Value
     history: History
     origin: tuple[Source, tuple[Any, ...]] | None = None
+    made_by: tuple[Any, Symbol, list[str]] | None = None
 
 
 def symbol_of(tracer: Any) -> Symbol:

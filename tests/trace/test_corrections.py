@@ -276,7 +276,7 @@ def test_hashed_random_numbers():
     assert_all_agree(trees, events)
     trees = {"normal": noise("normal", "xyk"), "stdnormal": noise("stdnormal", "xyk")}
     trees["binned"] = binning([-1.0, 0.0, 1.0, 2.0], "clamp", [noise("normal", "y"), 1.0, noise("normal", "k")])
-    assert_all_agree(trees, events, rtol=1e-14)
+    assert_all_agree(trees, events, rtol=1e-10)  # a number near zero comes from the logarithm of one near 1
 
 
 def test_in_a_graph():

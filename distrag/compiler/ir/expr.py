@@ -193,3 +193,7 @@ def rewriter(rule: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
 
 class Unsupported(Exception):
     """This cannot be fused; the text says why."""
+
+
+class NeedsEagerLayout(Unsupported):
+    """The result depends on how eager Awkward lays its input out, so what makes that input cannot be fused either."""

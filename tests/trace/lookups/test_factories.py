@@ -85,19 +85,21 @@ def test_jets_that_were_selected_get_the_numbers_of_their_places(mode, tools, ev
     assert ak.count(computed(mode, smeared, events[events.met.pt < 30])["pt"]) == 0
 
 
-def test_momenta_that_were_computed_before_a_cut_keep_their_numbers_or_a_graph_tells(tools, events):
+@pytest.mark.parametrize("made", [lambda pt: pt * 2, lambda pt: pt], ids=["computed", "copied"])
+def test_momenta_that_were_made_between_cuts_keep_their_numbers(made, tools, events):
     factory = CorrectedJetsFactory(NAMES, JECStack(tools))
 
     def drawn(e):
         e = e[e.met.pt > 20]
-        e["jets"] = ak.with_field(e.jets, e.jets.pt * 2, "pt")
+        e["jets"] = ak.with_field(e.jets, made(e.jets.pt), "pt")
         e["unused"] = ak.sum(e.jets.mass, axis=1)
         jets = e[e.met.phi > 1].jets
         return factory.build(ak.with_field(jets, jets.pt, "raw_pt")).jet_resolution_rand_gauss
 
     assert_as_coffea("fuse", drawn, events, pauses=1)
-    with pytest.raises(distrag.FallbackError, match="other numbers"):
-        computed("graph", drawn, events)
+    with distrag.enable(), pytest.warns(distrag.FallbackWarning, match="computed or copied"):
+        got = drawn(dak.from_awkward(events, 1)).compute(scheduler="sync")
+    assert_alike(drawn(events), got)
 
 
 def test_each_partition_of_a_graph_has_its_own_seed(tools, events):

@@ -15,7 +15,7 @@ from typing import Any
 import awkward as ak
 import numpy as np
 
-from distrag.compiler.ir.expr import Unsupported
+from distrag.compiler.ir.expr import NeedsEagerLayout
 from distrag.compiler.ir.values import Num, Value
 from distrag.trace.deferred.nodes import Node, ancestors
 from distrag.trace.libraries.lookups.call import applied
@@ -23,7 +23,7 @@ from distrag.trace.libraries.lookups.regrouping import shaped_like
 from distrag.trace.standins.awkward_adapter import DeferredArray, array_for
 from distrag.trace.standins.base import suspended
 from distrag.trace.table import FINDERS, Entry, Operation
-from distrag.trace.tracer import symbol_of
+from distrag.trace.tracer import Symbol, symbol_of
 from distrag.trace.traversal import number
 from distrag.trace.tree import leaves
 
@@ -111,13 +111,29 @@ def _drawn_at(generator: Generator, seeds: ak.Array, places: ak.Array) -> ak.Arr
     return ak.to_packed(generator(ak.Array(layout)))
 
 
+def _stays_in_its_column(seeds: Symbol) -> bool:
+    """Whether eager Awkward would only have indexed the buffer that these numbers were read from."""
+    item = getattr(seeds.value, "item", None)
+    if not isinstance(item, Num) or item.expr.op != "load" or item.expr.args[0].op != "column":
+        return False
+    selected = set[str]()
+    while seeds.made_by is not None:
+        function, seeds, names = seeds.made_by
+        if function is operator.getitem:
+            selected.update(names)
+        elif function is ak.with_field and names[-1:] and names[-1] not in selected:
+            continue
+        elif function not in (ak.flatten, ak.with_name, ak.with_parameter):
+            return False
+    return seeds.origin is not None and not seeds.origin[0].flexible
+
+
 def traced_draws(generator: Generator, seeds: Any) -> Any:
     """For flat momenta. The generator runs between two kernels."""
     symbol, args = symbol_of(seeds), [seeds]
     if symbol.meta.example.layout.is_indexed:
-        item = getattr(symbol.value, "item", None)
-        if not isinstance(item, Num) or item.expr.op != "load" or item.expr.args[0].op != "column":
-            raise Unsupported("the jets were cut after their momenta were computed, so it draws other numbers")
+        if not _stays_in_its_column(symbol):
+            raise NeedsEagerLayout("the jets were cut after their momenta were computed or copied")
         generator, args = partial(_drawn_at, generator), [seeds, applied(_places_in_column, seeds)]
     numbers = symbol.trace.eagerly(generator, tuple(args), {}, "it draws from NumPy's generator")
     symbol_of(numbers).history.call.is_reported = False
