@@ -23,7 +23,6 @@ from dask_awkward.utils import first, second
 from distrag.graphs.dask_adapter import Each
 from distrag.graphs.layers import Applied, Bookkeeping, Guarded, InputNumber
 from distrag.patches import AFTER_PERSIST, ENABLED, Patch, Replacement
-from distrag.trace.libraries.coffea_adapter import link_for_tracers
 from distrag.trace.libraries.lookups import for_tracers
 from distrag.trace.recorder import name_of
 from distrag.trace.sinks.histogram import HistogramSink
@@ -191,7 +190,7 @@ def traceable(function: Any) -> Any:
     """The same function, without the look at back ends that dask-histogram's fills and some of coffea's tools take."""
     if isinstance(function, Guarded):
         return Guarded(traceable(function.function), function.guards)
-    if found := for_tracers(function) or link_for_tracers(function):
+    if found := for_tracers(function):
         return found
     inner = function.func if isinstance(function, functools.partial) else function
     if getattr(inner, "__module__", None) != histogram_core.__name__ or inner not in _FILLS:

@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial, wraps
+from functools import wraps
 from types import SimpleNamespace
 from typing import Any
 
@@ -97,10 +97,8 @@ def _traced_reference(descriptor: Any) -> Any:
     return with_implementation(descriptor, _traced(cross_reference, descriptor._impl))
 
 
-def link_for_tracers(function: Any) -> Callable[..., Any] | None:
-    """What to trace in place of the function that a PHYSLITE link has put into a graph, where no patch reaches."""
-    name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
-    return _traced(list_starts, function) if name == (PHYSLITE, "_get_target_offsets") else None
+def traced_list_starts(original: Callable[..., Any]) -> Callable[..., Any]:
+    return _traced(list_starts, original)
 
 
 class _AsDaskAwkward:
@@ -140,6 +138,12 @@ def _mixing_weights(add: Callable[..., Any]) -> Callable[..., Any]:
     return add_weight
 
 
+def lookup_arguments(caller: Any, arrays: tuple[Any, ...]) -> list[Any]:
+    """In the user's order. coffea's `caller` keeps those that are no arrays."""
+    placed = dict(zip(caller.__arg_indices__, (*arrays, *caller.__non_array_args__), strict=True))
+    return [placed[k] for k in sorted(placed)]
+
+
 def unwrapping(original: Callable[..., Any]) -> Callable[..., Any]:
     """Eager calls and graphs both reach a wrapped correction through this one function."""
 
@@ -148,8 +152,7 @@ def unwrapping(original: Callable[..., Any]) -> Callable[..., Any]:
         is_correction = type(lookup) is sys.modules[WRAPPER].correctionlib_wrapper
         if not is_correction or not any(isinstance(x, (Symbolic, StandIn)) for x in arrays):
             return original(self, lookup, *arrays)
-        placed = dict(zip(self.__arg_indices__, (*arrays, *self.__non_array_args__), strict=True))
-        return lookup._corr.evaluate(*[placed[k] for k in sorted(placed)])
+        return lookup._corr.evaluate(*lookup_arguments(self, arrays))
 
     return call
 
@@ -161,7 +164,7 @@ def _patches() -> Iterator[Patch]:
     if methods := sys.modules.get("coffea.nanoevents.methods.base"):
         yield methods.NanoCollection, "_apply_global_index", _traced_reference
     if physlite := sys.modules.get(PHYSLITE):
-        yield physlite, "_get_target_offsets", partial(_traced, list_starts)
+        yield physlite, "_get_target_offsets", traced_list_starts
     if tools := sys.modules.get("coffea.analysis_tools"):
         yield sys.modules["coffea.util"], "_ensure_flat", _flat
         yield (

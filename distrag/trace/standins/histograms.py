@@ -24,7 +24,7 @@ from distrag.trace.sinks.arrays import Outputs
 from distrag.trace.sinks.boost_adapter import copy_of
 from distrag.trace.standins import boost_adapter as adapter
 from distrag.trace.standins.base import StandIn, current, has_stand_ins, real, suspended
-from distrag.trace.standins.numeric import DeferredNumber
+from distrag.trace.standins.numeric import DeferredNumber, compute_together
 from distrag.trace.standins.uniform import number_if_uniform
 from distrag.trace.table import is_number
 from distrag.trace.tree import leaves, map_leaves
@@ -285,9 +285,8 @@ def _filling(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def fill(self: Any, *args: Any, weight: Any = None, sample: Any = None, threads: Any = None) -> Any:
         given = (*args, weight, sample)
-        if list in map(type, given) and (recording := current()):  # NumPy would pause for each item
-            own = [x._node for x in leaves(given) if isinstance(x, StandIn) and x._recording is recording]
-            recording.compute(own, "a histogram is filled from a list")
+        if list in map(type, given) and current():  # NumPy would pause for each item
+            compute_together(leaves(given), "a histogram is filled from a list")
         if has_stand_ins(given):
             recording = current()
             if recording and any(isinstance(x, StandIn) and x._recording is recording and x.ndim for x in given):

@@ -85,7 +85,7 @@ class _Numeric(StandIn):
             return NotImplemented
         result = FUNCTIONS[function](*args, **kwargs) if function in FUNCTIONS else NotImplemented
         if result is NotImplemented:
-            _compute_together(leaves((args, kwargs)), name_of(function))
+            compute_together(leaves((args, kwargs)), name_of(function))
             return on_real_values(function, tuple(args), dict(kwargs), name_of(function))
         return result
 
@@ -96,7 +96,7 @@ class _Numeric(StandIn):
         if method == "__call__" and ufunc.nout == 1 and _can_defer(inputs) and find_entry(ufunc):
             result = _written(ufunc, inputs, **kwargs) if kwargs else _by_item(ufunc, *without_uniform_arrays(inputs))
         if result is NotImplemented:
-            _compute_together(leaves((inputs, kwargs)), name_of(ufunc))
+            compute_together(leaves((inputs, kwargs)), name_of(ufunc))
             result = on_real_values(getattr(ufunc, method), inputs, kwargs, name_of(ufunc))
             return kwargs["out"][0] if len(kwargs.get("out", ())) == 1 else result
         return result
@@ -273,7 +273,7 @@ def _can_defer(inputs: tuple[Any, ...]) -> bool:
     return has_flat or (is_waiting and not has_real_array)
 
 
-def _compute_together(values: list[Any], reason: str) -> None:
+def compute_together(values: list[Any], reason: str) -> None:
     recording = current()
     nodes = [x._node for x in values if isinstance(x, StandIn) and x._recording is recording]
     if recording is not None and len(nodes) > 1:

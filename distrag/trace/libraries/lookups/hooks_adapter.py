@@ -11,6 +11,7 @@ from typing import Any
 import awkward as ak
 
 from distrag.patches import AFTER_FUSE, TRACING, Patch
+from distrag.trace.libraries.coffea_adapter import PHYSLITE, lookup_arguments, traced_list_starts
 from distrag.trace.libraries.lookups.call import Lookup, applied
 from distrag.trace.libraries.lookups.crystal_ball import CrystalBall
 from distrag.trace.libraries.lookups.draws import traced_draws
@@ -37,13 +38,11 @@ def _looking_up(kind: type, original: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(original)
     def call(self: Any, tool: Any, *arrays: Any) -> Any:
-        numbers = self.__non_array_args__
-        is_ours = any(isinstance(x, kind) for x in arrays) and all(map(is_number, numbers))
+        is_ours = any(isinstance(x, kind) for x in arrays) and all(map(is_number, self.__non_array_args__))
         lookup = of_lookup(tool, self.kwargs) if is_ours else None
         if lookup is None:
             return original(self, tool, *arrays)
-        placed = dict(zip(self.__arg_indices__, (*arrays, *numbers), strict=True))
-        return applied(lookup, *[placed[k] for k in sorted(placed)])
+        return applied(lookup, *lookup_arguments(self, arrays))
 
     return call
 
@@ -100,12 +99,14 @@ def _patches() -> Iterator[Patch]:
 
 
 def for_tracers(function: Any) -> Callable[..., Any] | None:
-    """What to trace in place of a function that one of coffea's tools has put into a graph, where no patch reaches."""
+    """What to trace in place of a function that coffea has put into a graph, where no patch reaches."""
     name = getattr(function, "__module__", None), getattr(function, "__qualname__", None)
     if name == (LUMI, "LumiMask.__call__.<locals>.apply"):
         return partial(applied, of_lumi_mask(inspect.getclosurevars(function).nonlocals["self"]))
     if name == (_MUONS, "rochester_lookup._kExtra.<locals>.apply"):
         return partial(applied, _QUANTILES)
+    if name == (PHYSLITE, "_get_target_offsets"):
+        return traced_list_starts(function)
     if name == (JETS, "rand_gauss"):
         return partial(traced_draws, function)
     if name == (JETS, "jer_smear"):
