@@ -16,7 +16,7 @@ from benchmarks.reporting.timing import copy_bandwidth, first_and_warm, hardware
 from distrag.demo import adl
 
 OURS, PURE, OWN_OFFSETS = "distrag", "distrag, pure", "distrag, pure, own offsets"
-BY_HAND, EAGER = "hand-written", "eager Awkward"
+DEFAULTS_OWN_OFFSETS, BY_HAND, EAGER = "distrag, own offsets", "hand-written", "eager Awkward"
 PIECE = 5_000_000
 
 
@@ -134,8 +134,10 @@ def against_eager(device, columns, queries, place):
     for name in queries:
         want, ms, cold[name] = first_and_warm(partial(eager_counts, adl.QUERIES[name], events, device), 3)
         table.time(name, EAGER, want, ms)
-        time_ours(table, OWN_OFFSETS, name, device, events)
-    table.compare(EAGER, OWN_OFFSETS)
+        for peer in (DEFAULTS_OWN_OFFSETS, OWN_OFFSETS):
+            time_ours(table, peer, name, device, events)
+    for peer in (DEFAULTS_OWN_OFFSETS, OWN_OFFSETS):
+        table.compare(EAGER, peer)
     return table, cold
 
 
