@@ -51,7 +51,6 @@ def launches_of(make):
 
 
 def gpu_launch(kernel):
-    yield "operator" if drivers.is_operator(kernel) else "rows"
     yield from sorted(itertools.takewhile(lambda x: x.startswith("#define"), drivers.rows_source(kernel).splitlines()))
     sizes, means = (1, 1000, 8192, 10**5, 10**7, 2 * 10**9), (0, 1, 3, 10, 30, 3000)
     for rows, mean, output_bytes in itertools.product(sizes, means, (0, 4096)):

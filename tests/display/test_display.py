@@ -162,6 +162,6 @@ def test_a_plan_shows_the_chosen_devices_source_and_what_drives_it():
         sorting = repr(distrag.explain(ordered, device="gpu"))
     assert "BLOCK_ROWS" in on_cpu.kernels[0].source and "run_row" in on_gpu.kernels[0].source
     assert on_cpu.drivers == ["a loop over blocks of rows"] and "on the CPU" in repr(on_cpu)
-    assert on_gpu.drivers[0].startswith("cuda.compute's unary_transform; teams") and on_gpu.device == "gpu"
+    assert on_gpu.drivers[0].startswith("a thread for each row; teams") and on_gpu.device == "gpu"
     assert "segmented_reduce" in on_gpu.drivers[0] and "segmented_reduce" not in sorting
-    assert "segmented_sort" in sorting and "between kernels: cuda.compute's inclusive_scan" in sorting
+    assert "segmented_sort" in sorting and "between kernels: a scan" in sorting

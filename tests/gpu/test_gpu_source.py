@@ -27,7 +27,8 @@ def test_kernels_compile(function, events):
             assert nvrtc.compile_source(drivers.teams_source(kernel, team), "sm_90", "ltoir")
 
 
-def test_merging_compiles():
+def test_scanning_and_merging_compile():
+    assert b"scan_stretches" in nvrtc.compile_source(drivers.scan_source(), "sm_80", "cubin")
     assert b"merge_add_float64" in nvrtc.compile_source(drivers.cells_source(), "sm_80", "cubin")
 
 

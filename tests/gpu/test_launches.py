@@ -36,7 +36,7 @@ def drivers(gpu):
             names.append(f"teams of {macros['TEAM'] or 'all'}")
         elif name == "run_rows":
             names.append(next((x.lower() for x in ("IS_FLAT", "BY_ITEMS", "QUEUES") if macros[x]), "rows"))
-        elif macros or name == "inclusive_scan":
+        elif macros:
             names.append(name)
     gpu.launched.clear()
     return names
@@ -62,15 +62,15 @@ def closest(x, n=2):
 @pytest.mark.parametrize(
     ("function", "counts", "wanted"),
     [
-        (highest, SHORT, ["unary_transform"]),
+        (highest, SHORT, ["rows"]),
         (totals, SHORT, ["rows"]),
         (of_items, SHORT, ["is_flat"]),
         (lambda x: ak.sum(x * ak.num(x)), SHORT, ["by_items"]),
         (closest, [*SHORT * 3, 40], ["queues"]),
         (highest, [30, 0, 70] * 20, ["teams of 8"]),
         (highest, [3000, 2500], ["teams of 256"]),
-        (highest, [*SHORT, 1500, 1025], ["unary_transform", "teams of 256"]),
-        (lambda x: x[x > 50], SHORT, ["rows", "inclusive_scan", "unary_transform"]),
+        (highest, [*SHORT, 1500, 1025], ["rows", "teams of 256"]),
+        (lambda x: x[x > 50], SHORT, ["rows", "sum_stretches", "scan_stretches", "rows"]),
     ],
 )
 def test_drivers(gpu, function, counts, wanted):
@@ -92,7 +92,7 @@ def test_few_rows_of_deep_loops_get_a_warp_each(gpu):
 def test_a_giant_row_gets_the_whole_grid(gpu, monkeypatch):
     monkeypatch.setattr(tuning, "GIANT_LIST", 2000)
     assert_fuses(highest, lists_of([*SHORT, 2001, 2000]))
-    assert drivers(gpu) == ["unary_transform", "teams of 256", "teams of all"]
+    assert drivers(gpu) == ["rows", "teams of 256", "teams of all"]
 
 
 def test_too_many_deferred_rows_repeat_the_launch_but_only_the_first_time(gpu, monkeypatch):
@@ -178,6 +178,13 @@ def test_stages_that_overlap_each_get_their_own_outputs(gpu):
 def test_primitives(gpu, op, wanted):
     device = gpu.device.Gpu()
     assert device.download(device.primitive(op, device.upload(np.array([5, 2, 5, 1])))).tolist() == wanted
+
+
+@pytest.mark.parametrize("length", [0, 1, 127, 128, 1023, 1024, 3072, 7001])
+def test_a_scan_carries_its_totals_across_warps_and_blocks(gpu, monkeypatch, length):
+    monkeypatch.setattr("distrag.gpu.runtime.scans.MOST_SCANNING_BLOCKS", 3)
+    device, counts = gpu.device.Gpu(), np.random.default_rng(0).integers(0, 2**40, length)
+    assert device.download(device.primitive("scan", device.upload(counts))).tolist() == [0, *counts.cumsum()]
 
 
 @pytest.mark.parametrize("pinned", [False, True])

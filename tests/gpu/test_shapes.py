@@ -50,8 +50,7 @@ def test_the_adl_queries_get_the_drivers_that_were_measured():
 
 
 def test_the_driver_goes_by_the_size_and_not_by_the_text():
-    assert drivers.is_operator(replace(PLAIN, source="\n" * 9999))
-    assert not drivers.is_operator(replace(PLAIN, size=tuning.LARGEST_OPERATOR + 1))
+    assert drivers.fewest_blocks(replace(PLAIN, source="\n" * 9999)) == drivers.fewest_blocks(PLAIN)
     assert [drivers.fewest_blocks(replace(PLAIN, size=size)) for size in (20, 200, 400, 1000)] == [8, 5, 4, 1]
 
 

@@ -32,12 +32,6 @@ def is_state_in_memory(kernel: Kernel) -> bool:
     return kernel.state_bytes > tuning.LARGEST_STATE
 
 
-def is_operator(kernel: GpuKernel) -> bool:
-    """Whether cuda.compute drives the kernel. It does unless threads gain by working together."""
-    together = kernel.accumulates or kernel.is_flat or queues(kernel) or by_items(kernel)
-    return not together and not is_state_in_memory(kernel) and kernel.size <= tuning.LARGEST_OPERATOR
-
-
 def fewest_blocks(kernel: GpuKernel) -> int:
     """How many blocks must fit on a multiprocessor, which limits each thread's registers."""
     size = kernel.size
@@ -48,16 +42,17 @@ def fewest_blocks(kernel: GpuKernel) -> int:
     return tuning.BLOCKS_OF_MEDIUM if size > tuning.SMALL_KERNEL or kernel.loop_depth > 1 else tuning.BLOCKS_OF_SMALL
 
 
+def _defined(**macros: int) -> str:
+    return "".join(f"#define {name} {value:d}\n" for name, value in macros.items())
+
+
 def _start(kernel: Kernel, **macros: int) -> str:
     macros.update(BLOCK=tuning.BLOCK, LOCAL_TABLE_ITEMS=tuning.LOCAL_TABLE_ITEMS)
     macros.update(STATE_IN_MEMORY=is_state_in_memory(kernel))
-    definitions = "".join(f"#define {name} {value:d}\n" for name, value in macros.items())
-    return definitions + prelude() + _part("prelude.cuh") + kernel.source
+    return _defined(**macros) + prelude() + _part("prelude.cuh") + kernel.source
 
 
 def rows_source(kernel: GpuKernel) -> str:
-    if is_operator(kernel):
-        return _start(kernel) + _part("transform.cuh")
     macros = {"ACCUMULATES": kernel.accumulates, "QUEUES": queues(kernel), "BY_ITEMS": by_items(kernel)}
     items = kernel.team_source if by_items(kernel) else None
     return (
@@ -79,3 +74,7 @@ def folds_source(kernel: Kernel) -> str:
 
 def cells_source() -> str:
     return header("operations.h") + _part("cells.cuh")
+
+
+def scan_source() -> str:
+    return _defined(BLOCK=tuning.BLOCK, ITEMS_AT_ONCE=tuning.ITEMS_AT_ONCE) + header("operations.h") + _part("scan.cuh")

@@ -99,7 +99,10 @@ def _size(interface: Interface, renderers: Iterable[Renderer]) -> int:
 def _interface(body: Body) -> Interface:
     parts = list(walk([*body.statements, *[statement for flat in body.flats for statement in flat.statements]]))
     uses = Counter(part.op for part in parts if part.op in _BULKY and len(parts) > tuning.LARGEST_INLINED)
-    return Interface(called={op for op, count in uses.items() if count >= tuning.FEWEST_CALLS})
+    called = {op for op, count in uses.items() if count >= tuning.FEWEST_CALLS}
+    if sum(part.op == "update" and part.attr[0] != "set" for part in parts) > tuning.MOST_INLINED_UPDATES:
+        called.add("update")
+    return Interface(called)
 
 
 def _function(signature: str, renderer: Renderer) -> str:

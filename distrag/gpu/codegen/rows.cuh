@@ -1,5 +1,4 @@
-// The driver for rows with short lists, where threads gain by working together: a block keeps small outputs in
-// shared memory, and a warp evens out its rows' work. cuda.compute's unary_transform has no way to do either.
+// The driver for rows with short lists. A block keeps small outputs in shared memory, and a warp evens out its rows' work.
 #if ACCUMULATES
 // Shared memory adds only 32-bit integers in one step. So sums of integers are kept in halves: all the low ones
 // first, which then spread over all the memory's banks.
@@ -21,18 +20,19 @@ template <class T, class Fold> FN T read_shared(Fold, const Cells<T>& cells, u32
   else return ((T*)shared_cells)[cells.place + at];
 }
 
+// These are called for each output. Inlined and unrolled, they would take a tenth of a second each to compile.
 struct Open {
-  template <class T, class Fold> FN void operator()(Fold, const Cells<T>& cells, T empty) const {
+  template <class T, class Fold> RARE void operator()(Fold, const Cells<T>& cells, T empty) const {
     if (cells.place < 0) return;
-    for (u32 k = threadIdx.x; k < u32(cells.size) << cells.lanes; k += blockDim.x) ((T*)shared_cells)[cells.place + k] = empty;
+    ROLLED for (u32 k = threadIdx.x; k < u32(cells.size) << cells.lanes; k += blockDim.x) ((T*)shared_cells)[cells.place + k] = empty;
   }
 };
 
 struct Close {
-  template <class T, class Fold> FN void operator()(Fold fold, const Cells<T>& cells, T empty) const {
+  template <class T, class Fold> RARE void operator()(Fold fold, const Cells<T>& cells, T empty) const {
     if (cells.place < 0) return;
     const u32 mask = (1u << cells.lanes) - 1;
-    for (u32 k = threadIdx.x; k < cells.size; k += blockDim.x) {
+    ROLLED for (u32 k = threadIdx.x; k < cells.size; k += blockDim.x) {
       T value = empty;
       for (u32 lane = 0; lane <= mask; ++lane) value = fold(value, read_shared(fold, cells, (k << cells.lanes) + (lane + k & mask)));
       if (value != empty) update(fold, cells.data + k, value);

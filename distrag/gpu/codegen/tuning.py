@@ -21,6 +21,8 @@ REGISTERS_FOR_LOADS = 16
 LARGEST_REPEATED = 70
 # A kernel of more nodes calls a bulky function that it uses so often, outside its loops. It compiles sooner.
 LARGEST_INLINED, FEWEST_CALLS = 700, 4
+# An update of a histogram is far more code than it looks, so any kernel with more of them calls it.
+MOST_INLINED_UPDATES = 16
 # Rows are queued by their first cuts if those take at most this share of a row's code, which costs at least so much.
 GATE_SHARE, LEAST_GATED_COST = 8, 1000
 # A longer table is in scratch memory, because every thread of the grid pays for its own memory, used or not.
@@ -76,6 +78,8 @@ FEW_ROWS = 8192
 DEFERRED_ROWS_FOR_WARPS = 1024
 # A block pays for setting up and merging its outputs. This many fill a large GPU several times over.
 MOST_BLOCKS = 8192
+# Each block of a scan adds up the sums of all earlier ones. This many fill a large GPU once.
+MOST_SCANNING_BLOCKS = 1024
 # A flat kernel's blocks all have the same work, so it needs only so many times the blocks that are resident.
 FLAT_WAVES = 2
 # The rest of a multiprocessor's shared memory is L1 cache. With half as much of that, ADL's Q6 takes twice as long.

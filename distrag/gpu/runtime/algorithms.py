@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import zip_longest
 from typing import Any
 
@@ -15,7 +15,6 @@ from cuda.compute.op import RawOp
 
 from distrag import cache as kernel_cache
 from distrag.gpu.codegen import drivers, tuning
-from distrag.gpu.codegen.kernel import GpuKernel
 from distrag.gpu.codegen.segmented.folds import SegmentedFolds
 from distrag.gpu.runtime.kernels import on_demand, once
 from distrag.gpu.runtime.spans import DeviceSpan
@@ -33,32 +32,6 @@ class _Algorithm:
             return self.launch(**arguments)
 
 
-@cache
-def _row_iterators() -> dict[str, object]:
-    rows = cc.CountingIterator(np.int64(0))
-    return {"d_in": rows, "d_out": cc.DiscardIterator(rows)}
-
-
-def operator_of(kernel: GpuKernel) -> _Algorithm:
-    def make(architecture: str, toolchain: str) -> _Algorithm:
-        source = drivers.rows_source(kernel)
-
-        def build() -> object:
-            ltoir = on_demand("codegen.nvrtc").compile_source(source, architecture, "ltoir")
-            linked = [extern.for_gpu(architecture) for extern in kernel.externs]
-            op = RawOp(ltoir=ltoir, name="run", state=bytes(kernel.state_bytes), state_alignment=8, extra_ltoirs=linked)
-            return cc.make_unary_transform(**_row_iterators(), op=op)
-
-        return _Algorithm((source, architecture, toolchain), build)
-
-    return once(kernel.digest, make)
-
-
-def launch_operator(kernel: GpuKernel, state: bytes, rows: int, stream: cp.cuda.Stream) -> None:
-    op = RawOp(ltoir=b"", name="run", state=state, state_alignment=8)
-    operator_of(kernel)(**_row_iterators(), op=op, num_items=rows, stream=stream)
-
-
 def _built(name: str, make: Callable[..., object], **arguments: object) -> _Algorithm:
     """An algorithm without code of ours. The name tells the types of its arguments."""
     return once(name, lambda *toolchain: _Algorithm((name, *toolchain), lambda: make(**arguments)))
@@ -67,35 +40,6 @@ def _built(name: str, make: Callable[..., object], **arguments: object) -> _Algo
 def _with_scratch(algorithm: _Algorithm, **arguments: object) -> None:
     arguments["stream"] = cp.cuda.get_current_stream()
     algorithm(temp_storage=cp.ndarray(max(algorithm(temp_storage=None, **arguments), 1), np.uint8), **arguments)
-
-
-_scan_bytes: dict[int, int] = {}
-
-
-def _scanner(counts: cp.ndarray, totals: cp.ndarray) -> tuple[_Algorithm, dict[str, object]]:
-    """Also the arguments that it was made for."""
-    common = {"d_in": DeviceSpan.of(counts), "d_out": DeviceSpan.of(totals), "op": cc.OpKind.PLUS, "init_value": None}
-    return _built("int64 scan", cc.make_inclusive_scan, **common), common
-
-
-def build_scan() -> None:
-    example = cp.ndarray(1, np.int64)
-    _scanner(example, example)
-
-
-def scan(counts: cp.ndarray) -> cp.ndarray:
-    """Zero, then the running totals."""
-    totals, stream = cp.ndarray(len(counts) + 1, np.int64), cp.cuda.get_current_stream()
-    totals.data.memset_async(0, 8, stream)
-    if not len(counts):
-        return totals
-    algorithm, common = _scanner(counts, totals[1:])
-    # Asking for the size of the scratch costs as much as the launch, so one answer serves up to a power of two.
-    bits = len(counts).bit_length()
-    if bits not in _scan_bytes:
-        _scan_bytes[bits] = algorithm(temp_storage=None, num_items=1 << bits, stream=stream, **common)
-    algorithm(temp_storage=cp.ndarray(_scan_bytes[bits], np.uint8), num_items=len(counts), stream=stream, **common)
-    return totals
 
 
 def sorted_with_order(keys: cp.ndarray) -> tuple[cp.ndarray, cp.ndarray]:

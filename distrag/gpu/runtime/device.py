@@ -17,6 +17,7 @@ from distrag.gpu.codegen.segmented.kernel import SegmentedKernel, builder
 from distrag.gpu.codegen.tuning import BLOCK, ITEMS_AT_ONCE, MOST_BLOCKS
 from distrag.gpu.runtime import kernels
 from distrag.gpu.runtime.loaded import loaders_for
+from distrag.gpu.runtime.scans import scan
 from distrag.gpu.runtime.segmented import after_algorithms
 from distrag.gpu.runtime.shapes import groups
 from distrag.gpu.runtime.stage import RunningStage
@@ -67,9 +68,9 @@ class Gpu:
         return int(array.data.ptr)
 
     def primitive(self, op: str, array: cp.ndarray) -> cp.ndarray:
-        algorithms = kernels.on_demand("runtime.algorithms")
         if op == "scan":
-            return algorithms.scan(array)
+            return scan(array)
+        algorithms = kernels.on_demand("runtime.algorithms")
         if op == "argsort":
             return algorithms.sorted_with_order(array)[1]
         unique, firsts = algorithms.distinct(array)

@@ -14,6 +14,7 @@ from distrag.gpu.codegen import drivers
 from distrag.gpu.codegen.kernel import GpuKernel
 from distrag.gpu.runtime import kernels, shapes
 from distrag.gpu.runtime.appetite import Appetite
+from distrag.gpu.runtime.scans import scan_functions
 
 # So many rows tell whether a launch will defer any.
 _SAMPLE = 1 << 20
@@ -24,7 +25,7 @@ class LoadedKernel:
 
     def __init__(self, kernel: GpuKernel) -> None:
         self.kernel, self.appetite = kernel, Appetite(kernel)
-        self.is_operator, self.is_state_in_memory = drivers.is_operator(kernel), drivers.is_state_in_memory(kernel)
+        self.is_state_in_memory = drivers.is_state_in_memory(kernel)
         self.team_for = lru_cache(partial(shapes.team_for, kernel))
         self.grid_for = lru_cache(partial(shapes.grid_for, kernel, self))
         self.built: set[int] = set()  # by the threads for each row
@@ -33,8 +34,6 @@ class LoadedKernel:
         """The function that gives so many threads to each row."""
         if threads > 1:
             kernels.team_function(self.kernel, threads)
-        elif self.is_operator:
-            kernels.on_demand("runtime.algorithms").operator_of(self.kernel)
         else:
             kernels.rows_function(self.kernel)
         self.built.add(threads)
@@ -78,7 +77,9 @@ def loaders_for(wanted: Sequence[SizedKernel], primitives: Collection[str]) -> l
     teams = [(load(each.kernel), threads) for each in wanted if not each.kernel.externs for threads in _teams(each)]
     builds: list[Loader] = [partial(loaded.build, threads) for loaded, threads in dict.fromkeys(teams)]
     if builds and "scan" in primitives:
-        builds.append(lambda: kernels.on_demand("runtime.algorithms").build_scan())
+        builds.append(scan_functions)
+    if any(loaded.kernel.accumulates for loaded, _ in teams):
+        builds.append(partial(kernels.cells_function, "fill_cells"))
     return [partial(on_this_gpu, build) for build in builds]
 
 

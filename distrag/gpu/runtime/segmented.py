@@ -16,6 +16,7 @@ from distrag.gpu.codegen.segmented.kernel import SegmentedKernel
 from distrag.gpu.codegen.segmented.sorts import SegmentedSort, SortTally
 from distrag.gpu.codegen.segmented.temporaries import temporary_in
 from distrag.gpu.runtime.kernels import on_demand
+from distrag.gpu.runtime.scans import scan
 from distrag.gpu.runtime.spans import DeviceSpan
 from distrag.gpu.runtime.stage import RunningStage
 
@@ -94,7 +95,7 @@ class _Steps:
         (starts,), (items, first_item, _) = counted
         if items > _MOST_SORTED:
             raise MemoryError(f"{items:,} items are too many to sort at once")
-        self.arrays[sort.starts] = self._keep(algorithms.scan(starts) if sort.counts else starts)
+        self.arrays[sort.starts] = self._keep(scan(starts) if sort.counts else starts)
         names, dtype = [x for x in (sort.keys, sort.positions) if x], np.dtype(sort.keys.dtype)
         if sort.writing:
             written = self._run(sort.writing, dict.fromkeys(names, items), sort.tally)

@@ -59,8 +59,6 @@ class _RunningCall:
         self.state, self.stream = state, memory.stream
         if self.team.threads > 1:
             self._launch_teams(self.team.threads, grid.blocks, _EVERY_ROW)
-        elif loaded.is_operator:
-            kernels.on_demand("runtime.algorithms").launch_operator(self.kernel, state, self.rows, memory.stream)
         else:
             kernels.launch(loaded.function, grid.blocks, grid.shared_bytes, memory.stream, state)
 

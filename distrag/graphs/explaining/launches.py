@@ -15,8 +15,16 @@ from distrag.gpu.codegen.segmented.kernel import FOR_FOLDS, FOR_SORTS
 from distrag.gpu.codegen.segmented.sorts import sortable
 
 _PRIMITIVES = {
-    "gpu": {"scan": "inclusive_scan", "argsort": "radix_sort", "unique": "unique_by_key", "firsts": "unique_by_key"},
-    "cpu": {"scan": "cumsum", "argsort": "argsort", "unique": "unique", "firsts": "unique"},
+    "gpu": {
+        "scan": "a scan",
+        "argsort": "cuda.compute's radix_sort",
+        **dict.fromkeys(["unique", "firsts"], "cuda.compute's unique_by_key"),
+    },
+    "cpu": {
+        "scan": "NumPy's cumsum",
+        "argsort": "NumPy's argsort",
+        **dict.fromkeys(["unique", "firsts"], "NumPy's unique"),
+    },
 }
 
 
@@ -35,9 +43,7 @@ def driver_of(launch: Launch, device: str) -> str:
 
 
 def _on_gpu(launch: Launch, kernel: GpuKernel) -> Iterator[str]:
-    if drivers.is_operator(kernel):
-        yield "cuda.compute's unary_transform"
-    elif kernel.is_flat:
+    if kernel.is_flat:
         yield "rows and items dealt out to all threads"
     elif drivers.queues(kernel):
         yield "warps that queue their rows"
@@ -54,4 +60,4 @@ def _on_gpu(launch: Launch, kernel: GpuKernel) -> Iterator[str]:
 
 
 def primitive_of(op: str, device: str) -> str:
-    return f"{'cuda.compute' if device == 'gpu' else 'NumPy'}'s {_PRIMITIVES[device][op]}"
+    return _PRIMITIVES[device][op]

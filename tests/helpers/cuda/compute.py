@@ -8,9 +8,6 @@ import numpy as np
 
 from tests.helpers.cuda.modules import Launched, built, launched, macros_of
 
-_TRANSFORM = """
-EXPORTED void transform(void* state, i64 count) { for (i64 k = 0; k < count; ++k) run(state, &k, nullptr); }
-"""
 # As in the library, a segment starts from one of its items, and these come in no promised order.
 _REDUCE = """
 EXPORTED void reduce(void* state, i64 count, u64 starts, u64 stops, Totals* empty, Totals* totals) {
@@ -32,18 +29,10 @@ def _view(array):
     return np.asarray(SimpleNamespace(__array_interface__=array.__cuda_array_interface__))
 
 
-def _unary_transform(source, d_in, d_out, op, num_items, stream):
-    built(source, _TRANSFORM).transform(op.state, ctypes.c_int64(num_items))
-
-
 def _segmented_reduce(source, d_in, d_out, start_offsets_in, end_offsets_in, op, h_init, num_segments, **_):
     assert d_in.op.state == start_offsets_in.op.state == end_offsets_in.op.state and d_in.counter == 0
     numbers = num_segments, start_offsets_in.counter, end_offsets_in.counter, h_init.ctypes.data, d_out.data.ptr
     built(source, _REDUCE).reduce(d_in.op.state, *map(ctypes.c_int64, numbers))
-
-
-def _inclusive_scan(_, d_in, d_out, op, init_value, num_items, stream):
-    np.cumsum(_view(d_in)[:num_items], out=_view(d_out)[:num_items])
 
 
 def _radix_sort(_, d_in_keys, d_out_keys, d_in_values, d_out_values, num_items, stream):
@@ -68,10 +57,7 @@ def _segmented_sort(order, start_offsets_in, end_offsets_in, num_items, num_segm
             _view(arrays[f"d_out_{kind}"])[:] = _view(arrays[f"d_in_{kind}"])[places]
 
 
-_ALGORITHMS = {
-    each.__name__[1:]: each
-    for each in (_unary_transform, _segmented_reduce, _inclusive_scan, _radix_sort, _unique_by_key, _segmented_sort)
-}
+_ALGORITHMS = {each.__name__[1:]: each for each in (_segmented_reduce, _radix_sort, _unique_by_key, _segmented_sort)}
 
 
 def _make(name, op=None, order="", **_):
@@ -82,11 +68,10 @@ def _deserialize(serialized):
     name, source = serialized.split(b"\0")[0].decode().split(" ", 1)
 
     def launch(**arguments):
-        if name != "unary_transform":
-            scratch, needed = arguments.pop("temp_storage"), 1 + arguments.get("num_items", 0) // 64
-            if scratch is None:
-                return needed
-            assert scratch.nbytes >= needed
+        scratch, needed = arguments.pop("temp_storage"), 1 + arguments.get("num_items", 0) // 64
+        if scratch is None:
+            return needed
+        assert scratch.nbytes >= needed
         launched.append(Launched(name, macros_of(source)))
         return _ALGORITHMS[name](source, **arguments)
 
@@ -95,9 +80,8 @@ def _deserialize(serialized):
 
 compute = SimpleNamespace(
     CountingIterator=int,
-    DiscardIterator=lambda like: like,
     TransformIterator=lambda counter, op, value_type: SimpleNamespace(counter=counter, op=op),
-    OpKind=SimpleNamespace(PLUS="plus", EQUAL_TO="equal to"),
+    OpKind=SimpleNamespace(EQUAL_TO="equal to"),
     SortOrder=SimpleNamespace(ASCENDING="ascending", DESCENDING="descending"),
     types=SimpleNamespace(from_numpy_dtype=np.dtype),
     serialize=bytes,

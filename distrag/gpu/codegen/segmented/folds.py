@@ -25,8 +25,6 @@ from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.segmented.temporaries import Temporaries, has_loops, is_needed, once_a_row
 
 _ITEM = loops.FIRST_LEVEL + 1
-# cuda.compute copies the operator for each of the items that a thread takes at once.
-_LARGEST_ITEM = tuning.LARGEST_OPERATOR
 
 
 class FoldKind(Enum):
@@ -68,7 +66,7 @@ def _foldable(body: Body) -> list[list[Expr]]:
     groups = defaultdict(list)
     for fold in folds:
         groups[fold.args[0].args[:2]].append(fold)
-    return [] if any(len(list(walk(x))) > _LARGEST_ITEM for x in groups.values()) else list(groups.values())
+    return [] if any(len(list(walk(x))) > tuning.LARGEST_OPERATOR for x in groups.values()) else list(groups.values())
 
 
 def kind_of(body: Body) -> FoldKind | None:
