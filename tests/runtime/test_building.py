@@ -59,7 +59,8 @@ def test_teams_are_built_ahead_only_if_a_row_will_be_deferred(monkeypatch, longe
     monkeypatch.setattr(executor, "load_together", lambda loaders: together.append(len(loaders)))
     with stand_in() as gpu:
         assert_fuses(closest, ak.unflatten(np.arange(sum(counts)) % 7, counts))
-        assert together == [built] == [len([x for x in gpu.launched if x.name.startswith("run_")])]
+        assert len([x for x in gpu.launched if x.name.startswith("run_")]) == built
+    assert together == [built + 1]  # with the kernels that merge sums
 
 
 def test_no_kernel_is_built_for_a_launch_without_rows(monkeypatch):
