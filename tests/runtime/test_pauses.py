@@ -1,6 +1,7 @@
 """When `fuse` pauses, what a pause computes, and what `pure=True` skips."""
 
 import inspect
+import itertools
 from functools import partial
 
 import awkward as ak
@@ -40,6 +41,27 @@ def test_the_report_lists_the_pauses_with_their_lines():
     assert_same_call(function, flat)
     line = inspect.getsourcelines(function)[1] + 2
     assert (distrag.report().pauses, distrag.report().events) == ([(__file__, line, "len()")], 6)
+
+
+def test_the_built_in_sum_of_a_mask_is_counted_by_a_kernel():
+    def function(x):
+        mask = x > 2.0
+        flags = ak.to_numpy(x) > 2.0
+        return sum(mask), sum(flags), sum(abs(x) > 2.0), sum(~mask), sum(mask & (x > 2.0))
+
+    assert_same_call(function, flat)
+    assert not reasons_for_pauses()
+
+
+def test_whatever_else_iterates_over_a_mask_gets_its_flags():
+    def function(x):
+        mask = x > 2.0
+        lazy = map(np.logical_not, itertools.chain(mask))
+        lazily = sum(lazy), sum(map(np.logical_not, itertools.chain(mask)))
+        return lazily, sum(mask, 0.5), sum([*mask]), sum(x + 1), (list if len(x) else sum)(mask), sum(x[:0] > 2.0)
+
+    assert_same_call(function, flat)
+    assert_same_call(eval("lambda x: sum(x > 2.0)", {"sum": list}), flat)
 
 
 def test_what_can_wait_does():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import operator
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial, wraps
 from types import SimpleNamespace
@@ -16,6 +17,7 @@ from awkward._attrs import Attrs
 from distrag.columns import awkward_adapter as adapter
 from distrag.columns.field_names import require_field_path
 from distrag.patches import AFTER_FUSE, Patch
+from distrag.trace.deferred.counting import count_if_summed
 from distrag.trace.recorder import name_of
 from distrag.trace.standins.base import StandIn, current, handed_over, has_stand_ins, on_real_values, real, record
 from distrag.trace.standins.layouts import DeferredLayout
@@ -166,7 +168,7 @@ class DeferredArray(StandIn, ak.Array):
 
     def __iter__(self) -> Iterator[Any]:
         value_for = self._value if self._node.meta.is_flat else self._exposed  # numbers cannot be written to
-        return iter(self._with_own_attrs(value_for("iteration")))
+        return count_if_summed(self, sys._getframe(1)) or iter(self._with_own_attrs(value_for("iteration")))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if (taken := handed_over(self, np.asarray)) is not NotImplemented:

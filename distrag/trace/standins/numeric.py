@@ -13,6 +13,7 @@ import awkward as ak
 import numpy as np
 
 from distrag.columns.awkward_adapter import attrs_of
+from distrag.trace.deferred.counting import count_if_summed
 from distrag.trace.deferred.nodes import is_view
 from distrag.trace.recorder import name_of
 from distrag.trace.standins.awkward_adapter import DeferredArray, array_for, awkward_function
@@ -184,7 +185,7 @@ class DeferredFlat(_Numeric):
 
     def __iter__(self) -> Any:
         if self._buffer is None and self._node.meta.is_flat:  # numbers cannot be written to, so nothing is watched
-            return iter(ak.to_numpy(self._value("iteration")))
+            return count_if_summed(self, sys._getframe(1)) or iter(ak.to_numpy(self._value("iteration")))
         return iter(self._real("iteration"))
 
     def __index__(self) -> int:
