@@ -20,7 +20,7 @@ from distrag.compiler.passes.reroll import roll_shifts
 from distrag.gpu.codegen import tuning
 from tests.helpers.cuda import stand_in
 from tests.helpers.generators import analyses
-from tests.helpers.ir import K2, RowList, add_up, at_row, body_of, column
+from tests.helpers.ir import K2, K3, RowList, add_up, at_row, body_of, column
 from tests.helpers.samples import assert_fuses, kernels_of, program_of
 
 
@@ -127,6 +127,20 @@ class TestPasses:
         for values in ([once, anywhere], [once, *longer], [once, loops.fold("maximum", (x.loop(),), value)]):
             assert not nodes("table", remember(body_of(*map(add_up, values))))
 
+    def test_remember_leaves_a_count_that_is_the_room_in_a_table(self):
+        x, y = RowList("x"), RowList("y")
+        kept, near = (x.loop(), Guard(s.lt(0, x.at(K2)))), (y.loop(3), Guard(s.lt(0, heavy(s.sub(x.at(K2), y.at(K3))))))
+        count = loops.count(near)
+        second = s.load(loops.table(near, K3, count), s.ONE, count)
+        mean = loops.fold("add", kept, count)
+
+        def rooms(value):
+            body = remember(body_of(add_up(loops.fold("maximum", kept, s.sub(value, mean)))))
+            return [table.args[0] for table in nodes("table", body)]
+
+        assert rooms(count) == [x.length]
+        assert rooms(second) == [count]
+
     def test_postpone_puts_cheap_cuts_first_and_one_guard_around_shared_work(self):
         x, trigger = RowList("x"), at_row("trigger", "bool")
         enough = s.le(s.param(4), loops.count((x.loop(), Guard(s.lt(0, heavy(x.at(K2), 6))))))
@@ -148,6 +162,24 @@ class TestPasses:
         total, trigger = heavy(at_row("w")), at_row("trigger", "bool")
         body = merge(body_of(add_up(total), add_up(total, (Guard(trigger),), 1)))
         assert postpone(body).statements == body.statements
+
+
+def test_a_table_for_each_item_has_room_also_where_the_item_is_cut():
+    """Its length is costly and used often, so `remember` would take it for the selected items alone."""
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(3, 12)
+    tracks = ak.unflatten(ak.unflatten(rng.uniform(0, 3, 70 * counts.sum()), 70), counts)
+    pt = ak.unflatten(rng.uniform(0, 9, counts.sum()), counts)
+
+    def function(tracks, pt):
+        a, b = ak.unzip(ak.combinations(tracks, 2, axis=2))
+        gaps = (a - b)[np.sin(a) + np.cos(b) > 0]
+        total = ak.sum(gaps[:, :, 1:], axis=2) + ak.sum(gaps[:, :, ::2], axis=2)
+        hard = pt > 5
+        spread = ak.var(ak.num(gaps, axis=2)[hard], axis=1)
+        return ak.sum(total[hard], axis=1), ak.sum(total[(pt < 8) & hard], axis=1), spread
+
+    assert_fuses(function, ak.from_regular(tracks, axis=2), pt)
 
 
 def test_indexing_by_a_sort_needs_no_check_and_by_another_lists_sort_does():

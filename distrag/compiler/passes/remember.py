@@ -139,6 +139,17 @@ def _known_conditions(nodes: Sequence[Expr]) -> dict[Expr, Conditions]:
     return known
 
 
+def _sizes(nodes: Sequence[Expr]) -> set[Expr]:
+    """The numbers that say how long a table or a loop is, and those that they are worked out from."""
+    stack = [arg for expr in nodes if expr.op in ("table", "argsort", "for") for arg in expr.args]
+    found: set[Expr] = set()
+    while stack:
+        if (expr := stack.pop()) not in found and expr.op in NUMBERS and expr.dtype == s.INDEX:
+            found.add(expr)
+            stack += () if expr.op == "load" else expr.args
+    return found
+
+
 def _passed(origin: loops.Origin) -> Conditions:
     implied = [x for guard in origin.guards for x in _implied(guard)]
     return tuple([_written(x, origin.level) for x in implied if _is_of(x, origin.level)])
@@ -189,7 +200,7 @@ class _Survey:
         """The heavy functions that are evaluated more than once."""
         if not self.functions:
             return
-        self.known, self.runs = _known_conditions(self.nodes), _joint_runs(self.nodes)
+        self.known, self.runs, self.sizes = _known_conditions(self.nodes), _joint_runs(self.nodes), _sizes(self.nodes)
         self.users: dict[Expr, list[Expr]] = {expr: [] for expr in self.nodes}
         sources: defaultdict[Expr, dict[Expr, Conditions]] = defaultdict(dict)
         for expr in self.nodes:
@@ -230,6 +241,9 @@ class _Survey:
     ) -> _Function:
         function, guards = _Function(value, extent, {}, (), 0), None
         for copy, at in applied.items():
+            # A load gives zero where the value does not count. A table with that little room would be overrun.
+            if copy in self.sizes:
+                continue
             if at.op != "var":
                 holding = sources[at]
             elif (bound := s.lt(at, extent)) in self.known[copy]:
