@@ -160,16 +160,26 @@ def apply_ufunc(scope: Scope, ufunc: np.ufunc, operands: Sequence[Expr | s.Numer
     """Operands are expressions or numbers. Gives one expression for each output."""
     args, _ = typed_operands(ufunc, operands)
     if ufunc in (np.power, np.float_power):
-        return (_power(scope, args[0], args[1], operands[1]),)
+        return (_power(scope, ufunc, args[0], args[1], operands[1]),)
     result = UFUNCS[ufunc.__name__](*args)
     return result if isinstance(result, tuple) else (result,)
 
 
-def _power(scope: Scope, base: Expr, exponent: Expr, given: Expr | s.Numeric) -> Expr:
+def _half_power(ufunc: np.ufunc, base: Expr) -> Expr:
+    """`base ** 0.5`. It differs from the square root at -inf and -0.0, unless this NumPy takes that root itself."""
+    root = s.apply("sqrt", base)
+    with np.errstate(invalid="ignore"):
+        if np.isnan(ufunc(np.full(2, -np.inf, base.dtype), 0.5)).all():
+            return root
+    return s.select(is_infinite(base), s.const(math.inf, base.dtype), s.apply("absolute", root))
+
+
+def _power(scope: Scope, ufunc: np.ufunc, base: Expr, exponent: Expr, given: Expr | s.Numeric) -> Expr:
+    """`given` is the exponent as the caller wrote it. Common constants need no call of `pow`."""
     real = s.is_float(base.dtype)
     if not isinstance(given, Expr):
         if real and given == 0.5:
-            return s.apply("sqrt", base)
+            return _half_power(ufunc, base)
         if real and given == -1:
             return _reciprocal(base)
         if given in range(_LARGEST_WRITTEN_POWER + 1):
