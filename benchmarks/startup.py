@@ -2,12 +2,13 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+
+from benchmarks.reporting.timing import first_and_warm, hardware, in_a_new_process, timed
 
 FEW = 1000
 
@@ -29,25 +30,20 @@ def measure(name, device):
     import distrag  # noqa: F401
 
     imported = time.perf_counter() - start
-    from benchmarks.reporting import timing
-
-    return {"import": imported, "first": timing.first_and_warm(call_of(name, device), 0)[2]}
-
-
-def in_a_new_process(device, folder, name):
-    command = [sys.executable, "-m", "benchmarks.startup", name, device]
-    environment = {**os.environ, "DISTRAG_CACHE_DIR": os.path.join(folder, name), "CUDA_CACHE_DISABLE": "1"}
-    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+    return {"import": imported, "first": first_and_warm(call_of(name, device), 0)[2]}
 
 
 def fixed_costs(results, queries, device):
     from benchmarks.reporting.results import Table
-    from benchmarks.reporting.timing import hardware, timed
 
     table = Table(f"Fixed costs on {hardware(device)}, with {FEW:,} resident events")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(max(os.cpu_count() // 2, 1)) as pool:
+
+        def started(name):
+            return in_a_new_process("benchmarks.startup", os.path.join(folder, name), name, device)
+
         for column in ("empty cache, s", "disk cache, s"):
-            for name, run in zip(queries, pool.map(partial(in_a_new_process, device, folder), queries), strict=True):
+            for name, run in zip(queries, pool.map(started, queries), strict=True):
                 table.put(name, "import, s", run["import"])
                 table.put(name, column, run["first"])
     for name in queries:

@@ -36,15 +36,8 @@ def sample(count):
 
 
 def planning():
-    header(
-        "variations",
-        "building the graph, s",
-        "dask-awkward plans, s",
-        "distrag plans, s",
-        "tasks",
-        "tasks with distrag",
-        "C++ lines",
-    )
+    seconds = "building the graph, s", "dask-awkward plans, s", "distrag plans, s"
+    header("variations", *seconds, "tasks", "tasks with distrag", "C++ lines")
     for variations in (VARIATIONS, 200):
         start = time.perf_counter()
         histograms = build(sample(1000), 4, variations)
@@ -54,16 +47,8 @@ def planning():
         tasks = len(collections_to_dsk(histograms))
         plain, start = time.perf_counter() - start, time.perf_counter()
         plan = distrag.explain(histograms)
-        ours = time.perf_counter() - start
-        row(
-            variations,
-            building,
-            plain,
-            ours,
-            tasks / 4,
-            plan.tasks / 4,
-            sum(kernel.source.count("\n") for kernel in plan.kernels),
-        )
+        lines = sum(kernel.lines for kernel in plan.kernels)  # they are rendered on first use
+        row(variations, building, plain, time.perf_counter() - start, tasks / 4, plan.tasks / 4, lines)
     print("\nTasks are for each partition.\n")
 
 

@@ -9,8 +9,6 @@ import argparse
 import json
 import os
 import random
-import subprocess
-import sys
 import tempfile
 from functools import partial
 
@@ -19,7 +17,7 @@ import hist
 import numpy as np
 
 import distrag
-from benchmarks.reporting.timing import hardware, header, row
+from benchmarks.reporting.timing import hardware, header, in_a_new_process, row
 
 # Each keeps its values within a few units of zero, and does not magnify rounding errors.
 NUMBER_STEPS = (
@@ -116,13 +114,6 @@ def measure(name, count, length, device):
     return eager, first, first / eager, second
 
 
-def in_a_new_process(*arguments):
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", __spec__.name, "--measure", *map(str, arguments)]
-        environment = {**os.environ, "DISTRAG_CACHE_DIR": folder, "CUDA_CACHE_DISABLE": "1"}
-        return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("programs", nargs="*", default=list(PROGRAMS), help=", ".join(PROGRAMS))
@@ -138,7 +129,9 @@ def main():
     header("program", "steps", "eager, s", "first result, s", "ratio", "second result, s")
     for name in options.programs:
         count = round(PROGRAMS[name][1] * options.scale)
-        row(name, f"{count:,}", *in_a_new_process(name, count, options.events, options.device))
+        with tempfile.TemporaryDirectory() as cache:
+            figures = in_a_new_process(__spec__.name, cache, "--measure", name, count, options.events, options.device)
+        row(name, f"{count:,}", *figures)
 
 
 if __name__ == "__main__":

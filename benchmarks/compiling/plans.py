@@ -10,11 +10,8 @@ analysis `systematics` with 50 variations. Both come from workloads/ under $DIST
 import argparse
 import importlib
 import json
-import os
 import pickle
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 import warnings
@@ -28,7 +25,7 @@ from dask.base import collections_to_dsk
 
 import distrag
 from benchmarks.decoding import workload
-from benchmarks.reporting.timing import hardware, header, row
+from benchmarks.reporting.timing import hardware, header, in_a_new_process, row
 
 EVENTS, VARIATIONS = 20_000, 50
 
@@ -69,10 +66,8 @@ def start(device):
         print(f"The graph of TopPairs pickles to {size / 1e6:.2f} MB.\n")
         header(f"{EVENTS:,} events", "to start with an empty cache, s", "with kernels on disk, s", "a later run, s")
         for way in ("graph", "fuse"):
-            command = [sys.executable, "-m", __spec__.name, "--measure", way, folder, device]
-            environment = {**os.environ, "DISTRAG_CACHE_DIR": f"{folder}/{way}-kernels", "CUDA_CACHE_DISABLE": "1"}
-            runs = [subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True) for _ in range(2)]
-            cold, warm = (json.loads(run.stdout) for run in runs)
+            arguments = __spec__.name, Path(folder, f"{way}-kernels"), "--measure", way, folder, device
+            cold, warm = in_a_new_process(*arguments), in_a_new_process(*arguments)
             row(way, cold[0], *warm)
 
 

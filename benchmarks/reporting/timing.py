@@ -1,7 +1,11 @@
 """How every benchmark times and reports."""
 
+import json
+import os
 import platform
 import statistics
+import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -39,6 +43,13 @@ def timed_on_gpu(function, repeats=15):
     return result, statistics.median(times)
 
 
+def in_a_new_process(module, kernel_cache, *arguments):
+    """Runs a module with this folder as its kernel cache, and none of CUDA's own. Gives the JSON that it prints."""
+    command = [sys.executable, "-m", module, *map(str, arguments)]
+    environment = {**os.environ, "DISTRAG_CACHE_DIR": str(kernel_cache), "CUDA_CACHE_DISABLE": "1"}
+    return json.loads(subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout)
+
+
 def copy_bandwidth():
     """In bytes a ms, counting reads and writes."""
     import cupy as cp
@@ -63,17 +74,15 @@ def peak_resident():
     return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
 
+def _text(cell):
+    if isinstance(cell, float):
+        return f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}"
+    return "" if cell is None else str(cell)
+
+
 def row(*cells):
     """One line of a Markdown table."""
-    texts = [
-        ""
-        if cell is None
-        else f"{cell:,.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}"
-        if isinstance(cell, float)
-        else str(cell)
-        for cell in cells
-    ]
-    print("| " + " | ".join(texts) + " |", flush=True)
+    print("| " + " | ".join(map(_text, cells)) + " |", flush=True)
 
 
 def header(*names):
