@@ -34,19 +34,8 @@ class Identity(NamedTuple):
 
 
 def identity() -> Identity | None:
-    """Of the first visible GPU, which is a worker's own. None if kernels cannot run on one."""
-    if probe.obstacle():
-        return None
-    driver = ctypes.CDLL("libcuda.so.1")
-    device, uuid, total = ctypes.c_int(), ctypes.create_string_buffer(16), ctypes.c_size_t()
-    status = (
-        driver.cuDeviceGet(ctypes.byref(device), 0)
-        or driver.cuDeviceGetUuid_v2(uuid, device)
-        or driver.cuDeviceTotalMem_v2(ctypes.byref(total), device)
-    )
-    if status:
-        raise RuntimeError(f"the CUDA driver cannot describe the GPU (error {status})")
-    return Identity(uuid.raw.hex(), total.value)
+    """That of the first visible GPU, which is a worker's own. None if kernels cannot run on one."""
+    return None if probe.obstacle() else Identity(probe.uuid(0), probe.total_bytes(0))
 
 
 def sticky_error() -> str | None:

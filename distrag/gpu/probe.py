@@ -42,30 +42,39 @@ def count() -> int:
     return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(found)) else found.value
 
 
+def _ask(
+    number: int, question: str, answer: ctypes.c_int | ctypes.c_size_t | ctypes.Array[ctypes.c_char], *attribute: int
+) -> None:
+    """Has the driver's function `question` write into `answer` what it knows of a visible GPU."""
+    driver, device = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+    status = driver.cuDeviceGet(ctypes.byref(device), number)
+    if status := status or driver[question](ctypes.byref(answer), *attribute, device):
+        raise RuntimeError(f"the CUDA driver cannot describe the GPU (error {status})")
+
+
+def _attribute(number: int, attribute: int) -> int:
+    _ask(number, "cuDeviceGetAttribute", value := ctypes.c_int(), attribute)
+    return value.value
+
+
+def total_bytes(number: int) -> int:
+    _ask(number, "cuDeviceTotalMem_v2", size := ctypes.c_size_t())
+    return size.value
+
+
+def uuid(number: int) -> str:
+    _ask(number, "cuDeviceGetUuid_v2", found := ctypes.create_string_buffer(16))
+    return found.raw.hex()
+
+
 def capability() -> tuple[int, int]:
     """The compute capability of the first visible GPU, which is the one that kernels run on."""
-    driver, device, major, minor = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
-    status = (
-        driver.cuDeviceGet(ctypes.byref(device), 0)
-        or driver.cuDeviceGetAttribute(ctypes.byref(major), _MAJOR, device)
-        or driver.cuDeviceGetAttribute(ctypes.byref(minor), _MINOR, device)
-    )
-    if status:
-        raise RuntimeError(f"the CUDA driver cannot describe the GPU (error {status})")
-    return major.value, minor.value
+    return _attribute(0, _MAJOR), _attribute(0, _MINOR)
 
 
 def shareable_bytes(number: int) -> int:
     """The memory of a visible GPU, or 0 if it is set to serve one process at a time."""
-    driver, device, mode, size = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
-    status = (
-        driver.cuDeviceGet(ctypes.byref(device), number)
-        or driver.cuDeviceGetAttribute(ctypes.byref(mode), _COMPUTE_MODE, device)
-        or driver.cuDeviceTotalMem_v2(ctypes.byref(size), device)
-    )
-    if status:
-        raise RuntimeError(f"the CUDA driver cannot describe the GPU (error {status})")
-    return size.value if mode.value == _ANY_PROCESSES else 0
+    return total_bytes(number) if _attribute(number, _COMPUTE_MODE) == _ANY_PROCESSES else 0
 
 
 def driver_version() -> tuple[int, int] | None:
