@@ -128,13 +128,10 @@ def blank(form: Any) -> Content:
         return ak.contents.UnionArray(index("tags"), index("index"), [blank(x) for x in form.contents], **options)
     indexes = [index(role) for role in ("offsets", "starts", "stops", "index", "mask") if hasattr(form, role)]
     options.update({name: getattr(form, name) for name in ("size", "valid_when", "lsb_order") if hasattr(form, name)})
-    options.update(
-        {"zeros_length": unknown_length}
-        if form.is_regular
-        else {"length": unknown_length}
-        if "lsb_order" in options
-        else {}
-    )
+    if form.is_regular:
+        options["zeros_length"] = unknown_length
+    elif "lsb_order" in options:
+        options["length"] = unknown_length
     return getattr(ak.contents, type(form).__name__.replace("Form", "Array"))(*indexes, blank(form.content), **options)
 
 

@@ -29,7 +29,7 @@ def _reach(starts: Any, stops: Any) -> tuple[int, int]:
 
 
 class _Cutter:
-    """`lengths` tells how many items were kept at each place."""
+    """Cuts a range of rows from buffers, into `arrays`. `lengths` tells how many items were kept at each place."""
 
     def __init__(self, buffers: Buffers) -> None:
         self.given, self.present = buffers.arrays, prefixes(buffers.arrays)
@@ -48,6 +48,7 @@ class _Cutter:
             self.cut(child, (*path, step), *reaches[k if form.is_union else 0])
 
     def _own(self, form: Any, given: list[Any], start: int, stop: int) -> tuple[list[Any], list[tuple[int, int]]]:
+        """A node's own buffers for these items, and the range that they use of its content, or of each alternative."""
         if form.is_numpy:
             size = math.prod(form.inner_shape)
             return [given[0][start * size : stop * size]], []
@@ -78,14 +79,14 @@ class _Cutter:
 
 
 def cut(form: Any, buffers: Buffers, start: int, stop: int) -> Buffers:
-    """Contents shrink to what these rows use. The buffers may be on either device."""
+    """A range of the rows, with contents that hold only what those use. The buffers may be on either device."""
     cutter = _Cutter(buffers)
     cutter.cut(form, (), start, stop)
     return Buffers(stop - start, cutter.arrays)
 
 
 def join(form: Any, parts: Sequence[Buffers]) -> Buffers:
-    """Several parts are joined on the host."""
+    """The rows of all parts, end to end. If there are several, the result is on the host."""
     if len(parts) == 1:
         return parts[0]
     cutters = [_Cutter(host_copy(part)) for part in parts]
@@ -118,15 +119,15 @@ def _joined(form: Any, path: Path, column: Column, cutters: list[_Cutter]) -> np
     if column.role in ("data", "mask", "tags"):
         return np.concatenate(parts)
     lengths = np.array([[cutter.lengths[(*path, step)] for step, _ in children(form)] for cutter in cutters], np.int64)
-    moved = [np.zeros(int(column.role == "offsets"), np.int64)]
+    shifted = [np.zeros(int(column.role == "offsets"), np.int64)]
     for part, cutter, before in zip(parts, cutters, np.cumsum(lengths, 0) - lengths, strict=True):
         shift = before[cutter.arrays[Column(path, "tags")]] if form.is_union else before[0]
-        moved.append(part[1:] + shift if column.role == "offsets" else np.where(part < 0, -1, part + shift))
-    return np.concatenate(moved)
+        shifted.append(part[1:] + shift if column.role == "offsets" else np.where(part < 0, -1, part + shift))
+    return np.concatenate(shifted)
 
 
 def moved(buffers: Buffers, move: Any) -> Buffers:
-    """`move` takes each buffer elsewhere, once however many columns share it."""
+    """The buffers, each taken elsewhere by `move`: once, however many columns share it."""
     distinct = {id(array): array for array in buffers.arrays.values()}
     results = {key: move(array) for key, array in distinct.items()}
     return Buffers(buffers.length, {column: results[id(array)] for column, array in buffers.arrays.items()})

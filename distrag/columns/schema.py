@@ -31,7 +31,7 @@ def _roles(form: Any) -> list[str]:
 
 
 def own_columns(form: Any, path: Path) -> dict[Column, np.dtype[Any]]:
-    """Kernels take each inner dimension of numbers for a list, so their data lie that much deeper."""
+    """A node's own buffers. Kernels take each inner dimension of numbers for a list, so those lie that much deeper."""
     if form.is_numpy:
         return {Column(path + (CONTENT,) * len(form.inner_shape), "data"): ak.types.primitive_to_dtype(form.primitive)}
     roles = _roles(form)
@@ -82,6 +82,8 @@ def type_along(form: Any, path: Path) -> str | None:
 
 
 class Schema:
+    """An array's form, and the ways between its layouts, its typetracers and its `Buffers`."""
+
     def __init__(self, form: Any) -> None:
         self.form = form
 
@@ -90,6 +92,7 @@ class Schema:
 
     @cached_property
     def keyed(self) -> tuple[Any, dict[str, tuple[Column, np.dtype[Any]]]]:
+        """The form with keys for `ak.from_buffers`, and the column and dtype for each key."""
         keyed = ak.forms.form_with_unique_keys(self.form, ("",))
         columns = {}
         for k, (path, node) in enumerate(walk(keyed)):
@@ -130,7 +133,7 @@ class Schema:
         return array, report
 
     def touched(self, report: Any) -> frozenset[Column]:
-        """A node's length needs the buffers above it, and none of its own."""
+        """The columns that the report calls for. A node's length needs the buffers above it, and none of its own."""
         used = [self._nodes[int(key)] for key in report.data_touched]
         for key in report.shape_touched:
             used += list(along(self.form, self._nodes[int(key)][0]))[:-1]
@@ -146,7 +149,7 @@ class Schema:
         return found
 
     def layout(self, buffers: Buffers) -> Any:
-        """What is not among the buffers fails if it is used."""
+        """The array that these buffers make. A column that is not among them fails if it is used."""
         keyed, columns = self.keyed
         container = {
             key: buffers.arrays[column] if column in buffers.arrays else adapter.placeholder(dtype)
@@ -155,13 +158,14 @@ class Schema:
         return ak.from_buffers(keyed, buffers.length, container, highlevel=False)
 
     def buffers(self, layout: Any, columns: Iterable[Column] | None = None) -> Buffers:
-        """The layout has this type, but may be laid out otherwise, and may lack what is not among `columns`."""
+        """The buffers of a layout of this type. It may be laid out otherwise, and lack what is not among `columns`."""
         arrays: dict[Column, Any] = {}
         _take(self.form, (), layout, None if columns is None else prefixes(columns), arrays)
         return Buffers(int(layout.length), arrays)
 
 
 def _conformed(form: Any, layout: Any) -> Any:
+    """The same items, with a top node of the form's kind."""
     if type(layout).__name__.replace("Array", "Form") == type(form).__name__:
         is_packed_alike = all(
             getattr(form, name) == getattr(layout, name) for name in ("valid_when", "lsb_order") if hasattr(form, name)
@@ -204,12 +208,15 @@ def _take(form: Any, path: Path, layout: Any, wanted: set[Path] | None, arrays: 
             arrays[column] = narrowed(array if array.ndim == 1 else array.reshape(math.prod(array.shape)), dtype)
     for step, child in children(form):
         if wanted is None or (*path, step) in wanted:
-            inner = layout.contents[layout.field_to_index(step)] if form.is_record else None
-            inner = inner if form.is_record else layout.contents[step] if form.is_union else layout.content
+            if form.is_record:
+                inner = layout.contents[layout.field_to_index(step)]
+            else:
+                inner = layout.contents[step] if form.is_union else layout.content
             _take(child, (*path, step), inner, wanted, arrays)
 
 
 def narrowed(array: Any, dtype: np.dtype[Any]) -> Any:
+    """The array with this dtype. It raises if offsets do not fit."""
     if array.dtype == dtype:
         return array
     if (

@@ -44,9 +44,9 @@ class Version(NamedTuple):
 
 
 class File(NamedTuple):
-    """Without a `tree`, it is the file's only one; without a `version`, the present one. `options` are fsspec's.
+    """A tree in a file. Without a `tree`, it is the file's only one; without a `version`, the present one.
 
-    `keys` are the columns that its folders' names give it, as in `year=2018`.
+    `options` are fsspec's. `keys` are the columns that its folders' names give it, as in `year=2018`.
     """
 
     url: str
@@ -74,7 +74,7 @@ class File(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Without a `stop`, it runs to the file's end.
+    """A range of rows in one file. Without a `stop`, it runs to the file's end.
 
     With `shares`, `start` counts not rows but that many equal shares of the file. With `BY_CLUSTER` it counts
     clusters, of which the file has `stop`.
@@ -175,6 +175,7 @@ def cut(extents: Iterable[Extent], size: float, *, in_rows: bool = False, strict
 
 
 def _stop(extent: Extent, start: int, most: int, strict: bool) -> int:
+    """Where a span of about `most` rows ends: at a cluster's border, if one is near."""
     left = extent.stop - start
     if left <= most:
         return extent.stop

@@ -33,7 +33,7 @@ _openings: weakref.WeakValueDictionary[object, threading.Lock] = weakref.WeakVal
 
 
 def table_of(file: File) -> Table:
-    """Of the version that the file names, or else of the present one."""
+    """The table of the version that the file names, or else of the present one."""
     present = storage_of(file) if file.version is None else None
     version = present.version if present else file.version
     assert version is not None
@@ -53,7 +53,7 @@ def table_of(file: File) -> Table:
 
 
 def forget(file: File) -> None:
-    """For a version of a file that will not be read again soon."""
+    """Drops the table of a file's version that will not be read again soon."""
     with _lock:
         _tables.pop((file.handle, file.version), None)
 

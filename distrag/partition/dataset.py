@@ -47,7 +47,7 @@ class Inspectors(NamedTuple):
 
 
 class Dataset(NamedTuple):
-    """Two have the same `token` only if they give the same rows in the same way."""
+    """Partitions and their reader. Two datasets have the same `token` only if they give the same rows alike."""
 
     reader: Reader
     partitions: list[Partition]
@@ -63,7 +63,7 @@ class Sight(NamedTuple):
 
 
 class _Inspected(NamedTuple):
-    """Every name of a file has the same `identity`. Only the first file with rows is described."""
+    """What was found of one span. Every name of a file has the same `identity`. Only the first file is described."""
 
     extent: Extent
     stamp: object
@@ -80,7 +80,7 @@ def dataset_of(
     options: Mapping[str, Any] | None,
     inspectors: Callable[[], Inspectors],
 ) -> Dataset:
-    """The arguments are `read`'s. The inspectors are asked for once those are found sound."""
+    """The dataset that `read` is given these arguments for. The inspectors are asked for once those are found sound."""
     if on_error not in ("raise", "skip"):
         raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}")
     step, skips = step_of(step_size), on_error == "skip"

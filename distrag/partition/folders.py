@@ -33,7 +33,7 @@ _BACKUP_FOLDER = re.compile(r"^_?(backups?|bak|trash)$|(~|[._-](bak|backup|orig|
 
 
 def expanded(name: str, options: Mapping[str, Any] | None) -> list[File]:
-    """In the order in which people sort them."""
+    """The files that a name stands for, in the order in which people sort them."""
     if _is_remote_file(name):
         return [File(name, options=options)]
     system, path = located(name, options)

@@ -18,7 +18,7 @@ _remembered: dict[str, File] = {}
 
 
 def listed(files: Any, tree: str | None, options: Options = None) -> list[Span]:
-    """`options` are fsspec's. Only folders and patterns are looked at."""
+    """A span for each file or step, without opening any. `options` are fsspec's."""
     if tree is not None and not isinstance(tree, str):
         raise TypeError(f"tree must be a name, not {type(tree).__name__}")
     if options is not None and not isinstance(options, Mapping):

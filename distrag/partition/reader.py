@@ -120,9 +120,9 @@ class Reader:
         return request if self.keys.isdisjoint(request.fields) else request.only(set(request.fields) - self.keys)
 
     def names(self, request: Request) -> frozenset[str]:
-        return frozenset(filter(None, map(name_of, self.stored(request).types))) | self.keys.intersection(
-            request.fields
-        )
+        """The dotted names of the columns that it asks for."""
+        in_files = frozenset(filter(None, map(name_of, self.stored(request).types)))
+        return in_files | self.keys.intersection(request.fields)
 
     def libraries(self) -> list[str]:
         """Which of the columns another library decodes."""

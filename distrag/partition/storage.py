@@ -103,8 +103,9 @@ def storage_of(file: File) -> Storage:
 
 
 class Storage:
-    """It keeps no file open. `url` is without credentials, and `path` is None unless the file is local.
+    """The bytes of one version of a file, which it does not keep open.
 
+    `url` is without credentials, and `path` is None unless the file is local.
     Two that have the same `version` and `stamp` have the same bytes. A stamp also changes where the bytes do not.
     """
 
@@ -178,7 +179,7 @@ def _stamp(found: os.stat_result) -> tuple[int, ...]:
 
 
 class LocalStorage(Storage):
-    """Every name of a file has the same `inode`."""
+    """A file on a local file system. Every name of a file has the same `inode`."""
 
     path: str
 
@@ -222,8 +223,9 @@ class LocalStorage(Storage):
 
 
 class RemoteStorage(Storage):
-    """Each request also asks for the file's ends, which shows at no further round trip that it is the same version.
+    """A file behind fsspec.
 
+    Each request also asks for the file's ends, which shows at no further round trip that it is the same version.
     Servers' own dates and tags cannot show that: some send none, and each replica of a file has its own.
     """
 

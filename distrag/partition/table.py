@@ -55,7 +55,10 @@ class Description(NamedTuple):
 
 
 class Table:
-    """`borders` are the rows where clusters start. `row_bytes` counts every column, and `footprint` this object."""
+    """One tree, RNTuple or Parquet file.
+
+    `borders` are the rows where its clusters start. `row_bytes` counts every column, and `footprint` this object.
+    """
 
     storage: Storage
     entries: int
@@ -89,6 +92,10 @@ class Table:
 
     def weights(self, fields: Sequence[str]) -> Mapping[Path, float]:
         raise NotImplementedError
+
+    def clusters_with(self, start: int, stop: int) -> range:
+        """The numbers of the clusters that hold these rows."""
+        return range(int(np.searchsorted(self.borders, start, "right")) - 1, int(np.searchsorted(self.borders, stop)))
 
     def joints(self, request: Request) -> np.ndarray:
         """The rows where damage to these columns can start or end."""

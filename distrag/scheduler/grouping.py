@@ -30,7 +30,7 @@ class Slot(NamedTuple):
 
 
 def slots(client: Any, settings: Settings) -> list[Slot]:
-    """In turns, so that any start of the list is spread over the workers."""
+    """The slots of the Client, or of this process. Workers take turns, so any start of the list is spread over them."""
     if client is None:
         is_gpu = settings.device != "cpu" and probe.obstacle() is None
         return [Slot(None, is_gpu)] * (1 if is_gpu else dask.config.get("num_workers", None) or CPU_COUNT)
@@ -45,7 +45,7 @@ def slots(client: Any, settings: Settings) -> list[Slot]:
 
 
 def rows_of(reader: Reader, partitions: Sequence[Partition]) -> np.ndarray:
-    """Where a partition does not tell, its file is taken to be like the first."""
+    """The rows of each partition. Where one does not tell, its file is taken to be like the first."""
     typical = reader.forecast.rows if reader.forecast else 1
 
     def rows(span: Span) -> float:
@@ -73,9 +73,11 @@ def even_bounds(sizes: np.ndarray, count: int) -> list[int]:
 
 
 def task_bounds(sizes: np.ndarray, available: Sequence[Slot]) -> list[int]:
-    on_gpus = bool(available) and all(slot.is_gpu for slot in available)
+    """Where each task's partitions start, and the end. Every slot gets equally many tasks."""
+    on_gpus = all(slot.is_gpu for slot in available)
     largest, each = (_GPU_TASK, _TASKS_FOR_A_GPU) if on_gpus else (_CPU_TASK, _TASKS_FOR_A_CORE)
-    # An adaptive cluster grows with the number of tasks, so with no worker yet it gets many.
-    fewest = len(sizes) if not available else 1 if len(available) == 1 and on_gpus else each * len(available)
-    rounds = max(len(available), 1)
-    return even_bounds(sizes, -(-max(int(sizes.sum() // largest) + 1, fewest) // rounds) * rounds)
+    if not available:  # an adaptive cluster grows with the number of tasks, so with no worker yet it gets many
+        return even_bounds(sizes, len(sizes))
+    fewest = 1 if len(available) == 1 and on_gpus else each * len(available)
+    rounds = -(-max(int(sizes.sum() // largest) + 1, fewest) // len(available))
+    return even_bounds(sizes, rounds * len(available))

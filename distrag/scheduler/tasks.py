@@ -80,8 +80,9 @@ class Share:
 
 
 def run_query(share: Share, packed: Packed, shard: Shard | None, *values: Any) -> Any:
-    """`packed` holds the query and, if the task reads an input itself, that input's reader and position.
+    """The task that runs a query on its share of the partitions.
 
+    `packed` holds the query and, if the task reads an input itself, that input's reader and position.
     The result is the one array asked for, or the tuple of contributions, or both kinds in a tuple that starts with
     the contributions.
     """
@@ -111,7 +112,7 @@ def take_from_shard(share: Share, packed: Packed, shard: Shard) -> ak.Array:
 
 
 def merge_all(layer: str, merges: Sequence[Merge], bundles: Sequence[tuple[Any, ...]]) -> tuple[Any, ...]:
-    """All contributions of one query share one tree."""
+    """A task of the tree, which merges all the contributions of one query at once."""
     with measured(layer, uuid.uuid4().hex), metering.stage("merge", size_of(bundles) + size_of(bundles[0])):
         return tuple(merge.combine(parts) for merge, parts in zip(merges, zip(*bundles, strict=True), strict=True))
 

@@ -42,7 +42,7 @@ def _holds_bits(branch: Any) -> bool:
 
 
 class LibraryTree:
-    """Not for several threads at once."""
+    """A TTree as uproot sees it. It is not for several threads at once."""
 
     def __init__(self, root: RootFile, key: Key, record: memoryview) -> None:
         self._storage, self._tree = root.storage, LazyTree(root, key, record)

@@ -89,7 +89,7 @@ class ParquetTable(Table):
         return sorted(chosen)
 
     def through_library(self, request: Request, start: int, stop: int, threads: int) -> Any:
-        groups = range(int(np.searchsorted(self.borders, start, "right")) - 1, int(np.searchsorted(self.borders, stop)))
+        groups = self.clusters_with(start, stop)
         leaves, skip = self._leaves_for(request), start - int(self.borders[groups[0]])
         with blaming(self.storage.url, f"reading rows {start:,} to {stop:,}"), metering.stage("decompress"):
             file = self._open()

@@ -24,7 +24,10 @@ _KEY_START, _SHORT, _INT, _WORD = (struct.Struct(f">{code}") for code in ("ih", 
 LONG_TEXT = 255
 # If a TObject's bits have this one, two bytes that name a process follow them.
 REFERENCED = 1 << 4
-_COUNTED, _NEW_CLASS = 0x40000000, 0xFFFFFFFF
+# An object's first word is its length with this bit. If its second is this tag, the name of its class follows.
+COUNTED, NEW_CLASS = 0x40000000, 0xFFFFFFFF
+# ROOT adds this to a place when it refers to it.
+MAP_OFFSET = 2
 
 
 class Key(NamedTuple):
@@ -73,7 +76,7 @@ class Scanner:
         size = self.word()
         if size >> 30 != 1:
             raise ValueError("an object does not say how long it is")
-        end = self.at + size - _COUNTED
+        end = self.at + size - COUNTED
         return self.unpack(_SHORT)[0], end
 
     def skip_part(self) -> None:
@@ -102,8 +105,8 @@ class Scanner:
         size = self.word()
         if size >> 30 != 1:
             return None
-        end = self.at + size - _COUNTED
-        if self.word() == _NEW_CLASS:
+        end = self.at + size - COUNTED
+        if self.word() == NEW_CLASS:
             while self.take(1)[0]:
                 pass
         return end
@@ -122,7 +125,7 @@ def fetched(storage: Storage, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
 
 
 class RootFile:
-    """`compression` is the setting for the whole file: 100 times the codec's number, plus the level."""
+    """A ROOT file's directories. Its `compression` is 100 times the codec's number, plus the level."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage, self.url = storage, storage.url

@@ -19,12 +19,10 @@ import pyarrow as pa
 from distrag.cpu import toolchain
 from distrag.partition.formats.branches import BranchSummary, Numbers, TreeHeader
 from distrag.partition.formats.host_baskets import BasketIndex, inside_baskets
-from distrag.partition.formats.root_file import Key, Scanner
+from distrag.partition.formats.root_file import MAP_OFFSET, Key, Scanner
 
 _ENTRY_FIELDS, _TEXTS = 12, 5
 _SMALLEST_BRANCH = 64
-# ROOT adds this to a place when it refers to it.
-_MAP_OFFSET = 2
 # By the tree's version: its entries and bytes, its number of cluster ranges, and its auto-flush setting.
 _HEADERS = {
     16: struct.Struct(">qq76x"),
@@ -138,7 +136,7 @@ class TreeRecord:
         # Arrow's pool keeps its pages, where NumPy's large arrays fault theirs in each time.
         texts, kept = (np.frombuffer(pa.allocate_buffer(size * k), np.uint8) for k in (1, self._number.itemsize // 4))
         if not _list_branches()(
-            *(np.frombuffer(record, np.uint8).ctypes.data, size, key.header + _MAP_OFFSET, scanner.at),
+            *(np.frombuffer(record, np.uint8).ctypes.data, size, key.header + MAP_OFFSET, scanner.at),
             *[each for array in (self._entries, texts, kept) for each in (array.ctypes.data, len(array))],
             *(self._number.itemsize, used.ctypes.data),
         ):

@@ -71,6 +71,8 @@ def _parsed(record: memoryview, key: Key, file_bytes: int) -> TreeRecord | None:
 
 
 class TreeTable(Table):
+    """A TTree. Its `TreeRecord` answers for the branches that it knows, and a `LibraryTree` for the others."""
+
     cuts_anywhere = True
 
     def __init__(self, root: RootFile, name: str, key: Key) -> None:

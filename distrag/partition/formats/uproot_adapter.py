@@ -22,10 +22,9 @@ from uproot.source.cursor import Cursor
 from distrag import metering
 from distrag.partition.formats.branches import TreeHeader
 from distrag.partition.formats.host_baskets import Basket, BasketIndex, inside_baskets
-from distrag.partition.formats.root_file import Key, RootFile
+from distrag.partition.formats.root_file import COUNTED, LONG_TEXT, MAP_OFFSET, NEW_CLASS, REFERENCED, Key, RootFile
 from distrag.partition.storage import Storage, UnreadableFileError, one_line
 
-_COUNTED, _NEW_CLASS, _REFERENCED, _MAP_OFFSET = 0x40000000, 0xFFFFFFFF, 1 << 4, 2
 _WORD = struct.Struct(">I")
 
 split_tree_name = _util.file_object_path_split
@@ -167,10 +166,10 @@ class LazyTree:
 
     def _object_name(self, at: int) -> tuple[str, int]:
         """Past the headers of the classes that it derives from, and TObject's own fields."""
-        while self._word(at) & _COUNTED:
+        while self._word(at) & COUNTED:
             at += 6
-        at += 12 if self._word(at + 6) & _REFERENCED else 10
-        length, at = (self._bytes[at], at + 1) if self._bytes[at] < 255 else (self._word(at + 1), at + 5)
+        at += 12 if self._word(at + 6) & REFERENCED else 10
+        length, at = (self._bytes[at], at + 1) if self._bytes[at] < LONG_TEXT else (self._word(at + 1), at + 5)
         return bytes(self._bytes[at : at + length]).decode(errors="surrogateescape"), at + length
 
     def _index(self, start: int) -> bool:
@@ -179,10 +178,10 @@ class LazyTree:
         for _ in range(count):
             if self._word(at) >> 30 != 1:
                 return False  # no byte count: an old file, or a branch that stands inside another
-            body = at + 8 + (len(self._class_name(at + 8)) + 1 if self._word(at + 4) == _NEW_CLASS else 0)
+            body = at + 8 + (len(self._class_name(at + 8)) + 1 if self._word(at + 4) == NEW_CLASS else 0)
             self._places.setdefault(self._object_name(body)[0], at)
             self._starts.append(at)
-            at += 4 + (self._word(at) & ~_COUNTED)
+            at += 4 + (self._word(at) & ~COUNTED)
         self._starts.append(at)
         return True
 
@@ -199,8 +198,8 @@ class LazyTree:
         return self._parsed[at]
 
     def resolve(self, tag: int) -> None:
-        at = tag - _MAP_OFFSET + self._origin
-        if 0 <= at < self.size - 4 and self._word(at) == _NEW_CLASS:
+        at = tag - MAP_OFFSET + self._origin
+        if 0 <= at < self.size - 4 and self._word(at) == NEW_CLASS:
             self._references[tag] = self.key.file.class_named(self._class_name(at + 4))
         elif 0 < (k := bisect.bisect_right(self._starts, at)) < len(self._starts):
             self._parse(self._starts[k - 1])

@@ -63,11 +63,8 @@ class HostRead:
 
     def _variant(self, form: Any, path: Path, counts: np.ndarray) -> contents.UnionArray:
         switches = self._elements(form, counts, self.columns[columns_of(form)[0]].dtype)
-        tags, index, clusters = (
-            switches["tag"],
-            np.zeros(len(switches), np.int64),
-            np.repeat(range(len(counts)), counts),
-        )
+        tags, index = switches["tag"], np.zeros(len(switches), np.int64)
+        clusters = np.repeat(range(len(counts)), counts)
         if (tags >= len(form.contents)).any():
             raise ValueError("a variant holds none of its alternatives")
         alternatives = [contents.IndexedOptionArray(Index64(np.array([-1])), contents.EmptyArray())]

@@ -32,10 +32,6 @@ class PageStream(NamedTuple):
     items: np.ndarray | None
 
 
-def clusters_with(borders: np.ndarray, start: int, stop: int) -> range:
-    return range(int(np.searchsorted(borders, start, "right")) - 1, int(np.searchsorted(borders, stop)))
-
-
 class PageLoad:
     """The pages of some columns over consecutive clusters. A column that several fields use is decoded once."""
 
@@ -43,7 +39,7 @@ class PageLoad:
         self, parts: Sequence[tuple[Table, int, int]], streams: dict[Column, list[PageStream]], request: Request
     ) -> None:
         self.tables, self.request = [table for table, _, _ in parts], request
-        self.clusters = [clusters_with(table.borders, start, stop) for table, start, stop in parts]
+        self.clusters = [table.clusters_with(start, stop) for table, start, stop in parts]
         self.skip = parts[0][1] - int(self.tables[0].borders[self.clusters[0].start])
         self.is_whole = not self.skip and parts[-1][2] in (self.tables[-1].entries, *self.tables[-1].borders.tolist())
         self.rows = sum(stop - start for _, start, stop in parts)
@@ -103,10 +99,8 @@ class PageLoad:
                 is_index = self.streams[column].items is not None
                 starts, size = blocks.starts_of(table["entries"] * (8 if is_index else table["width"]))
                 start = batch.reserve(size + 8 * is_index)
-                table["values"], places[key] = (
-                    start + 8 * is_index + starts,
-                    (start, start + size + 8 * is_index, is_index),
-                )
+                table["values"] = start + 8 * is_index + starts
+                places[key] = start, start + size + 8 * is_index, is_index
         arena, found, arrays = batch.decode(), {}, {}
         for column, key in self.keys.items():
             (start, stop, is_index), dtype = places[key], self.request.columns[column]

@@ -19,7 +19,7 @@ from distrag.partition.formats.rntuple.envelopes import Anchor, metadata
 from distrag.partition.formats.rntuple.fields import columns_of, fields_of
 from distrag.partition.formats.rntuple.on_host import HostRead
 from distrag.partition.formats.rntuple.page_lists import COLUMN, STORED, PageLists, entries_by_cluster
-from distrag.partition.formats.rntuple.page_load import PageLoad, PageStream, clusters_with
+from distrag.partition.formats.rntuple.page_load import PageLoad, PageStream
 from distrag.partition.formats.root_file import Key, RootFile
 from distrag.partition.storage import blaming
 from distrag.partition.table import Description, Request, Table
@@ -79,7 +79,7 @@ class NtupleTable(Table):
 
     def through_library(self, request: Request, start: int, stop: int, threads: int) -> Any:
         form = self._fields.stored_form if self._wants_stored_types(request) else self._fields.form
-        clusters, layouts = clusters_with(self.borders, start, stop), []
+        clusters, layouts = self.clusters_with(start, stop), []
         read = HostRead(self._anchor, self._fields.columns, self._pages, clusters, request.places)
         for name in request.fields:
             activity = f"reading rows {start:,} to {stop:,} of {name!r}"
