@@ -15,7 +15,7 @@ from distrag.compiler.ir.loops import FIRST_LEVEL
 from distrag.compiler.kernel import Kernel
 from distrag.compiler.passes import body as bodies
 from distrag.compiler.passes.body import Body, observed
-from distrag.compiler.passes.shapes import divided
+from distrag.compiler.passes.large_launches import divided
 from distrag.compiler.passes.tidy import tidy
 from distrag.version import __version__
 
@@ -28,14 +28,14 @@ MOST_LINES = 10_000
 
 
 def _compiler_digest() -> str:
-    """Of all the code that has a say in a kernel."""
+    """A digest of all the code that has a say in a kernel."""
     package = Path(__file__).parents[1]
     paths = [path for part in ("compiler", "cpu", "gpu") for path in sorted((package / part).rglob("*.*"))]
     texts = [path.read_bytes() for path in paths if path.suffix in (".py", ".h", ".cuh")]
     return hashlib.sha256(b"".join([__version__.encode(), *texts])).hexdigest()
 
 
-# At once, because the package may be upgraded while this process runs.
+# It is taken on import, because the package may be upgraded while this process runs.
 _COMPILER = _compiler_digest()
 
 
@@ -43,7 +43,7 @@ class Launch:
     """Statements that run in one kernel, over `rows` rows of the `sources`. They read the earlier `results`."""
 
     def __init__(self, statements: Sequence[Expr], alike: Mapping[Expr, int], totals: Mapping[Expr, Expr]) -> None:
-        """All statements start with the same loop over rows. The rest is for `tidy`."""
+        """All statements start with the same loop over rows. `alike` and `totals` are for `tidy`."""
         self.rows = statements[0].args[1]
         limit = statements[0].args[2] if len({statement.args[2] for statement in statements}) == 1 else self.rows
         parts = list(walk(statements))
@@ -78,7 +78,7 @@ class Launch:
         return self._kernels[key]
 
     def _kept(self, build: Builder, assumes_tidy: bool) -> Kernel:
-        """From the kernel cache, if a process has rendered the same launch before."""
+        """The kernel, from the kernel cache if any process has rendered the same launch before."""
         key = _COMPILER, pickle.dumps((build, assumes_tidy, self._groups)), self._parts.digest()
         _, pickled = kernel_cache.fetch(key, ".source", lambda: pickle.dumps(build(self.body(assumes_tidy))))
         kernel: Kernel = pickle.loads(pickled)

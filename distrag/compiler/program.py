@@ -11,7 +11,7 @@ from typing import NamedTuple
 from distrag.compiler.ir.expr import Expr, walk
 from distrag.compiler.ir.values import Failure
 from distrag.compiler.launch import Launch
-from distrag.compiler.passes.shapes import View
+from distrag.compiler.passes.large_launches import View
 
 
 class Allocation(NamedTuple):

@@ -11,10 +11,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from distrag.compiler.emit.interface import CTYPES, Interface
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.conditions import conjuncts
 from distrag.compiler.ir.expr import Expr
 from distrag.compiler.ir.loops import ROW
 from distrag.compiler.kernel import Kernel
@@ -27,7 +29,7 @@ from distrag.compiler.passes.factor import factor
 from distrag.compiler.passes.pool import pool
 from distrag.compiler.passes.remember import remember
 from distrag.compiler.passes.reroll import reroll, roll_shifts
-from distrag.compiler.passes.schedule import conjuncts, looped_lists
+from distrag.compiler.passes.schedule import looped_lists
 from distrag.compiler.passes.tabulate import tabulate
 from distrag.cpu.render import HostRenderer
 from distrag.cpu.staging import stage_items, vectorises
@@ -54,11 +56,22 @@ _LONG_LISTS = 12
 _BUCKETS = ((32,), (16, 16), (8, 8, 4))
 
 
+class _Range(NamedTuple):
+    """Some rows or items, as the C++ for the first and for their number. Each is less than all `limits`."""
+
+    first: str
+    length: str
+    limits: Sequence[Expr]
+
+
 class _Blocks:
+    """Writes the loop over blocks. The work of one row or item is a lambda in it, which a `HostRenderer` writes."""
+
     def __init__(self, body: Body, has_short_lists: bool) -> None:
         self.interface, self.body, self.has_short_lists = Interface(), body, has_short_lists
-        self.packed, self.rows = body.packed, body.limit
+        self.packed, self.rows = body.packed, _Range("begin", "end - begin", (body.limit,))
         lengths = dict.fromkeys([*[buffer.length for buffer in body.buffers], *[flat.length for flat in body.flats]])
+        # A list's number names the variables for the block's items, as in `first0` and `count0`.
         self.numbers = {length: k for k, length in enumerate(lengths)}
         self.lines: list[str] = []
         self.depth, self.serial = 1, 0
@@ -76,6 +89,7 @@ class _Blocks:
 
     @contextmanager
     def part(self, opening: str, closing: str, *limits: Expr) -> Iterator[HostRenderer]:
+        """A renderer for the body of a lambda, which stands between `opening` and `closing`."""
         part = HostRenderer(self.interface, limits, self.body.buffers, self.numbers)
         part.indent, part.serial, part.has_short_lists = "  " * (self.depth + 1), self.serial, self.has_short_lists
         yield part
@@ -98,7 +112,7 @@ class _Blocks:
             self.line("end = op::minimum(begin + BLOCK_ROWS, s.context.end);")
             if body.is_tidy is not s.TRUE:
                 closing = ")) return untidy(s.context.status);"
-                with self.part("if (!every(begin, end, [&](i64 row)", closing, self.rows) as part:
+                with self.part("if (!every(begin, end, [&](i64 row)", closing, body.limit) as part:
                     part.line(f"return {part.without_branches(body.is_tidy)};")
             for length in staged:
                 self.line(f"shorten({offsets[length]}, begin, end);")
@@ -110,13 +124,14 @@ class _Blocks:
                 self._stage(length, {k: buffer for k, buffer in enumerate(buffers) if buffer.length is length})
             for flat in body.flats:
                 k = self.numbers[flat.length]
-                self._statements(flat.statements, f"first{k}", f"count{k}", flat.limits)
-            self._statements(body.statements, "begin", "end - begin", (self.rows,))
+                self._statements(flat.statements, _Range(f"first{k}", f"count{k}", flat.limits))
+            self._statements(body.statements, self.rows)
         return self.interface.kernel(["\n".join(['extern "C" void run(const State* given) {', *self.lines, "}"])])
 
     @contextmanager
-    def _vector(self, first: str, count: str, limits: Sequence[Expr]) -> Iterator[HostRenderer]:
-        with self.part(f"each({first}, {count}, [&](i64 row, i64 at, auto& math)", ");", *limits) as part:
+    def _vector(self, over: _Range) -> Iterator[HostRenderer]:
+        opening = f"each({over.first}, {over.length}, [&](i64 row, i64 at, auto& math)"
+        with self.part(opening, ");", *over.limits) as part:
             part.is_vector = True
             yield part
 
@@ -124,23 +139,24 @@ class _Blocks:
         first, count = (f"{name}{self.numbers[length]}" for name in ("first", "count"))
         for k in buffers:
             self.line(f"auto* const staged{k} = room{k}.fit(s.context.status, {count}); if (!staged{k}) return;")
-        with self._vector(first, count, length.args[2:]) as part:
+        with self._vector(_Range(first, count, length.args[2:])) as part:
             for k, buffer in buffers.items():
                 part.line(f"staged{k}[at] = {part.without_branches(buffer.value)};")
         for k, buffer in buffers.items():
             if buffer.is_summed:
                 self.line(f"sum_up(staged{k}, {count});")
 
-    def _statements(self, statements: Sequence[Expr], first: str, count: str, limits: Sequence[Expr]) -> None:
+    def _statements(self, statements: Sequence[Expr], over: _Range) -> None:
         quick = {statement: runs_in_strips(statement) for statement in statements}
         updates = [statement for statement in statements if quick[statement]]
         for k in range(0, len(updates), UPDATES_AT_ONCE):
-            self._strips(VectorUpdates(self.interface, updates[k : k + UPDATES_AT_ONCE]), first, count, limits)
+            self._strips(VectorUpdates(self.interface, updates[k : k + UPDATES_AT_ONCE]), over)
         for statement in statements:
             if not quick[statement]:
-                self._one_by_one(statement, first, count, limits)
+                self._one_by_one(statement, over)
 
-    def _strips(self, strip: VectorUpdates, first: str, count: str, limits: Sequence[Expr]) -> None:
+    def _strips(self, strip: VectorUpdates, over: _Range) -> None:
+        first, count, limits = over
         with self.braces("if (!s.context.explain)"):
             for cursor in strip.cursors:
                 self.line(cursor)
@@ -148,7 +164,7 @@ class _Blocks:
                 self.line(f"const i64 from = {first} + done, count = op::minimum({count} - done, i64(STRIP));")
                 for expr, name in strip.arrays.items():
                     self.line(f"alignas(64) {CTYPES[expr.dtype]} {name}[STRIP];")
-                with self._vector("from", "count", limits) as part:
+                with self._vector(_Range("from", "count", limits)) as part:
                     for expr, name in strip.arrays.items():
                         part.line(f"{name}[at] = {part.without_branches(expr)};")
                     shifts = {name: part.without_branches(expr) for expr, name in strip.shifts.items()}
@@ -158,31 +174,31 @@ class _Blocks:
                     self.line(call)
 
     def _prefetch(self, body: Expr) -> None:
-        """The processor cannot foresee what rows out of order will read."""
+        """Reads the block's columns into the cache. The processor cannot foresee what rows out of order will read."""
         offsets = {limit: array for length, array in self.packed.items() for limit in length.args[2:]}
         for column, limit in dict.fromkeys(x.args[::2] for x in loops.dependents([body], ROW) if x.op == "load"):
-            if column.op == "column" and (limit is self.rows or limit in offsets):
+            if column.op == "column" and (limit is self.body.limit or limit in offsets):
                 ends = ["begin", "end"]
                 if limit in offsets:
                     ends = [f"{self.interface.field('array', offsets[limit])}[{end}]" for end in ends]
                 self.line(f"prefetch({self.interface.field('array', column)}, {', '.join(ends)});")
 
-    def _one_by_one(self, body: Expr, first: str, count: str, limits: Sequence[Expr]) -> None:
-        place = f"{first} + at"
-        if first == "begin" and self.has_short_lists and self._choose_rows(body):
+    def _one_by_one(self, body: Expr, over: _Range) -> None:
+        count, place, limits = over.length, f"{over.first} + at", over.limits
+        if over is self.rows and self.has_short_lists and self._choose_rows(body):
             count, place = "order.count", "begin + order.rows[at]"
         with self.part(f"for (i64 at = 0; at < {count}; ++at) [&](const i64 row)", f"({place});", *limits) as part:
             part.block(body)
 
     def _choose_rows(self, body: Expr) -> bool:
-        """Leaves out the rows that a cheap guard drops, and orders the others, if there is any of that to do."""
+        """Writes an `order` that leaves out the rows that a cheap guard drops, and sorts the others. False if none."""
         guard = s.both(*filter(runs_in_strips, conjuncts(body.args[0]))) if body.op == "if" else s.TRUE
         lengths = list(filter(vectorises, looped_lists(body)))[: len(_BUCKETS)]
         if guard is s.TRUE and not lengths:
             return False
         self.line("Order order(end - begin);")
         if guard is not s.TRUE:
-            with self._vector("begin", "end - begin", [self.rows]) as part:
+            with self._vector(self.rows) as part:
                 part.line(f"order.keys[at] = {part.without_branches(guard)};")
             self.line("order.keep_marked();")
         if lengths:
@@ -190,7 +206,7 @@ class _Blocks:
             for length, buckets in zip(lengths, _BUCKETS[len(lengths) - 1], strict=True):
                 key = s.add(s.mul(key, buckets), s.least(length, buckets - 1))
             with self.braces("if (order.has_many())"):
-                with self._vector("begin", "end - begin", [self.rows]) as part:
+                with self._vector(self.rows) as part:
                     part.line(f"order.keys[at] = {part.without_branches(key)};")
                 with self.braces("if (order.sort())"):
                     self._prefetch(body)
@@ -207,4 +223,5 @@ def _for_long_lists(body: Body) -> Kernel:
 
 
 def builder(rows: int, items: int) -> Builder:
+    """What builds the CPU's kernel for a launch over so many rows, whose lists hold about so many items."""
     return _for_short_lists if items < _LONG_LISTS * rows else _for_long_lists

@@ -69,8 +69,8 @@ class Cpu:
 
     def gather(self, kernel: str, items: int, columns: int, *words: int) -> None:
         function, packed = _gathers()[kernel], np.array(words, np.int64).tobytes()
-        threads = min(items, items * columns // _GATHERED_BY_A_THREAD)
-        if threads < 2 or (threads := min(threads, self.cores())) < 2:
+        threads = self._threads(min(items, items * columns // _GATHERED_BY_A_THREAD))
+        if threads == 1:
             function(ctypes.c_int64(0), ctypes.c_int64(items), packed)
             return
         edges = [ctypes.c_int64(items * k // threads) for k in range(threads + 1)]
@@ -81,12 +81,16 @@ class Cpu:
         arrays = [_allocate(output) for output in outputs]
         return _Finished(arrays, [self._launch(each, outputs, arrays, explain) for each in calls])
 
+    def _threads(self, useful: int) -> int:
+        return max(min(useful, self.cores()), 1) if useful > 1 else 1
+
     def _launch(self, call: KernelCall, outputs: Sequence[Output], arrays: list[np.ndarray], explain: int) -> Status:
         rows = call.end - call.begin
         # Each further thread clears and merges its own copy of the cells that accumulate.
         copied = [k for k, output in enumerate(outputs) if output.kind != "set"]
-        threads = min(rows, (rows + call.items) // (_WORK_FOR_A_THREAD + sum([outputs[k].length for k in copied])))
-        if threads < 2 or (threads := min(threads, self.cores())) < 2:
+        work_for_one = _WORK_FOR_A_THREAD + sum([outputs[k].length for k in copied])
+        threads = self._threads(min(rows, (rows + call.items) // work_for_one))
+        if threads == 1:
             return _run(call, call.begin, call.end, call.arguments(_cells(arrays)), explain)
         copies = [
             [_allocate(x) if k in copied else arrays[k] for k, x in enumerate(outputs)] for _ in range(threads - 1)

@@ -15,7 +15,7 @@ from distrag.cpu.staging import has_quick_form, is_light
 
 
 class HostRenderer(Renderer):
-    """`numbers` are those of the lists whose items the block has in `buffers`."""
+    """Renders one lambda of `blocks.py`. `numbers` are those of the lists whose items the block has in `buffers`."""
 
     def __init__(
         self, interface: Interface, limits: Sequence[Expr], buffers: Sequence[ItemBuffer], numbers: Mapping[Expr, int]
@@ -25,7 +25,7 @@ class HostRenderer(Renderer):
         self.is_vector = False
         self.has_short_lists = True
         self.invariants: list[str] = []  # these lines go before the function
-        self.light: set[str] = set()
+        self.light: set[str] = set()  # the folds for `any` and `all` that do not leave at once
 
     def scalar(self, expr: Expr) -> str:
         if expr.op == "staged":
@@ -41,7 +41,7 @@ class HostRenderer(Renderer):
         return super().scalar(expr)
 
     def gathering(self, expr: Expr, name: str) -> Expr:
-        """A light test for `any` or `all` is made whole, and the first few times whatever it has found."""
+        """A light test for `any` or `all` has no branches, and its loop leaves early only after several items."""
         if expr.op != "fold" or not leaves_early(expr) or not self.has_short_lists:
             return super().gathering(expr, name)
         last, own = expr.args[0], 0
@@ -62,7 +62,7 @@ class HostRenderer(Renderer):
         self.line(f"if (outlasts({name}_tests) && {name} == {int(kind == 'logical_or')}) goto {name}_done;")
 
     def without_branches(self, expr: Expr) -> str:
-        """Evaluates every part, which must have no loops."""
+        """The name of an expression without loops, after evaluating all its parts, on both sides of any choice."""
         if not self.has(expr):
             known = len(self.lines)
             args = [self.without_branches(arg) for arg in expr.args]

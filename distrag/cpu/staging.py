@@ -57,6 +57,7 @@ def is_light(parts: Collection[Expr]) -> bool:
 
 
 def stage_items(body: Body) -> Body:
+    """Gives the body its `buffers`, and makes its statements read them."""
     stager = _Stager(body.packed)
     statements = list(map(stager, body.statements))
     return replace(body, statements=statements, buffers=list(stager.buffers))
@@ -75,7 +76,7 @@ class _Stager:
         if not expr.free & ROW:
             return expr
         if expr not in self._done:
-            staged = self._series(expr) or self._total(expr) if len(self.buffers) < _MOST_BUFFERS else None
+            staged = (self._series(expr) or self._total(expr)) if len(self.buffers) < _MOST_BUFFERS else None
             self._done[expr] = staged or with_args(expr, map(self, expr.args))
         return self._done[expr]
 
@@ -99,6 +100,7 @@ class _Stager:
         return node("staged", buffer.value.dtype, (place,), number)
 
     def _series(self, expr: Expr) -> Expr | None:
+        """A read of a buffer, if the expression has a series and needs only the columns of one item."""
         if not expr.costly or len(self._places_read(expr)) != 1:
             return None
         (place,) = self._places_read(expr)
@@ -112,6 +114,7 @@ class _Stager:
         return self._read(buffer, place) if place.free >= 2 * ROW or buffer in self.buffers else None
 
     def _total(self, fold: Expr) -> Expr | None:
+        """A difference of running totals, if this is an integer sum, `any` or `all` over the row's whole list."""
         if fold.op != "fold" or fold.free != ROW or s.is_float(fold.dtype):
             return None
         if fold.attr not in ("add", "logical_or", "logical_and"):
@@ -123,7 +126,11 @@ class _Stager:
         if loop.start is not s.ZERO or loop.stop not in self.lengths.values():
             return None
         term = s.negate(last.args[0]) if fold.attr == "logical_and" else last.args[0]
-        term = s.TRUE if term is s.ONE else term.args[0] if term.op == "cast" and term.args[0].dtype == "bool" else term
+        # A count needs only 32 bits, and vector code then takes twice as many items at once.
+        if term is s.ONE:
+            term = s.TRUE
+        elif term.op == "cast" and term.args[0].dtype == "bool":
+            term = term.args[0]
         term = s.select(s.both(*guards), s.cast(term, "int32") if term.dtype == "bool" else term, 0)
         value = of_item(term, loop.stop, loop.level)
         if value is None or not vectorises(value):

@@ -16,9 +16,9 @@ from distrag.compiler.passes.body import Body
 from distrag.compiler.passes.flatten import flatten
 from distrag.cpu.staging import holds_throughout, vectorises
 
-# Each holds up to two arrays of a strip's values.
+# A strip takes its statements in groups of so many, since each holds up to two arrays of the strip's values.
 UPDATES_AT_ONCE = 8
-# Each such group computes anew what the statements share. It may make their code so many times as long, and this more.
+# Each group computes anew what the statements share. That may make the code so many times as long, plus so many nodes.
 _MOST_REPEATS, _FREE_REPEATED_NODES = 4, 2000
 
 
@@ -28,7 +28,7 @@ def _suits_strips(part: Expr) -> bool:
 
 
 def runs_in_strips(statement: Expr) -> bool:
-    """Not if it reads scattered items, which vector code does more slowly, and for rows that a guard would drop."""
+    """Whether it is vector code that reads no scattered items. Those are faster one by one, and behind their guards."""
     return vectorises(statement) and holds_throughout(_suits_strips, statement)
 
 
@@ -39,7 +39,7 @@ def _repeats_too_much(statements: Sequence[Expr]) -> bool:
 
 
 def _as_append(statement: Expr) -> Expr:
-    """If it writes one value after another, the same without a cursor. Rows must then be taken in order."""
+    """The statement without its cursor, if it writes one value after another. Rows must then be taken in order."""
     if statement.op in ("for", "if"):
         return with_args(statement, (*statement.args[:-1], _as_append(statement.args[-1])))
     if statement.op == "cursor" and statement.args[1] is s.ONE and (update := statement.args[2]).op == "update":
@@ -102,6 +102,7 @@ class VectorUpdates:
         return self.arrays.setdefault(expr, f"strip{len(self.arrays)}")
 
     def _call(self, statement: Expr) -> str:
+        """The call of the function in `blocks.h` that suits the statement."""
         steps, update = loops.unnest(statement, FIRST_LEVEL + 1)
         guard = s.both(*[step.condition for step in steps if isinstance(step, Guard)])
         (kind, target), (index, value) = update.attr, update.args

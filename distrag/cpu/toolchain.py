@@ -111,7 +111,10 @@ def _draft(kernel: Kernel) -> None:
 
 
 def loader(kernel: Kernel, work: int, lines: int) -> Callable[[], object] | None:
-    """For a launch of so many rows and items, among kernels of so many lines in all. None if it is optimised."""
+    """What builds the kernel, as a draft or optimised. None once it is optimised.
+
+    `work` is the launch's rows and items, and `lines` are those of all the kernels that are to be built with it.
+    """
     if kernel.digest in _loaded:
         return None
     _drafted_work[kernel.digest] += work

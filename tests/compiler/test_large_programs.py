@@ -13,7 +13,7 @@ import distrag
 from distrag import cache
 from distrag.compiler import launch
 from distrag.compiler.ir import expr
-from distrag.compiler.passes import body, shapes
+from distrag.compiler.passes import body, large_launches
 from distrag.cpu import blocks, toolchain
 from distrag.gpu.codegen.kernel import build_kernel
 from distrag.runtime import executor
@@ -131,7 +131,7 @@ def unalike(x):
 def test_a_kernel_that_is_too_long_is_launched_in_pieces(drafts, monkeypatch):
     sizes, work = [], executor._Run._work
     monkeypatch.setattr(executor, "MOST_LINES", 100)
-    monkeypatch.setattr(shapes, "PIECE_NODES", 30)
+    monkeypatch.setattr(large_launches, "PIECE_NODES", 30)
     monkeypatch.setattr(executor._Run, "_work", lambda *args: sizes.append(args[1].kernel.lines) or work(*args))
     assert_fuses(unalike, LISTS)
     assert len(sizes) > len(program_of(unalike, LISTS).launches) == 1

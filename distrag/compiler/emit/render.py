@@ -33,6 +33,7 @@ def _tidy_loops(closed: Expr) -> tuple[list[Expr], Expr]:
 
 
 def _counts_items(fold: Expr) -> bool:
+    """Whether it counts items of one tidy list, and so fits 32 bits."""
     around, last = _tidy_loops(fold)
     if fold.attr != "add" or len(around) != 1 or last.op != "yield":
         return False
@@ -40,15 +41,19 @@ def _counts_items(fold: Expr) -> bool:
 
 
 class Renderer:
-    """Renders a row for one thread. The row is less than each of `limits`."""
+    """Renders a row for one thread. The row is less than each of `limits`.
+
+    `block` is the way in. A statement is written by the method of its name, such as `_for`. Each device overrides the
+    public methods for loops, tables and folds where it has a better way.
+    """
 
     def __init__(self, interface: Interface, *limits: Expr) -> None:
         self.interface = interface
         self.lines: list[str] = []
-        self.cursors: list[str] = []
+        self.cursors: list[str] = []  # their declarations, which go before all lines
         self.indent = "  "
         self.names: dict[Expr, str] = {s.var(loops.FIRST_LEVEL): "row"}
-        self.extents: dict[int, tuple[Expr, ...]] = {loops.FIRST_LEVEL: limits}
+        self.extents: dict[int, tuple[Expr, ...]] = {loops.FIRST_LEVEL: limits}  # what each variable is less than
         self.ranges: dict[str, Range] = {}  # of the variables that are declared narrow
         self.serial = 0
         self.size = 0  # how many values and statements the code evaluates
@@ -107,6 +112,7 @@ class Renderer:
         return expr.op in INLINE or expr in self.names
 
     def block(self, *roots: Expr) -> None:
+        """Writes these statements, and gives these expressions names, with all that they still need."""
         statements = [part for root in roots for part in (root.args if root.op == "seq" else (root,))]
         if len(self.indent) > _DEEPEST_INDENT:
             for choice in inner_choices(statements, self.names):
@@ -166,6 +172,7 @@ class Renderer:
         return op in self.interface.called and not self.is_in_loop
 
     def is_in_range(self, index: Expr, limit: Expr) -> bool:
+        """Whether the loops around show that a load at this index needs no test."""
         if index.op == "var" and limit in self.extents.get(index.attr, ()):
             return True
         if index.op == "add" and index.args[1].op == "var":
@@ -211,6 +218,8 @@ class Renderer:
         self.names.update(zip(group, names, strict=True))
 
     def gathering(self, expr: Expr, name: str) -> Expr:
+        """The loops of a fold, pick or table, as a statement that gives what they yield to the variable `name`."""
+
         def gather(last: Expr) -> Expr:
             value, guards = last.args[0], []
             # Where only the second side of a condition can decide `any` or `all`, the first is a plain guard.
@@ -242,7 +251,10 @@ class Renderer:
         self.line(f"bool {name}_0 = false; {CTYPES[key_type]} {name}_key = 0;{point}")
 
     def allocate(self, name: str, dtype: str, capacity: str) -> None:
-        """Threads are in different scopes at once. They keep apart only if a slot's tables all have one item size."""
+        """Declares a table, in a slot that no table in scope has.
+
+        A GPU's threads are in different scopes at once. They keep apart only if a slot's tables all have one item size.
+        """
         size = np.dtype(dtype).itemsize
         free = [k for k, each in enumerate(self.slots) if each == size and k not in self.busy_slots]
         if not free:
@@ -275,6 +287,7 @@ class Renderer:
             self.fold_in(kind, name, value)
 
     def offer(self, kind: str, name: str, key: str, point: list[str]) -> None:
+        """Gives a pick one more point, which it keeps if that is its best so far."""
         keep = " ".join(f"{name}_{k} = {v};" for k, v in enumerate(["true", *point]))
         if kind == "first":
             self.line(f"{keep} goto {name}_done;")
@@ -293,6 +306,7 @@ class Renderer:
             self.line(f"{name} = fold::{kind}()({name}, {value});")
 
     def effect(self, text: str) -> None:
+        """Writes a line that must run only once, however many threads work on the row."""
         self.line(text)
 
     def _update(self, statement: Expr) -> None:
@@ -328,9 +342,9 @@ class Renderer:
         if parts := sieve(statement):
             self._sifted_loop(*parts, start, stop, known)
         else:
-            self.count(statement, start, stop, known)
+            self.counted_loop(statement, start, stop, known)
 
-    def count(self, statement: Expr, start: str, stop: str, known: Range | None) -> None:
+    def counted_loop(self, statement: Expr, start: str, stop: str, known: Range | None) -> None:
         variable = self.fresh("k")
         header = f"for ({self.declared(variable, s.INDEX, known)} = {start}; {variable} < {stop}; ++{variable})"
         with self.braces(f"ROLLED {header}" if known and statement.args[1].free else header):
@@ -343,7 +357,7 @@ class Renderer:
         with self.braces(f"for ({ctype} {base} = {start}; {base} < {stop}; {base} += 32)"):
             self.line(f"Marks {marks}({stop} - {base});")
             marking = node("gather", "void", test.args[-1].args, ("marks", None, marks))
-            self.count(with_args(test, (*test.args[:-1], marking)), base, f"{base} + {marks}.count", known)
+            self.counted_loop(with_args(test, (*test.args[:-1], marking)), base, f"{base} + {marks}.count", known)
             with self.braces(f"while ({marks}.bits)"):
                 self.line(f"const {self.declared(passed, s.INDEX, known)} = {base} + {marks}.take();")
                 self.body(rest, passed)

@@ -27,7 +27,7 @@ from distrag.compiler.ir.values import (
 )
 
 OUT_OF_RANGE = Failure(IndexError, "index out of range: attempted to get index {0} of a list of length {1}")
-# Three steps that each read a list twice make so many.
+# From so many reads of one array on, an item is stored. Three steps that each read a list twice make so many.
 _MANY_PLACES = 8
 
 

@@ -232,6 +232,7 @@ def move(steps: Steps, mapping: Mapping[int, Expr], level: int) -> tuple[Steps, 
 def fold(kind: str, steps: Steps, value: Expr) -> Expr:
     """`value` combined over the domain with the ufunc `kind`. Minimum and maximum pass over NaN."""
     empty = s.const(s.identity(kind, value.dtype), value.dtype)
+    # The innermost steps go where a closed form can take their place.
     while steps and value is not empty:
         last = steps[-1]
         if isinstance(last, Guard):
@@ -326,7 +327,10 @@ class Origin(NamedTuple):
 
 
 def origin_of(position: Expr) -> Origin | None:
-    """That of a position which was selected, picked or sorted. Where there is none, its value does not count."""
+    """The origin of a position that was selected, picked or sorted.
+
+    Where nothing was, as in an empty list, the position is zero, and what is read there has no say in any result.
+    """
     source = position.args[0] if position.op in ("load", "picked") else position
     if position.op == "load" and source.op == "argsort":
         return Origin(source.args[1])

@@ -26,6 +26,7 @@ def of_item(expr: Expr, length: Expr, level: int) -> Expr | None:
 
 
 def flatten(body: Body) -> Body:
+    """Makes a `Flat` of the loops over all items of each packed list."""
     staying: list[Expr] = []
     moved: dict[Expr, list[Expr]] = {}
     for statement in body.statements:

@@ -20,7 +20,7 @@ from distrag.compiler.ir.loops import FIRST_LEVEL, NOTHING_TO_DO, Guard, Loop
 from distrag.compiler.ir.ops import Trait, having
 from distrag.compiler.ir.values import Check, Failure
 from distrag.compiler.launch import Launch
-from distrag.compiler.passes.shapes import View, constant_length, with_joined_results, worth_joining
+from distrag.compiler.passes.large_launches import View, constant_length, with_joined_results, worth_joining
 from distrag.compiler.passes.share import share
 from distrag.compiler.passes.tidy import alike_lists
 from distrag.compiler.program import Allocation, HostCall, HostCheck, Primitive, Program, Stage
@@ -100,6 +100,8 @@ def accumulated(kind: str, length: Expr, nests: Sequence[Expr], dtype: str, inde
 
 
 class _Lifter:
+    """Collects the stages of one program. It replaces each partition-wide node by a load of an earlier result."""
+
     def __init__(self, assumes: bool) -> None:
         self.assumes = assumes
         self.stages: defaultdict[int, Stage] = defaultdict(Stage)
@@ -114,15 +116,15 @@ class _Lifter:
         self.checked: set[object] = set()
         self.failures: dict[int, Failure] = {}
         self.searched: set[Expr] = set()
-        self.unusual: set[str] = set()
-        self.strip = rewriter(lambda expr: expr.args[0] if expr.op == "rank" else expr)
+        self.ops_met: set[str] = set()
+        self.without_ranks = rewriter(lambda expr: expr.args[0] if expr.op == "rank" else expr)
         self.rewrite = rewriter(self._lift)
 
     def lift(self, expr: Expr) -> Expr:
-        # Most programs have neither kind of node, and a search is quicker than a rewriting.
-        self.unusual.update(part.op for part in walk([expr], self.searched) if part.op in ("assumed", "rank"))
-        expr = decided(expr, self.assumes) if "assumed" in self.unusual else expr
-        return self.rewrite(self.strip(expr) if "rank" in self.unusual else expr)
+        # Most programs have no "assumed" and no "rank", and a search is quicker than a rewriting.
+        self.ops_met.update(part.op for part in walk([expr], self.searched))
+        expr = decided(expr, self.assumes) if "assumed" in self.ops_met else expr
+        return self.rewrite(self.without_ranks(expr) if "rank" in self.ops_met else expr)
 
     def stage_of(self, expr: Expr) -> int:
         """The first stage at which a lifted expression can be evaluated."""
@@ -198,9 +200,14 @@ class _Lifter:
         steps, position, total = loops.numbered(steps, FIRST_LEVEL + len(loops.variables(steps)))
         return self.lift(loops.scatter("set", expr.dtype, total, [loops.yields(steps, position, *last.args)]))
 
-    def _new_result(self, expr: Expr, stage: int) -> Expr:
-        result = node("result", expr.dtype, (), next(self.numbers))
+    def _new_result(self, dtype: str, stage: int) -> Expr:
+        result = node("result", dtype, (), next(self.numbers))
         self.ready[result] = stage + 1
+        return result
+
+    def _allocated(self, stage: int, kind: str, dtype: str, length: Expr) -> Expr:
+        result = self._new_result(dtype, stage)
+        self.stages[stage].allocations.append(Allocation(result.attr, dtype, kind, length))
         return result
 
     def _lift_scatter(self, expr: Expr) -> Expr:
@@ -208,8 +215,7 @@ class _Lifter:
         # A guard may turn out false only once its nest is rebuilt.
         nests = [n for n in map(self._over_rows, expr.args[1:]) if n is not NOTHING_TO_DO]
         stage = max(map(self.stage_of, (length, *nests)))
-        result = self._new_result(expr, stage)
-        self.stages[stage].allocations.append(Allocation(result.attr, expr.dtype, expr.attr, length))
+        result = self._allocated(stage, expr.attr, expr.dtype, length)
         if (
             expr.attr == "set"
             and len(nests) == 1
@@ -224,13 +230,14 @@ class _Lifter:
 
     def _lift_primitive(self, expr: Expr) -> Expr:
         stage = self.stage_of(expr.args[0])
-        result = self._new_result(expr, stage)
+        result = self._new_result(expr.dtype, stage)
         self.stages[stage].primitives.append(Primitive(result.attr, expr.op, expr.args[0]))
         if expr.op == "scan" and expr.args[0] in self.row_values:
             self.totals[s.lookup(result, _ROW)] = self.row_values[expr.args[0]]
         return result
 
     def _join_results(self, stage: Stage, wanted: set[int]) -> None:
+        """Lays the wanted results of one dtype and kind end to end, and leaves a view for each."""
         kinds: defaultdict[tuple[str, str], dict[int, int]] = defaultdict(dict)
         for result, dtype, kind, length in stage.allocations:
             if result in wanted and kind != "set" and (cells := constant_length(length)) is not None:
@@ -242,15 +249,10 @@ class _Lifter:
             stage.allocations.append(Allocation(whole, dtype, kind, s.param(start, role="cells")))
         stage.allocations = [each for each in stage.allocations if each.result not in stage.views]
 
-    def _allocated(self, stage: int, dtype: str, length: Expr) -> Expr:
-        result = node("result", dtype, (), next(self.numbers))
-        self.stages[stage].allocations.append(Allocation(result.attr, dtype, "set", length))
-        return result
-
     def finish(self) -> list[Stage]:
         over_rows = defaultdict(list)
         for (stage, rows), statements in sorted(self.statements.items(), key=lambda launch: launch[0][0]):
-            over_rows[rows].append((statements, partial(self._allocated, stage)))
+            over_rows[rows].append((statements, partial(self._allocated, stage, "set")))
         for launches in over_rows.values():
             share(launches)
         for (stage, _), statements in self.statements.items():

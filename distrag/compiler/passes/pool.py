@@ -17,6 +17,7 @@ FEWEST_TABLES = 48
 
 
 def reads_table(expr: Expr) -> bool:
+    """Whether it reads a run-time table, such as a correction's, or that table's size."""
     return expr.op in ("size", "load", "search") and expr.args[0].op == "data"
 
 

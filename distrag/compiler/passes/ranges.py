@@ -12,7 +12,7 @@ Range = tuple[int, int]
 ARITHMETIC = frozenset({"add", "subtract", "minimum", "maximum"})
 
 
-def narrow(low: int, high: int) -> Range | None:
+def _if_narrow(low: int, high: int) -> Range | None:
     return (low, high) if low >= -(2**31) and high < 2**31 else None
 
 
@@ -22,7 +22,7 @@ def range_of(expr: Expr, args: Sequence[Range | None]) -> Range | None:
     if expr.dtype != INDEX:
         return None
     if op == "const":
-        return narrow(expr.attr, expr.attr)
+        return _if_narrow(expr.attr, expr.attr)
     if op in ("offset", "length"):
         return 0, MOST_ITEMS
     if op == "cast" and expr.args[0].dtype == "bool":
@@ -33,7 +33,7 @@ def range_of(expr: Expr, args: Sequence[Range | None]) -> Range | None:
     if a is None or b is None:
         return None
     if op == "add":
-        return narrow(a[0] + b[0], a[1] + b[1])
+        return _if_narrow(a[0] + b[0], a[1] + b[1])
     if op == "subtract":
-        return narrow(a[0] - b[1], a[1] - b[0])
+        return _if_narrow(a[0] - b[1], a[1] - b[0])
     return min(a[0], b[0]), max(a[1], b[1])

@@ -1,7 +1,8 @@
 """Computes a heavy function of a list's item, such as a correction, once for each item of the row.
 
 Tracing copies the function to every place that reads the list: each loop over it, each loop over a selection of it,
-and each item that was picked from it. Here those copies become loads from one table.
+and each item that was picked from it. Here those copies become loads from one table. The table holds zero for the
+items that fail a guard which all copies have, since their values have no say in any result.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from itertools import islice
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.conditions import conditions_for
 from distrag.compiler.ir.cost import ITEMS, cost_of
 from distrag.compiler.ir.expr import Expr, operands_first, with_args
 from distrag.compiler.ir.loops import FIRST_LEVEL, ROW, VARIATION
@@ -70,6 +72,7 @@ def remember(body: Body) -> Body:
 
 
 def _innermost(functions: Sequence[_Function]) -> list[_Function]:
+    """The functions that hold no copy of another."""
     # A function of a selection's items may be one of the whole list's too, whose table serves more.
     claims = [(at, copy, each) for each in functions for copy, at in each.copies.items()]
     places = {at: k for k, at in enumerate(operands_first(at for at, _, _ in claims))}
@@ -105,26 +108,18 @@ def _is_of(expr: Expr, level: int) -> bool:
     return expr.free & ~_OF_ROW == 1 << level
 
 
-def _written(expr: Expr, level: int) -> Expr:
+def _in_own_variable(expr: Expr, level: int) -> Expr:
+    """The expression, with the variable of `_LEVEL` in place of that of `level`."""
     return loops.substitute(expr, {level: s.var(_LEVEL)})
 
 
 def _implied(condition: Expr) -> list[Expr]:
-    """Itself, and its parts if it is a conjunction."""
+    """The condition, and its parts if it is a conjunction."""
     found = [condition]
     for each in found:
         if each.op == "logical_and" and len(found) < _MOST_CONDITIONS:
             found += each.args
     return found
-
-
-def _conditions_for(expr: Expr, k: int) -> list[Expr]:
-    """What holds whenever this operand counts."""
-    if expr.op == "for" and k == len(expr.args) - 1:
-        return [s.lt(s.var(expr.attr), expr.args[2])]
-    if expr.op in ("if", "select", "logical_and") and k == 1:
-        return _implied(expr.args[0])
-    return [s.negate(expr.args[0])] if (expr.op, k) in (("select", 2), ("logical_or", 1)) else []
 
 
 def _known_conditions(nodes: Sequence[Expr]) -> dict[Expr, Conditions]:
@@ -133,7 +128,7 @@ def _known_conditions(nodes: Sequence[Expr]) -> dict[Expr, Conditions]:
     for expr in reversed(nodes):
         for k, arg in enumerate(expr.args):
             if own := arg.free & ~_OF_ROW:
-                given = dict.fromkeys([*known.get(expr, ()), *_conditions_for(expr, k)])
+                given = dict.fromkeys([*known.get(expr, ()), *conditions_for(expr, k, _implied)])
                 earlier = known.get(arg, given)
                 known[arg] = tuple([x for x in earlier if x.free & own and not x.free & ~own & ~_OF_ROW and x in given])
     return known
@@ -151,18 +146,22 @@ def _sizes(nodes: Sequence[Expr]) -> set[Expr]:
 
 
 def _passed(origin: loops.Origin) -> Conditions:
+    """The guards that an item has passed if its position comes from there."""
     implied = [x for guard in origin.guards for x in _implied(guard)]
-    return tuple([_written(x, origin.level) for x in implied if _is_of(x, origin.level)])
+    return tuple([_in_own_variable(x, origin.level) for x in implied if _is_of(x, origin.level)])
 
 
 def _joint_runs(nodes: Sequence[Expr]) -> dict[Expr, Hashable]:
-    """Equal for the loops that are likely to become one: over one range, behind the same cuts, and equally late."""
+    """A key for each loop, which is equal for those that the renderer is likely to join.
+
+    Those run over one range and behind the same cuts, and wait for equally many other loops.
+    """
     cuts: dict[Expr, frozenset[Expr]] = {}
     for expr in reversed(nodes):
         for k, arg in enumerate(expr.args):
             if arg.costly:
                 given = cuts.get(expr, frozenset())
-                if own := [x for x in _conditions_for(expr, k) if not x.free & ~_OF_ROW]:
+                if own := [x for x in conditions_for(expr, k, _implied) if not x.free & ~_OF_ROW]:
                     given = given.union(own)
                 earlier = cuts.get(arg, given)
                 cuts[arg] = given if earlier is given else earlier & given
@@ -194,7 +193,7 @@ class _Survey:
             if part.op in NUMBERS and part.costly >> level == 1 and part.free >> level == 1:
                 self.loops_of[part].append(loop)
                 if _is_of(part, level) and not extent.free & ~_OF_ROW and (part.free | extent.free) & ROW:
-                    self.functions[extent][_written(part, level)] = None
+                    self.functions[extent][_in_own_variable(part, level)] = None
 
     def shared(self) -> Iterator[_Function]:
         """The heavy functions that are evaluated more than once."""
@@ -227,6 +226,7 @@ class _Survey:
                 yield each
 
     def _copies(self, values: dict[Expr, None], positions: Sequence[Expr]) -> dict[Expr, dict[Expr, Expr]]:
+        """For each function, the nodes that are that function of one of the positions, and that position."""
         copies: dict[Expr, dict[Expr, Expr]] = {}
         for value in operands_first(values):
             if value in values:
@@ -239,6 +239,7 @@ class _Survey:
     def _function(
         self, value: Expr, extent: Expr, applied: dict[Expr, Expr], sources: dict[Expr, Conditions]
     ) -> _Function:
+        """The function with those of its copies that a table can serve, and the guards that they all have."""
         function, guards = _Function(value, extent, {}, (), 0), None
         for copy, at in applied.items():
             # A load gives zero where the value does not count. A table with that little room would be overrun.
@@ -247,7 +248,7 @@ class _Survey:
             if at.op != "var":
                 holding = sources[at]
             elif (bound := s.lt(at, extent)) in self.known[copy]:
-                holding = tuple([_written(x, at.attr) for x in self.known[copy] if x is not bound])
+                holding = tuple([_in_own_variable(x, at.attr) for x in self.known[copy] if x is not bound])
             else:
                 continue
             guards = tuple([x for x in (holding if guards is None else guards) if x in holding])
@@ -259,7 +260,7 @@ class _Survey:
         return function
 
     def _visits(self, copy: Expr, extent: Expr) -> float:
-        """A loop that depends on more than the copy does comes back to it."""
+        """How often the copy is evaluated for each item. A loop that depends on more than it does comes back to it."""
         times: dict[Hashable, int] = {}
         for loop in self.loops_of.get(copy, ()):
             run = self.runs.get(loop, loop)

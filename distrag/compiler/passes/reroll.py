@@ -32,7 +32,7 @@ Copies = tuple[Expr, ...]
 
 
 def roll_shifts(body: Body) -> Body:
-    """Makes loops of the large copies. Then the small ones that need the same selections join them."""
+    """Makes loops of the large copies. In a second round, the small ones that need the same selections join them."""
     shape, unify = shapes(is_large=True, is_fixed=_is_rolled), Unifier(VARIATION)
 
     def rolled(statements: Sequence[Expr]) -> list[Expr]:
@@ -93,6 +93,7 @@ def shapes(is_large: bool = False, is_fixed: Callable[[Expr], bool] = lambda _: 
 
 
 def _small(copies: Copies, unify: Unifier) -> Iterator[Expr]:
+    """Loops over these small copies, or the copies themselves where there are too few."""
     sharing = _sharing(copies, list(_differences(copies))) if len(copies) >= FEWEST_COPIES else []
     # Copies that share their loops over lists should not each run them in a turn of their own.
     for group in sharing if sharing and max(map(len, sharing)) >= FEWEST_COPIES else [copies]:
@@ -100,22 +101,25 @@ def _small(copies: Copies, unify: Unifier) -> Iterator[Expr]:
 
 
 def _large(copies: Copies, unify: Unifier) -> Iterator[Expr]:
+    """Loops over as many of these copies as repay one, and then the other copies."""
     # Copies that share their costly work, as the regions of one shift do, must be in one turn of the loop.
     while sharing := _sharing(copies, places := list(_differences(copies))):
-        depth = min(map(len, sharing))
-        own = sum(len(set(place)) > len(sharing) for place in places)
-        spared = (len(sharing) - 1) * (len(places) - own) - (depth - 1) * own
+        turns, in_a_turn = len(sharing), min(map(len, sharing))
+        # The places that also differ within a turn are still written once for each of its copies.
+        own = sum(len(set(place)) > turns for place in places)
+        spared = (turns - 1) * (len(places) - own) - (in_a_turn - 1) * own
+        # If an earlier loop has these copies' loops over lists, joining it costs nothing.
         is_begun = any(place[0].op in LOOPS and unify.knows(tuple(dict.fromkeys(place))) for place in places)
-        if len(sharing) < 2 or not (is_begun or (len(places) >= LARGE_COPY and spared >= LEAST_SPARED)):
+        if turns < 2 or not (is_begun or (len(places) >= LARGE_COPY and spared >= LEAST_SPARED)):
             break
         yield from [_loop(layer, unify) for layer in zip(*sharing, strict=False)]
-        if not (copies := tuple([copy for group in sharing for copy in group[depth:]])):
+        if not (copies := tuple([copy for group in sharing for copy in group[in_a_turn:]])):
             return
     yield from copies
 
 
 def _differences(copies: Copies) -> Iterator[Copies]:
-    """Each place where the copies are not all the same, but for leaves."""
+    """Each place, other than a leaf, where the copies are not all the same."""
     seen, stack = set(), [copies]
     while stack:
         place = stack.pop()
@@ -127,7 +131,7 @@ def _differences(copies: Copies) -> Iterator[Copies]:
 
 
 def _sharing(copies: Copies, places: Sequence[Copies]) -> list[Copies]:
-    """The copies in groups, within which most of the costly work is the same. None, if they differ in no loop."""
+    """The copies in groups, within which most of the costly work is the same. No groups if they differ in no loop."""
     if not any(place[0].op in LOOPS for place in places):
         return []
     worth: Counter[tuple[int, ...]] = Counter()
@@ -149,7 +153,7 @@ def _loop(copies: Copies, unify: Unifier) -> Expr:
 
 
 def _innermost_loop(copies: Copies, unify: Unifier) -> Expr:
-    """The new loop goes inside the loops and guards that all copies share."""
+    """A loop over the copies, inside the loops and guards that they all share."""
     first = copies[0]
     if first.op in ("for", "if") and all(copy.args[:-1] == first.args[:-1] for copy in copies):
         return with_args(first, (*first.args[:-1], _innermost_loop(tuple([copy.args[-1] for copy in copies]), unify)))
@@ -200,6 +204,7 @@ class Unifier:
         return self._choice(each)
 
     def _by_turn(self, values: np.ndarray) -> Expr:
+        """The current turn's number, from a run-time table."""
         return s.load(s.data(values), self._turn, _count(values.tolist()))
 
     def _cases(self, values: Sequence[Expr]) -> list[tuple[Expr, Expr]]:
@@ -210,6 +215,7 @@ class Unifier:
         return [(s.eq(chosen, k), value) for value, k in numbers.items()]
 
     def _choice(self, values: Sequence[Expr]) -> Expr:
+        """The current turn's value, by branches."""
         *cases, (_, result) = self._cases(values)
         for condition, value in reversed(cases):
             result = s.select(condition, value, result)

@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.conditions import conjuncts
 from distrag.compiler.ir.expr import Expr, bottom_up, memo, node, walk, with_args
 from distrag.compiler.ir.ops import INLINE, LOOPS, STATEMENTS
 
 _BITWISE = {"logical_and": "bitwise_and", "logical_or": "bitwise_or"}
+# The owner of an expression that the block itself evaluates. Any other owner is one branch of one of its groups.
 _HERE = object()
 _MOST_EARLY_LOADS = 32  # each holds a register until it is used
 
@@ -28,10 +30,12 @@ class Needs(NamedTuple):
 
 
 def is_short_circuit(expr: Expr) -> bool:
+    """Whether it is an `and` or an `or` whose second side is worth a branch."""
     return expr.op in ("logical_and", "logical_or") and expr.args[1].costly != 0
 
 
 def leaves_early(expr: Expr) -> bool:
+    """Whether this fold or pick can stop before its last item."""
     return expr.attr in ("logical_or", "logical_and") or (expr.op == "pick" and expr.attr[0] == "first")
 
 
@@ -65,6 +69,7 @@ def _needs(expr: Expr) -> Needs:
 
 
 def operands(expr: Expr) -> list[Expr]:
+    """All that it needs from outside its own loops."""
     always, branches = needs(expr)
     return [*always, *[x for branch in branches for x in branch]] if branches else always
 
@@ -90,12 +95,8 @@ def looped_lists(statement: Expr) -> list[Expr]:
     return [x for x in walk(bounds) if x.op in ("span", "length") and x.free == loops.ROW and not x.costly]
 
 
-def conjuncts(condition: Expr) -> list[Expr]:
-    return [x for arg in condition.args for x in conjuncts(arg)] if condition.op == "logical_and" else [condition]
-
-
 def sieve(loop: Expr) -> tuple[Expr, Expr] | None:
-    """If a cheap guard spares inner loops: the loop that yields that guard, and the loop without it."""
+    """The loop as two, if a cheap guard spares it inner loops: one yields that guard, and one does the rest."""
     *head, body = loop.args
     if body.op != "if" or loop.attr == loops.VARIATION:
         return None
@@ -110,7 +111,7 @@ def sieve(loop: Expr) -> tuple[Expr, Expr] | None:
 
 
 def unbranched(statement: Expr, own: int) -> Expr:
-    """Where what it yields depends on these variables, both sides of each `and` and `or` are evaluated."""
+    """The nest, with both sides evaluated of each yielded `and` and `or` that depends on the variables in `own`."""
     whole: dict[Expr, Expr] = {}
 
     def visit(x: Expr) -> Expr:

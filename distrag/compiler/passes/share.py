@@ -12,15 +12,15 @@ from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.conditions import conditions_for
 from distrag.compiler.ir.cost import cost_of
 from distrag.compiler.ir.expr import Expr, node, operands_first, walk
 from distrag.compiler.ir.loops import FIRST_LEVEL, ROW, Steps
 from distrag.compiler.ir.ops import NUMBERS
-from distrag.compiler.passes.schedule import conjuncts
 from distrag.compiler.passes.tidy import is_packed_list
 
 # In the units of `cost_of`. A GPU does about as much while it writes a number and reads it back.
-WORTH_STORING = 100
+_WORTH_STORING = 100
 # How many of the next launches over the same rows may read what one has stored.
 _READERS = 4
 _ITEM = FIRST_LEVEL + 1
@@ -38,7 +38,7 @@ class _Value(NamedTuple):
 
 
 class _Use(NamedTuple):
-    """A node is this value, which counts only where the `conditions` hold."""
+    """The value that a node is. It has a say in a result only where the `conditions` hold."""
 
     value: _Value
     conditions: Conditions
@@ -48,27 +48,18 @@ def share(launches: Sequence[tuple[list[Expr], Allocator]]) -> None:
     """Changes the statements of launches over the same rows, which are given in the order of their stages."""
     if len(launches) < 2:
         return
-    works = [_Work(statements) for statements, _ in launches]
+    uses = [_Uses(statements) for statements, _ in launches]
     for k, (_, allocate) in enumerate(launches[:-1]):
-        store = _Store(works[k], allocate)
-        for later in range(k + 1, min(k + 1 + _READERS, len(works))):
-            if reads := store.reads_for(works[later]):
-                replace, statements = loops.replacer(reads, ROW), works[later].statements
+        store = _Store(uses[k], allocate)
+        for later in range(k + 1, min(k + 1 + _READERS, len(uses))):
+            if reads := store.reads_for(uses[later]):
+                replace, statements = loops.replacer(reads, ROW), uses[later].statements
                 statements[:] = [loops.rebuilt(x, (*x.args[:-1], replace(x.args[-1]))) for x in statements]
-                works[later] = _Work(statements)
+                uses[later] = _Uses(statements)
 
 
-def _conditions_for(expr: Expr, k: int) -> list[Expr]:
-    """What holds whenever this operand counts."""
-    if expr.op == "for" and k == len(expr.args) - 1:
-        return [node("less", "bool", (s.var(expr.attr), expr.args[2]))]
-    if expr.op in ("if", "select", "logical_and") and k == 1:
-        return conjuncts(expr.args[0])
-    return [s.negate(expr.args[0])] if (expr.op, k) in (("select", 2), ("logical_or", 1)) else []
-
-
-class _Work:
-    """The statements of one launch, each with its loop over rows."""
+class _Uses:
+    """The costly values that one launch uses. Each of its `statements` starts with the loop over rows."""
 
     def __init__(self, statements: list[Expr]) -> None:
         self.statements, self.rows = statements, statements[0].args[1]
@@ -78,13 +69,13 @@ class _Work:
         self.nodes = [part for part in operands_first(self.roots) if part in costly] if costly else []
 
     @cached_property
-    def uses(self) -> dict[Expr, _Use]:
+    def by_node(self) -> dict[Expr, _Use]:
         """For each costly node that could be stored, operands first."""
         known: dict[Expr, Conditions] = {root: {} for root in self.roots}
         for expr in reversed(self.nodes):
             for k, arg in enumerate(expr.args):
                 if arg.costly & ROW:
-                    given = dict.fromkeys([*known[expr], *_conditions_for(expr, k)])
+                    given = dict.fromkeys([*known[expr], *conditions_for(expr, k)])
                     known[arg] = {x: None for x in known.get(arg, given) if x in given and not x.free & ~arg.free}
         return {x: use for x in self.nodes if x.op in NUMBERS and (use := self._use_of(x, known[x]))}
 
@@ -104,26 +95,27 @@ class _Work:
 class _Store:
     """What one launch writes for later ones."""
 
-    def __init__(self, work: _Work, allocate: Allocator) -> None:
-        self.work, self.allocate = work, allocate
+    def __init__(self, launch: _Uses, allocate: Allocator) -> None:
+        self.launch, self.allocate = launch, allocate
         self.results: dict[_Value, Expr] = {}
 
     @cached_property
     def _computed(self) -> dict[_Value, Conditions]:
-        return {use.value: use.conditions for use in self.work.uses.values()}
+        return {use.value: use.conditions for use in self.launch.by_node.values()}
 
     def _is_offered(self, use: _Use) -> bool:
+        """Whether this launch computes the value wherever a later one needs it."""
         conditions = self._computed.get(use.value)
         if conditions is None or not conditions.keys() <= use.conditions.keys():
             return False
         # Elsewhere zero is stored. That is as good as any value, but for a count that is the room in a table.
         return not conditions or use.value.expr.dtype != s.INDEX or use.value.expr.op == "picked"
 
-    def reads_for(self, later: _Work) -> dict[Expr, Expr]:
+    def reads_for(self, later: _Uses) -> dict[Expr, Expr]:
         """Loads, for the nodes of a later launch that are worth them."""
-        if not self.work.nodes or not later.nodes:
+        if not self.launch.nodes or not later.nodes:
             return {}
-        offered = {expr: use.value for expr, use in later.uses.items() if self._is_offered(use)}
+        offered = {expr: use.value for expr, use in later.by_node.items() if self._is_offered(use)}
         wholes = _wholes(later.nodes, offered)
         chosen: dict[Expr, _Value] = {}
         for expr, value in offered.items():
@@ -133,8 +125,9 @@ class _Store:
         return {expr: self._read(expr, value) for expr, value in chosen.items() if expr in left}
 
     def _read(self, expr: Expr, value: _Value) -> Expr:
-        steps: Steps = (loops.upto(FIRST_LEVEL, self.work.rows),)
-        place, cells = s.var(FIRST_LEVEL), self.work.rows
+        """A load of the stored value. The first call for a value adds the statement that stores it."""
+        steps: Steps = (loops.upto(FIRST_LEVEL, self.launch.rows),)
+        place, cells = s.var(FIRST_LEVEL), self.launch.rows
         if value.length is not None:
             start, _, cells = value.length.args
             steps, place = (*steps, loops.upto(_ITEM, value.length)), s.add(start, s.var(_ITEM))
@@ -142,7 +135,7 @@ class _Store:
             result = self.results[value] = self.allocate(expr.dtype, s.greatest(cells, 0))
             # Every cell is written, because a pass may move a load ahead of its guard.
             content = s.select(s.both(*self._computed[value]), value.expr, 0)
-            self.work.statements.append(loops.nest(steps, node("update", "void", (place, content), ("set", result))))
+            self.launch.statements.append(loops.nest(steps, node("update", "void", (place, content), ("set", result))))
         return s.load(self.results[value], loops.substitute(place, {_ITEM: s.var(expr.free.bit_length() - 1)}), cells)
 
 
@@ -160,11 +153,11 @@ def _wholes(nodes: Sequence[Expr], offered: Container[Expr]) -> dict[Expr, Expr]
 def _is_heavy(expr: Expr, stored: dict[Expr, _Value]) -> bool:
     level = expr.free.bit_length() - 1
     parts = loops.dependents([expr], 1 << level, stored)
-    return cost_of(islice(parts, 2 * WORTH_STORING), level) >= WORTH_STORING
+    return cost_of(islice(parts, 2 * _WORTH_STORING), level) >= _WORTH_STORING
 
 
 def _has_room(value: _Value) -> bool:
-    """The length of a list's content is known only if some column of it is read."""
+    """Whether the length of an array for it is known. That of a list's content is only if a column of it is read."""
     if value.length is None:
         return True
     limit = value.length.args[2]

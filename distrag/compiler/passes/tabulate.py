@@ -1,4 +1,7 @@
-"""Computes a costly function of one list item once, where loops would come back to the item."""
+"""Computes a costly function of one list item once, where loops would come back to the item.
+
+That is so in an inner loop, as over the second items of pairs. `remember` does the same for separate loops.
+"""
 
 from __future__ import annotations
 
@@ -63,6 +66,7 @@ def _tabulated(statement: Expr, rows: Expr) -> Expr:
 
 
 def _is_revisited(expr: Expr, around: tuple[Loop, ...], shared: bool) -> bool:
+    """Whether the loops `around` evaluate it more than once for an item. It is `shared` if it guards many loops."""
     loop = around[-1]
     if loop.level == VARIATION or expr.free.bit_length() != loop.level + 1 or not expr.costly >> loop.level & 1:
         return False

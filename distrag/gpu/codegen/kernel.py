@@ -52,7 +52,7 @@ class GpuKernel(Kernel):
 
 
 def flatten_all(body: Body) -> Body:
-    """Flattens only if no row is left to loop over a list, because teams of threads take only rows."""
+    """Flattens, but only if no row is left to loop over a list, because teams of threads take only rows."""
     flattened = flatten(body)
     return flattened if flattened.flats and longest_list(loops.merge(flattened.statements)) is s.ZERO else body
 
@@ -97,6 +97,7 @@ def _size(interface: Interface, renderers: Iterable[Renderer]) -> int:
 
 
 def _interface(body: Body) -> Interface:
+    """One that calls the bulky functions which a large kernel uses often."""
     parts = list(walk([*body.statements, *[statement for flat in body.flats for statement in flat.statements]]))
     uses = Counter(part.op for part in parts if part.op in _BULKY and len(parts) > tuning.LARGEST_INLINED)
     called = {op for op, count in uses.items() if count >= tuning.FEWEST_CALLS}

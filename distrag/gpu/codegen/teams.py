@@ -24,6 +24,7 @@ _LARGEST_TEAM = 1 << 24
 
 
 def longest_list(body: Expr) -> Expr:
+    """The length of the longest input list that the row loops over, which decides whether it needs a team."""
     return reduce(lambda longest, length: s.greatest(length, longest), looped_lists(body), s.ZERO)
 
 
@@ -34,11 +35,14 @@ def _writes_in_order(statement: Expr) -> bool:
 
 
 def _loop_over_later_items(loop: Expr) -> Expr | None:
+    """The loop right inside this one, if it starts from this one's variable, as in combinations."""
     inner = loop.args[-1]
     return inner if inner.op == "for" and inner.args[0].free >> loop.attr & 1 else None
 
 
 class TeamRenderer(Renderer):
+    """Renders `run_row` for any team of `teams.cuh`, and for the threads of a row's items in `rows.cuh`."""
+
     def __init__(self, interface: Interface, rows: Expr) -> None:
         super().__init__(interface, rows)
         self.divided = False  # whether each thread is on its own here
@@ -50,7 +54,7 @@ class TeamRenderer(Renderer):
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """A thread that gives up here must still meet the others afterwards."""
+        """Around code that each thread runs on its own. One that gives up there must still meet the others after it."""
         label = self.fresh("rejoin")
         self.divided, self.give_up = True, f"goto {label}"
         yield

@@ -22,9 +22,11 @@ def _is_light(loop: Expr, most: int) -> bool:
 
 
 class WarpRenderer(Renderer):
+    """Renders `run_row`, or the parts of a flat kernel."""
+
     def __init__(self, interface: Interface, *limits: Expr) -> None:
         super().__init__(interface, *limits)
-        self.light: set[str] = set()
+        self.light: set[str] = set()  # the folds for `any` and `all` that never leave early
 
     def in_two_steps(self, name: str, body: Expr, is_tidy: Expr = s.TRUE) -> str:
         """A structure that first loads what lies at the row, and later runs. So a thread can have several under way.
@@ -68,10 +70,10 @@ class WarpRenderer(Renderer):
         else:
             super().fold_in(kind, name, value)
 
-    def count(self, statement: Expr, start: str, stop: str, known: Range | None) -> None:
+    def counted_loop(self, statement: Expr, start: str, stop: str, known: Range | None) -> None:
         """A tiny body takes a few items at once, so that their loads overlap."""
         if not known or not _is_light(statement, tuning.TINY_LOOP):
-            super().count(statement, start, stop, known)
+            super().counted_loop(statement, start, stop, known)
             return
         base, variable, step = self.fresh("base"), self.fresh("k"), tuning.ITEMS_AT_ONCE
         each = f"for ({self.declared(variable, s.INDEX, known)} = {base}; {variable} < {base} + {step}; ++{variable})"

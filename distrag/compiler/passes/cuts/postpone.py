@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.conditions import conjuncts
 from distrag.compiler.ir.cost import HEAVY, Work, cost_of
 from distrag.compiler.ir.expr import Expr, walk, with_args
 from distrag.compiler.ir.loops import ROW, VARIATION, Guard
 from distrag.compiler.passes.body import Body
-from distrag.compiler.passes.schedule import conjuncts
 
 # Each cut nests the code one level deeper, so a statement's dearest ones stay together.
 _MOST_CUTS = 24
@@ -36,13 +36,13 @@ class _Guarded(NamedTuple):
 
 
 def postpone(body: Body) -> Body:
-    """The statements have been merged."""
+    """It runs after `merge`, so that it sees all statements of a row at once."""
     arranger = _Arranger()
     return replace(body, statements=[arranger.arranged(x) if x.costly else x for x in body.statements])
 
 
-def _when(condition: Expr, statement: Expr) -> Expr:
-    """Cheap cuts that follow each other need one branch."""
+def _behind(condition: Expr, statement: Expr) -> Expr:
+    """The statement behind one more cut. Cheap cuts that follow each other share a branch."""
     if statement.op == "if":
         then = statement.args[0]
         if not condition.costly | then.costly and condition.free & _VARIES == then.free & _VARIES:
@@ -51,6 +51,7 @@ def _when(condition: Expr, statement: Expr) -> Expr:
 
 
 def _few(cuts: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The same cuts, with the last ones joined if there are too many to nest."""
     return tuple(cuts) if len(cuts) <= _MOST_CUTS else (*cuts[: _MOST_CUTS - 1], s.both(*cuts[_MOST_CUTS - 1 :]))
 
 
@@ -63,7 +64,7 @@ class _Choice(NamedTuple):
 
 
 def _choice(value: Expr) -> _Choice | None:
-    """A mask is such a value, and so is what a row adds to a cutflow or writes of a selection."""
+    """The value as a choice, if it is one. A mask is, and so is what a row adds to a cutflow."""
     if value.op == "logical_and":
         return _Choice(tuple(conjuncts(value)), s.TRUE, s.FALSE)
     if value.op == "cast" and (inner := _choice(value.args[0])):
@@ -90,6 +91,8 @@ def _counted_length(count: Expr) -> Expr | None:
 
 
 class _Arranger:
+    """Takes a statement apart into guarded ones, sorts the cuts of each, and nests them all again."""
+
     def __init__(self) -> None:
         self._work, self._cost = Work(ROW | _VARIES), cache(lambda expr: cost_of(walk([expr])))
 
@@ -105,6 +108,7 @@ class _Arranger:
         return self._nested([each._replace(cuts=_few(sorted(each.cuts, key=turn))) for each in found], 0, ())
 
     def _parts(self, statement: Expr, cuts: tuple[Expr, ...]) -> Iterator[_Guarded]:
+        """The statements inside this one, each with all its cuts. A heavy choice is written by one for each outcome."""
         if statement.op == "seq":
             for each in statement.args:
                 yield from self._parts(each, cuts)
@@ -128,10 +132,11 @@ class _Arranger:
         return bool(expr.costly) and self._cost(expr) >= HEAVY
 
     def _tier(self, cut: Expr) -> int:
+        """A rank that is equal for costs within about a factor of four."""
         return self._cost(cut).bit_length() // 2 if cut.costly else 0
 
     def _with_lengths(self, cuts: Sequence[Expr]) -> tuple[Expr, ...]:
-        """A row has no four good jets unless it has four jets."""
+        """The cuts, and cheap ones that follow from them: a row has four good jets only if it has four jets."""
         implied: dict[Expr, Expr] = {}
         for cut in cuts:
             is_minimum = cut.op in ("less", "less_equal") and not cut.args[0].costly
@@ -140,7 +145,10 @@ class _Arranger:
         return tuple(dict.fromkeys([*cuts, *implied.values()]))
 
     def _nested(self, parts: Sequence[_Guarded], done: int, passed: tuple[Expr, ...]) -> Expr:
-        """`done` is the work that is there anyway, and `passed` are the conditions that are known to hold."""
+        """One statement of all parts, in which those that start with the same cut share its branch.
+
+        `done` is the costly work that is done here anyway, in the bits of `Work`. `passed` are known to hold.
+        """
         branches: dict[Expr, list[_Guarded]] = {}
         for each in parts:
             if each.cuts:
@@ -151,7 +159,7 @@ class _Arranger:
             first: self._work(*[x for each in members for x in (*each.cuts, each.statement)]) & ~done
             for first, members in branches.items()
         }
-        statements = unguarded
+        statements = list(unguarded)
         for firsts in _connected(work):
             members = [each for first in firsts for each in branches[first]]
             common = [cut for cut in members[0].cuts if all(cut in each.cuts for each in members)]
@@ -159,11 +167,12 @@ class _Arranger:
             condition = next((cut for cut in common if cut in firsts), s.either(*firsts))
             if condition not in passed:
                 inner = self._nested([each.after({condition}) for each in members], done, (*passed, condition))
-                statements.append(_when(condition, inner))
+                statements.append(_behind(condition, inner))
             elif common:
                 inner = self._nested([each.after(common[:1]) for each in members], done | self._work(common[0]), passed)
-                statements.append(_when(common[0], inner))
+                statements.append(_behind(common[0], inner))
             else:
+                # No further guard can spare the shared work. Once it counts as done, the branches fall apart.
                 shares = [work[first] for first in firsts]
                 settled = reduce(operator.and_, shares) or reduce(operator.or_, shares)
                 statements.append(self._nested(members, done | settled, passed))
@@ -171,7 +180,7 @@ class _Arranger:
 
 
 def _connected(work: dict[Expr, int]) -> list[list[Expr]]:
-    """The keys in groups, of which no two have a bit in common."""
+    """The branches in groups, so that no two groups share any work."""
     alone = [[key] for key, bits in work.items() if not bits]
     groups: list[tuple[int, list[Expr]]] = []
     every = 0
@@ -181,7 +190,6 @@ def _connected(work: dict[Expr, int]) -> list[list[Expr]]:
             groups = [group for group in groups if not group[0] & bits]
         if bits:
             every |= bits
-            groups.append(
-                (reduce(operator.or_, [x for x, _ in joined], bits), [*[x for _, keys in joined for x in keys], key])
-            )
+            keys = [*[each for _, earlier in joined for each in earlier], key]
+            groups.append((reduce(operator.or_, [own for own, _ in joined], bits), keys))
     return alone + [keys for _, keys in groups]

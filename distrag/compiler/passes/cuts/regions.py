@@ -1,6 +1,7 @@
 """Turns the same fills under the cuts of many regions into one loop over those regions.
 
-The row first packs into the bits of one word which regions it belongs to.
+A region is a set of cuts, such as a signal or a control region. The row first packs into the bits of one word which
+regions it belongs to.
 """
 
 from __future__ import annotations
@@ -13,13 +14,13 @@ from typing import NamedTuple
 
 from distrag.compiler.ir import loops
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.conditions import conjuncts
 from distrag.compiler.ir.cost import HEAVY, cost_of
 from distrag.compiler.ir.expr import Expr, walk, with_args
 from distrag.compiler.ir.loops import ROW, VARIATION, Guard
 from distrag.compiler.ir.ops import COSTLY
 from distrag.compiler.passes.body import Body
 from distrag.compiler.passes.reroll import Unifier, shapes
-from distrag.compiler.passes.schedule import conjuncts
 
 # A loop must spare so many statements. Without one, each region's cuts are nested, and some are never made.
 LEAST_SPARED = 32
@@ -47,7 +48,7 @@ class _Copies(NamedTuple):
 
 
 def roll_regions(body: Body) -> Body:
-    """The regions of shifts that `roll_shifts` has made a loop of become a loop inside that one."""
+    """Where `roll_shifts` has made a loop over shifts, the loop over regions goes inside it."""
     outside: list[Expr] = []
     inside: defaultdict[Cuts, list[Expr]] = defaultdict(list)
     for statement in body.statements:
@@ -76,7 +77,7 @@ def _rolled(statements: Sequence[Expr]) -> list[Expr]:
 
 
 def _copies_in(statements: Sequence[Expr]) -> Iterator[_Copies]:
-    """Copies share all their costly work, so the loop repeats none."""
+    """The fills that differ in little but their cuts. They share all costly work, so that a loop repeats none."""
     shape = shapes(is_fixed=lambda expr: expr.op in COSTLY)
     groups: defaultdict[int, dict[frozenset[Expr], list[_Fill]]] = defaultdict(dict)
     for place, inner in enumerate(statements):

@@ -28,19 +28,16 @@ def _number(expr: Expr) -> int | None:
     return value if value >= 0 else None
 
 
-def _spread(condition: Expr, number: int) -> Bits:
-    return {1 << k: condition for k in range(number.bit_length()) if number >> k & 1}
-
-
 def unpack(body: Body) -> Body:
     @cache
     def bits(word: Expr) -> Bits | None:
+        """None unless the word is made of conditions and constants alone."""
         if word.dtype == "bool":
             return {1: word}
         if s.is_float(word.dtype):
             return None
         if (number := _number(word)) is not None:
-            return _spread(s.TRUE, number)
+            return {1 << k: s.TRUE for k in range(number.bit_length()) if number >> k & 1}
         if word.op not in ("cast", "select", "multiply", "bitwise_or", "bitwise_and"):
             return None
         operands = [found for found in map(bits, word.args) if found is not None]
@@ -55,6 +52,7 @@ def unpack(body: Body) -> Body:
             return {bit: s.either(a.get(bit, s.FALSE), b.get(bit, s.FALSE)) for bit in a | b}
         if word.op == "bitwise_and":
             return {bit: s.both(a[bit], b[bit]) for bit in a if bit in b}
+        # A product is a choice if one factor is zero or one.
         flag, other = (a, b) if a.keys() <= {1} else (b, a)
         return {bit: s.both(flag.get(1, s.FALSE), x) for bit, x in other.items()} if flag.keys() <= {1} else None
 

@@ -1,4 +1,4 @@
-"""Keeps the kernels of programs with very many statements short.
+"""Keeps short the kernels of launches with very many statements, by joining their results or by dividing them.
 
 Statements have the same shape if they differ only in run-time numbers and tables, and in the results that they write.
 """
@@ -29,7 +29,8 @@ class View(NamedTuple):
     stop: int
 
 
-def by_shape(statements: Sequence[Expr]) -> list[list[Expr]]:
+def _by_shape(statements: Sequence[Expr]) -> list[list[Expr]]:
+    """The statements in groups of one shape."""
     shapes: dict[Expr, int] = {}
     numbers: dict[object, int] = {}
     groups: defaultdict[int, list[Expr]] = defaultdict(list)
@@ -43,11 +44,11 @@ def by_shape(statements: Sequence[Expr]) -> list[list[Expr]]:
 
 
 def divided(statements: Sequence[Expr]) -> list[list[Expr]]:
-    """The statements in pieces. Each computes anew what they share, so it takes at least as much that is its own."""
+    """The statements in pieces. Each computes anew what they share, so it gets at least as much work of its own."""
     pieces: list[list[Expr]] = []
     seen: set[Expr] = set()
     room = 0
-    for group in by_shape(statements):
+    for group in _by_shape(statements):
         is_one_loop = len(group) >= FEWEST_COPIES and len({_target(statement) for statement in group}) == 1
         for together in [group] if is_one_loop else [[statement] for statement in group]:
             if len(seen) >= room:
@@ -66,7 +67,7 @@ def _target(statement: Expr) -> Expr | None:
 
 
 def constant_length(length: Expr) -> int | None:
-    """If it is a product of numbers that are known by now, as that of a histogram's bins is."""
+    """The length, if it is a product of numbers that are known by now, as a histogram's number of bins is."""
     if length.op == "multiply":
         a, b = map(constant_length, length.args)
         return None if a is None or b is None else a * b
@@ -77,12 +78,14 @@ def constant_length(length: Expr) -> int | None:
 
 def worth_joining(statements: Sequence[Expr]) -> set[int]:
     """The results that many statements of one shape write. Laid end to end, they let `reroll` make one loop."""
-    groups = by_shape(statements) if len(statements) >= MANY_STATEMENTS else []
+    groups = _by_shape(statements) if len(statements) >= MANY_STATEMENTS else []
     written = [{x.attr for x in map(_target, group) if x} for group in groups if len(group) >= FEWEST_COPIES]
     return {result for results in written if len(results) > 1 for result in results}
 
 
 def with_joined_results(statement: Expr, views: Mapping[int, View]) -> Expr:
+    """The statement, writing to its part of a joined result. An index outside that part writes nothing."""
+
     def moved(last: Expr) -> Expr:
         if last.op != "update" or last.attr[1].attr not in views:
             return last
