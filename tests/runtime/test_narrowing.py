@@ -57,3 +57,12 @@ def test_a_call_that_reaches_every_field_sees_every_field(lowerings):
 
     for triggers in ([], ["other"]):
         assert lowerings(passed, events_with(triggers))
+
+
+def test_records_whose_behaviour_requires_an_unused_field(lowerings):
+    class Charged(ak.Array):
+        def __awkward_validation__(self):
+            assert "charge" in self.fields
+
+    leptons = ak.zip({"pt": [1.0, 2.0], "charge": [1, -1]}, with_name="Charged", behavior={("*", "Charged"): Charged})
+    assert lowerings(lambda x: x.pt * 2, leptons)

@@ -89,10 +89,11 @@ def _uses(graph: Graph, written: Sequence[int]) -> list[_Use]:
 def narrowed_key(graph: Graph, written: Sequence[int], inference: Inference) -> Iterator[tuple[Any, ...]]:
     """The parts of the graph's key, for a routine that gives the values at the `written` places."""
 
-    def narrowed(meta: Meta, use: _Use) -> Meta:
+    def narrowed(meta: Meta, use: _Use) -> tuple[str, Meta]:
+        """No array is made of the form: a behaviour such as coffea's candidates refuses records that lack a field."""
         whole = meta.example
-        layout = adapter.blank(_narrowed(whole.layout.form, use))
-        return inference.meta_of(ak.Array(layout, behavior=whole.behavior, attrs=adapter.attrs_of(whole)))
+        trimmings = ak.Array(ak.contents.EmptyArray(), behavior=whole.behavior, attrs=adapter.attrs_of(whole))
+        return _narrowed(whole.layout.form, use).to_json(), inference.meta_of(trimmings)
 
     uses = _uses(graph, written)
     for part, node, use in zip(graph.key, graph.distinct, uses, strict=True):
