@@ -43,6 +43,14 @@ def test_the_report_lists_the_pauses_with_their_lines():
     assert (distrag.report().pauses, distrag.report().events) == ([(__file__, line, "len()")], 6)
 
 
+@pytest.mark.parametrize(("names", "file"), [({"__file__": "analysis.py"}, "analysis.py"), ({}, "<<lambda>>")])
+def test_a_function_that_was_pickled_by_value_pauses_at_its_own_lines(names, file):
+    function = eval("lambda x: len(x[x > 2.0])", {"__name__": "__main__", **names})
+    function.__code__ = function.__code__.replace(co_filename="<dynamic-code>")
+    distrag.fuse(function)(flat())
+    assert distrag.report().pauses == [(file, 1, "len()")]
+
+
 def test_the_built_in_sum_of_a_mask_is_counted_by_a_kernel():
     def function(x):
         mask = x > 2.0

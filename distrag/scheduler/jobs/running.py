@@ -27,6 +27,7 @@ from distrag.scheduler.jobs.dividing import divided
 from distrag.scheduler.jobs.filesets import portions_of
 from distrag.scheduler.measuring import follow
 from distrag.scheduler.members import current_client
+from distrag.trace.deferred.frames import users_stacklevel
 
 
 class _JobComputation(Computation):
@@ -57,7 +58,7 @@ def total_of(portions: Sequence[Portion], crew: Crew) -> Total:
         message = (
             f"skipped {count:,} file(s) or ranges of rows, which report().skipped lists; first {portion}: {reason}"
         )
-        warnings.warn(message, stacklevel=3)
+        warnings.warn(message, stacklevel=users_stacklevel())
     return total
 
 

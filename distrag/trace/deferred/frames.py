@@ -14,8 +14,10 @@ _TRANSPARENT = frozenset("distrag awkward numpy vector hist boost_histogram corr
 # A line of these tells the user nothing.
 _LIBRARIES = _TRANSPARENT | {"coffea", "numba", "uproot"} | sys.stdlib_module_names
 _NOWHERE = "<unknown>", 0
-# For each file, whether its handlers count, and whether it is the user's.
-_files: dict[str, tuple[bool, bool]] = {}
+# cloudpickle puts this in the place of the file, as for a processor that a script or a notebook defines.
+_PICKLED = "<dynamic-code>"
+# For each module, whether its handlers count, and whether it is the user's.
+_modules: dict[str | None, tuple[bool, bool]] = {}
 
 
 def look_up_to(base: FrameType | None) -> tuple[Site, bool]:
@@ -24,10 +26,10 @@ def look_up_to(base: FrameType | None) -> tuple[Site, bool]:
     frame: FrameType | None = sys._getframe(3)  # the nearest are a recording's, and each costs an object
     while frame is not None and frame is not base:
         code = frame.f_code
-        has_handlers, is_users = _files.get(code.co_filename) or _classify(frame)
+        has_handlers, is_users = _modules.get(frame.f_globals.get("__name__")) or _classify(frame)
         if has_handlers:
             if site is None and is_users:
-                site = code.co_filename, frame.f_lineno
+                site = _site_of(frame)
             if code.co_exceptiontable and not is_handled:
                 is_handled = frame.f_lasti in _handled_offsets(code)
         frame = frame.f_back
@@ -38,13 +40,29 @@ def _caller_of(frame: FrameType | None) -> Site:
     """For a library's function that is itself fused."""
     while frame is not None and not _classify(frame)[1]:
         frame = frame.f_back
-    return _NOWHERE if frame is None else (frame.f_code.co_filename, frame.f_lineno)
+    return _NOWHERE if frame is None else _site_of(frame)
+
+
+def _site_of(frame: FrameType) -> Site:
+    code = frame.f_code
+    if code.co_filename == _PICKLED:
+        return frame.f_globals.get("__file__") or f"<{code.co_qualname}>", frame.f_lineno
+    return code.co_filename, frame.f_lineno
 
 
 def _classify(frame: FrameType) -> tuple[bool, bool]:
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    found = _files[frame.f_code.co_filename] = package not in _TRANSPARENT, package not in _LIBRARIES
+    module = frame.f_globals.get("__name__")
+    package = str(module).partition(".")[0]
+    found = _modules[module] = package not in _TRANSPARENT, package not in _LIBRARIES
     return found
+
+
+def users_stacklevel() -> int:
+    """For a warning of the caller's that should name the user's line, however many libraries lie between."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back is not None and not _classify(frame)[1]:
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 @lru_cache(maxsize=4096)
