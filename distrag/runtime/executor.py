@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -224,23 +224,38 @@ class _Run:
             self.finish()
 
     def _load(self, stages: Sequence[Stage]) -> None:
-        """Build the kernels of all stages whose rows are known by now."""
-        known = [x for x in stages if id(x) not in self.loaded and all(map(self._knows_rows, x.launches))]
+        """Build the kernels of all stages whose rows are known by now, and beside them the likely ones of the rest."""
+        waiting = {id(stage): stage for stage in stages if id(stage) not in self.loaded}
+        known = {key: stage for key, stage in waiting.items() if all(map(self._knows_rows, stage.launches))}
+        later = [] if self.loaded else [x for key in waiting if key not in known for x in waiting[key].launches]
         with metering.stage("compile"):
-            self.loaded.update({id(stage): self._kernels(stage.launches) for stage in known})
-            wanted = [each for stage in known for each in self.loaded[id(stage)]]
-            if loaders := self.device.loaders(wanted, {each.op for stage in known for each in stage.primitives}):
+            self.loaded.update({key: self._kernels(stage.launches, self._rows) for key, stage in known.items()})
+            wanted = [each for key in known for each in self.loaded[key]]
+            wanted += self._kernels([launch for launch in later if self._has_sources(launch)], self._likely_rows)
+            if loaders := self.device.loaders(wanted, {x.op for stage in waiting.values() for x in stage.primitives}):
                 metering.held("compile", sum(len(each.kernel.source) for each in wanted))
                 load_together(loaders)
                 return
-        for stage in known:
+        for stage in known.values():
             stage.built.add((self.device.backend, self.assumes_tidy))
 
+    def _has_sources(self, launch: Launch) -> bool:
+        measured = (part.attr[0] for part in walk([launch.rows]) if part.op in ("column", "extent"))
+        return {*launch.sources, *measured} <= self.sources.keys()
+
     def _knows_rows(self, launch: Launch) -> bool:
-        parts = list(walk([launch.rows]))
-        sources = {*launch.sources, *(part.attr[0] for part in parts if part.op in ("column", "extent"))}
-        results = (part.attr for part in parts if part.op == "result")
-        return sources <= self.sources.keys() and all(k in self.written or k in self.results for k in results)
+        results = (part.attr for part in walk([launch.rows]) if part.op == "result")
+        return self._has_sources(launch) and all(k in self.written or k in self.results for k in results)
+
+    def _rows(self, launch: Launch) -> int:
+        return self.integer(launch.rows)
+
+    def _likely_rows(self, launch: Launch) -> int:
+        """A kernel is chosen by the lengths of its lists, and hardly by the number of its rows."""
+        if self._knows_rows(launch):
+            return self._rows(launch)
+        bounds = list(map(self._bound, launch.sources)) or self.bound.values()
+        return max([bound.limits[()] for bound in bounds], default=0)
 
     def finish(self) -> None:
         self._wait()
@@ -258,7 +273,8 @@ class _Run:
             for _, dtype, kind, length in stage.allocations:
                 outputs.append(Output(dtype, kind, self.integer(length)))
                 self.written_bytes += outputs[-1].length * _ITEM_BYTES[dtype]
-            work = [self._work(each, places) for each in self.loaded.get(id(stage)) or self._kernels(stage.launches)]
+            kernels = self.loaded.get(id(stage)) or self._kernels(stage.launches, self._rows)
+            work = [self._work(each, places) for each in kernels]
             outcome = self.device.execute(outputs, work)
             self.running = outcome, outputs, work
             for result, k in places.items():
@@ -285,17 +301,17 @@ class _Run:
             if self.is_last:
                 self.finish()
 
-    def _kernels(self, launches: Sequence[Launch]) -> list[SizedKernel]:
+    def _kernels(self, launches: Sequence[Launch], rows_of: Callable[[Launch], int]) -> list[SizedKernel]:
         found = []
         for launch in launches:
-            if (rows := self.integer(launch.rows)) > 0:
+            if (rows := rows_of(launch)) > 0:
                 items, offsets = 0, []
                 for bound in map(self._bound, launch.sources):
                     items = max(items, bound.list_items * rows // max(bound.limits[()], 1))
                     offsets += bound.offsets
                 kernel = self.device.kernel(launch, rows, items, self.assumes_tidy)
                 if kernel.lines > MOST_LINES and launch.pieces:
-                    found += self._kernels(launch.pieces)
+                    found += self._kernels(launch.pieces, rows_of)
                 else:
                     found.append(SizedKernel(kernel, rows, items, offsets))
         return found

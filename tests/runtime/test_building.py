@@ -8,6 +8,7 @@ import pytest
 
 import distrag
 from distrag import cache
+from distrag.compiler.launch import Launch
 from distrag.cpu import toolchain
 from distrag.runtime import building, executor
 from tests.helpers.cuda import stand_in
@@ -46,6 +47,36 @@ def test_a_gpus_kernels_are_built_together(builds):
     with stand_in():
         assert distrag.fuse(centred)(LISTS).to_list() == centred(LISTS).to_list()
     assert len(set(builds)) == len(builds) == 2
+
+
+def test_a_launch_whose_rows_are_still_to_be_counted_is_built_with_the_others(monkeypatch):
+    rounds = []
+    monkeypatch.setattr(toolchain, "_loaded", {})
+    monkeypatch.setattr(executor, "load_together", lambda loaders: rounds.append([load() for load in loaders]))
+    weighted = distrag.fuse(lambda x, y: ak.sum(ak.flatten(x[x > 2]) * y), device="cpu")
+    assert weighted(LISTS, ak.Array([1.0, 2.0, 3.0, 4.0])) == 260
+    assert [len(each) for each in rounds] == [len(toolchain._loaded)]
+
+
+def test_lists_that_were_made_for_selected_rows_need_no_second_run(monkeypatch):
+    builds, kernel = [], Launch.kernel
+    monkeypatch.setattr(
+        Launch, "kernel", lambda launch, build, tidy: builds.append(tidy) or kernel(launch, build, tidy)
+    )
+    assert_fuses(lambda x, y: ak.sum(x[ak.num(x) < 3] * y), LISTS, ak.Array([[], [2.0, 3.0]]))
+    assert builds and all(builds)
+
+
+def test_the_teams_of_a_stage_are_built_together_when_long_rows_first_come(monkeypatch):
+    def of_both(x, y):
+        return ak.sum(ak.max(x, axis=1)), ak.sum(ak.min(y, axis=1))
+
+    x, y = (ak.unflatten(np.arange(rows + 2000.0), [*[1] * rows, 2000]) for rows in (200, 300))
+    with stand_in() as gpu:
+        builders, build = set(), gpu.kernels.team_function
+        monkeypatch.setattr(gpu.kernels, "team_function", lambda *x: builders.add(threading.get_ident()) or build(*x))
+        assert_fuses(of_both, x, y)
+    assert builders - {threading.get_ident()}
 
 
 def closest(x):

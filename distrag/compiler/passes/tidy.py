@@ -31,6 +31,11 @@ def _is_row_list(expr: Expr) -> bool:
     return all(x.op == "load" and x.args[0].op == "column" for x in ends) and all(x.op != "span" for x in walk(ends))
 
 
+def _place_of(span: Expr) -> Expr:
+    """Where in its offsets the row finds the list."""
+    return _load_of(span.args[0]).args[1]
+
+
 def _is_packed(span: Expr, rows: Expr) -> bool:
     start, stop = map(_load_of, span.args[:2])
     return start.args == stop.args and start.args[1:] == (s.var(loops.FIRST_LEVEL), rows)
@@ -55,11 +60,14 @@ def _compared_lengths(statement: Expr) -> Iterator[tuple[Expr, Expr]]:
 
 
 def alike_lists(statements: Iterable[Expr]) -> dict[Expr, int]:
-    """Lists that should have the same offsets get the same number."""
+    """Lists that should have the same offsets get the same number.
+
+    Those that are read at different places do not: a list that was stored for the selected rows has offsets of its own.
+    """
     groups: dict[Expr, list[Expr]] = {}
     for statement in statements:
         for pair in _compared_lengths(statement):
-            if all(map(_is_row_list, pair)):
+            if all(map(_is_row_list, pair)) and _place_of(pair[0]) is _place_of(pair[1]):
                 first, second = (groups.setdefault(span, [span]) for span in pair)
                 if first is not second:
                     first += second

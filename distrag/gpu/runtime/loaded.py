@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import operator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, lru_cache, partial
 
 import cupy as cp
 import numpy as np
 
+from distrag import metering
 from distrag.compiler.device import Loader, SizedKernel
 from distrag.compiler.kernel import Kernel
 from distrag.gpu.codegen import drivers
@@ -68,19 +71,32 @@ def load(kernel: Kernel) -> LoadedKernel:
 
 def loaders_for(wanted: Sequence[SizedKernel], primitives: Collection[str]) -> list[Loader]:
     """See `Device.loaders`. Numba, which builds a kernel's outside functions, is left to the launch's own thread."""
-    device = cp.cuda.runtime.getDevice()
-
-    def on_this_gpu(build: Loader) -> None:
-        cp.cuda.runtime.setDevice(device)
-        build()
-
     teams = [(load(each.kernel), threads) for each in wanted if not each.kernel.externs for threads in _teams(each)]
     builds: list[Loader] = [partial(loaded.build, threads) for loaded, threads in dict.fromkeys(teams)]
     if builds and "scan" in primitives:
         builds.append(scan_functions)
     if any(loaded.kernel.accumulates for loaded, _ in teams):
         builds.append(partial(kernels.cells_function, "fill_cells"))
-    return [partial(on_this_gpu, build) for build in builds]
+    return _on_this_gpu(builds)
+
+
+def build_teams(wanted: Iterable[tuple[LoadedKernel, int]]) -> None:
+    """Side by side, for deferred rows that the sample of the offsets did not foretell."""
+    missing = [partial(loaded.build, threads) for loaded, threads in set(wanted) if threads not in loaded.built]
+    if len(missing) > 1:
+        with metering.stage("compile"), ThreadPoolExecutor(thread_name_prefix="distrag-compiler") as pool:
+            list(pool.map(operator.call, _on_this_gpu(missing)))
+
+
+def _on_this_gpu(builds: Sequence[Loader]) -> list[Loader]:
+    """For other threads, whose current GPU may be another."""
+    device = cp.cuda.runtime.getDevice()
+
+    def run(build: Loader) -> None:
+        cp.cuda.runtime.setDevice(device)
+        build()
+
+    return [partial(run, build) for build in builds]
 
 
 def _teams(sized: SizedKernel) -> Iterator[int]:

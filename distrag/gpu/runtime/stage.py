@@ -13,7 +13,7 @@ from distrag.gpu.codegen import tuning
 from distrag.gpu.codegen.drivers import GRID
 from distrag.gpu.runtime import kernels, shapes
 from distrag.gpu.runtime.layout import layout_for
-from distrag.gpu.runtime.loaded import load
+from distrag.gpu.runtime.loaded import build_teams, load
 from distrag.gpu.runtime.outputs import StageMemory
 
 _EVERY_ROW = -1  # in place of a number of deferred rows
@@ -104,6 +104,8 @@ class RunningStage:
             for call, rows in needed.items():
                 call.capacity, call.loaded.appetite.deferred_share = rows, rows / call.rows
             self._start()
+        deferring = [(call, x.long_rows) for call, x in zip(self.calls, statuses, strict=True) if x.long_rows]
+        build_teams((call.loaded, shapes.for_deferred(call.team, rows)[0]) for call, rows in deferring)
         for call, status in zip(self.calls, statuses, strict=True):
             call.take_up(status)
         self.memory.send()
