@@ -1,4 +1,4 @@
-"""The distributions, with NumPy's names, defaults and errors. The generator is in `compiler/random.h`."""
+"""The distributions, with NumPy's names, defaults and errors. The generator is in `compiler/emit/random.h`."""
 
 from __future__ import annotations
 

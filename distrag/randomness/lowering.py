@@ -19,7 +19,7 @@ from distrag.compiler.ir.values import Failure, Lst, Num, Opt, Scope, Value, is_
 from distrag.randomness.distributions import DISTRIBUTIONS
 from distrag.trace.numbers import Number
 from distrag.trace.source import typetracer_of
-from distrag.trace.table import FINDERS, Entry, Operation, is_number
+from distrag.trace.table import Operation, is_number, lowers_itself
 from distrag.trace.traversal import elementwise, number, through
 from distrag.trace.types import is_text
 
@@ -60,6 +60,7 @@ def result_type(distribution: str, like: ak.Array, *parameters: ak.Array) -> ak.
     return ak.values_astype(result, DISTRIBUTIONS[distribution].dtype)
 
 
+@lowers_itself
 @dataclass(frozen=True)
 class Drawing:
     """`distrag.random` as an operation on `like`, its span and the parameters."""
@@ -81,9 +82,6 @@ class Drawing:
             return _lower(op, self.sampling, op.scope.open(op.array(like)), span, parameters)
         except Unsupported as reason:  # it cannot fall back
             raise TypeError(f"distrag.random cannot take these arrays: {reason}") from None
-
-
-FINDERS.append(lambda f: Entry(f.lower, "Random numbers", (), "") if isinstance(f, Drawing) else None)
 
 
 def _lower(op: Operation, sampling: Sampling, like: Lst, span: Any, parameters: Sequence[Any]) -> Value:

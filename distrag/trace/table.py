@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from distrag.trace.recorder import Trace
 
 F = TypeVar("F", bound=Callable[..., Any])
+C = TypeVar("C", bound=type)
 _NONE_AS_NUMBER = Failure(TypeError, "Encountered a None value, but None conversion/promotion is disabled")
 
 
@@ -28,12 +29,13 @@ class Entry(NamedTuple):
     """
 
     lower: Callable[..., Any]
-    group: str
-    examples: tuple[str, ...]
-    limit: str
+    group: str = ""
+    examples: tuple[str, ...] = ()
+    limit: str = ""
 
 
 OPERATIONS: dict[Any, Entry] = {}
+_HELPERS: dict[Any, Entry] = {}
 # Functions that give the entry for a callable that no table can list, such as a user's ufunc.
 FINDERS: list[Callable[[Any], Entry | None]] = []
 
@@ -46,8 +48,25 @@ def lowers(function: Any, group: str, *examples: str, limit: str = "") -> Callab
     return register
 
 
+def lowers_helper(function: Callable[..., Any]) -> Callable[[F], F]:
+    """As `lowers`, for a function of distrag's own, which users never call and the manual does not list."""
+
+    def register(lower: F) -> F:
+        _HELPERS[function] = Entry(lower)
+        return lower
+
+    return register
+
+
+def lowers_itself(cls: C) -> C:
+    """Decorates a class of functions, such as corrections, each of which has a method `lower`."""
+    FINDERS.append(lambda function: Entry(function.lower) if isinstance(function, cls) else None)  # type: ignore[attr-defined]
+    return cls
+
+
 def find_entry(function: Any) -> Entry | None:
-    return OPERATIONS.get(function) or next(filter(None, (find(function) for find in FINDERS)), None)
+    listed = OPERATIONS.get(function) or _HELPERS.get(function)
+    return listed or next(filter(None, (find(function) for find in FINDERS)), None)
 
 
 def is_number(x: Any) -> bool:

@@ -15,18 +15,20 @@ import numpy as np
 
 from distrag.columns.lazy import is_lazy, is_lazy_array
 from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.values import Value
 from distrag.runtime.fused import fuse
 from distrag.trace.standins.base import has_stand_ins, real, record
-from distrag.trace.table import FINDERS, Entry, is_number
+from distrag.trace.table import Operation, is_number, lowers_itself
 from distrag.trace.tracer import ScalarTracer, Symbolic, symbol_of
 from distrag.udfs import numba_adapter
 from distrag.udfs.freezing import Compilable, FrozenFunction, freeze
 from distrag.udfs.linking import RAISED, SUSPECT, VALUE, Linked
-from distrag.udfs.lowering import GROUP, lower_call
+from distrag.udfs.lowering import lower_call
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
+@lowers_itself
 @dataclass(frozen=True)
 class Ufunc:
     """A udf with its globals as they were when it was called. This is what graphs and traces hold.
@@ -77,6 +79,9 @@ class Ufunc:
             return result
         return self._on_numpy([np.asarray(x) for x in args])
 
+    def lower(self, op: Operation, *args: Any) -> Value:
+        return lower_call(self.linked, op, *args)
+
     def _on_numpy(self, arrays: list[np.ndarray]) -> Any:
         linked, columns = self.linked([x.dtype for x in arrays]), np.broadcast_arrays(*arrays)
         result = linked.result
@@ -100,11 +105,6 @@ def _example(x: Any) -> Any:
     if is_lazy_array(x):
         return ak.Array(x.layout, behavior=x.behavior)
     return np.zeros((), x.dtype)[()] if is_lazy(x) else x
-
-
-FINDERS.append(
-    lambda f: Entry(functools.partial(lower_call, f.linked), GROUP, (), "") if isinstance(f, Ufunc) else None
-)
 
 
 class Udf(Compilable):

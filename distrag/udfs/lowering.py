@@ -19,8 +19,6 @@ from distrag.udfs import numba_adapter
 from distrag.udfs.freezing import FrozenFunction, freeze
 from distrag.udfs.linking import RAISED, SKIP, SUSPECT, VALUE, Linked, wide
 
-GROUP = "Python functions"
-
 
 def _is_reached(scope: Scope) -> Expr:
     """Other expressions are also evaluated for missing and masked items, on which a user's loop may never end."""
@@ -78,6 +76,4 @@ def _lower_vectorized(ufunc: Any, op: Operation, *args: Any, **kwargs: Any) -> V
     return lower_call(partial(_loop_of, ufunc, function), op, *args, **kwargs)
 
 
-FINDERS.append(
-    lambda f: Entry(partial(_lower_vectorized, f), GROUP, (), "") if numba_adapter.is_vectorized(f) else None
-)
+FINDERS.append(lambda f: Entry(partial(_lower_vectorized, f)) if numba_adapter.is_vectorized(f) else None)

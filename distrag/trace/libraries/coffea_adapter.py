@@ -20,7 +20,7 @@ from distrag.compiler.ir.expr import Unsupported, in_workspace
 from distrag.compiler.ir.values import Lst, Num, Scope, Value, optional, substitute
 from distrag.patches import TRACING, Patch
 from distrag.trace.standins.base import StandIn
-from distrag.trace.table import FINDERS, Entry, Operation
+from distrag.trace.table import Operation, lowers_helper
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.traversal import at_leaves, number
 
@@ -48,12 +48,14 @@ def _as_read(op: Operation, collection: Any) -> tuple[Lst, Lst]:
     return rows, items
 
 
+@lowers_helper(list_starts)
 def _lower_list_starts(op: Operation, column: Any, rows: Any) -> Value:
     all_rows, items = _as_read(op, column)
     starts = replace(all_rows, item=Num(lists.length(items).args[0]))
     return at_leaves(op.scope, op.value(rows), lambda scope, row: lists.indexed(scope, starts, number(row)))
 
 
+@lowers_helper(cross_reference)
 def _lower_cross_reference(op: Operation, collection: Any, index: Any) -> Value:
     rows, items = _as_read(op, collection)
     (row,), (slot,) = ([v.attr for v in loops.variables(lst.steps)] for lst in (rows, items))
@@ -175,10 +177,3 @@ def _patches() -> Iterator[Patch]:
         yield tools, "_import_dask_awkward", lambda load: lambda: _AsDaskAwkward() if in_workspace() else load()
         yield tools.Weights, "add", _mixing_weights
         yield tools.Weights, "add_multivariation", _mixing_weights
-
-
-_ENTRIES: dict[Any, Entry] = {
-    cross_reference: Entry(_lower_cross_reference, "Behaviours", (), ""),
-    list_starts: Entry(_lower_list_starts, "Behaviours", (), ""),
-}
-FINDERS.append(_ENTRIES.get)

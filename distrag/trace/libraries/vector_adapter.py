@@ -21,13 +21,14 @@ from distrag.trace.ops.elementwise import operands
 from distrag.trace.ops.records import project
 from distrag.trace.standins.base import StandIn
 from distrag.trace.standins.base import record as record_call
-from distrag.trace.table import FINDERS, Entry, Operation
+from distrag.trace.table import Operation, lowers_itself
 from distrag.trace.tracer import CLASS_ADAPTERS, Symbolic, symbol_of
 from distrag.trace.traversal import elementwise, number
 
 _BACKEND = "vector.backends.awkward"
 
 
+@lowers_itself
 @dataclass(frozen=True)
 class Formula:
     """One of vector's functions of coordinates, as a function of arrays."""
@@ -80,4 +81,3 @@ def _patches() -> Iterator[Patch]:
 
 
 CLASS_ADAPTERS.append(_adapt)
-FINDERS.append(lambda f: Entry(f.lower, "Behaviours", (), "") if isinstance(f, Formula) else None)

@@ -92,7 +92,7 @@ def _overridden(op: Operation, scope: Scope, ufunc: Any, items: list[Any], metas
     return call_override(op, scope, override, items, types, behavior)
 
 
-FINDERS.append(lambda f: Entry(partial(lower_ufunc, f), GROUP, (), "") if ufuncs.is_known(f) else None)
+FINDERS.append(lambda f: Entry(partial(lower_ufunc, f)) if ufuncs.is_known(f) else None)
 
 
 def _numbers(op: Operation, array: Any, function: Callable[[Any], Any]) -> Value:

@@ -96,7 +96,7 @@ def _with_field(scope: Scope, base: Value, what: Value, path: Sequence[str | Non
     "ak.with_field(e, e.x * 2, ('jets', 'new'))",
     "ak.with_field(e.jets, 1)",
 )
-def _lower_with_field(op: Operation, array: Any, what: Any, where: Any = None, **_: Any) -> Value:
+def lower_with_field(op: Operation, array: Any, what: Any, where: Any = None, **_: Any) -> Value:
     path = [where] if where is None or isinstance(where, str) else list(where)
     return _with_field(op.scope, op.value(array), op.value(what), path)
 

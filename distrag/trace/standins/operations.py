@@ -9,7 +9,8 @@ import awkward as ak
 import numpy as np
 
 from distrag.compiler.ir.values import Failure, Value
-from distrag.trace.table import FINDERS, OPERATIONS, Entry, Operation
+from distrag.trace.ops.records import lower_with_field
+from distrag.trace.table import Operation, lowers_helper
 from distrag.trace.traversal import Broadcast, align
 
 _MISMATCH = "the lengths {0} and {1} do not match"
@@ -22,6 +23,9 @@ def assigned(array: ak.Array, what: Any, where: Any) -> ak.Array:
     return result
 
 
+lowers_helper(assigned)(lower_with_field)
+
+
 def as_long_as(array: ak.Array, other: ak.Array, error: type[Exception]) -> ak.Array:
     """The array, if the other is as long. NumPy insists on that where Awkward does not."""
     if ak.backend(array) != "typetracer" and len(array) != len(other):
@@ -29,6 +33,7 @@ def as_long_as(array: ak.Array, other: ak.Array, error: type[Exception]) -> ak.A
     return array
 
 
+@lowers_helper(as_long_as)
 def _lower_as_long_as(op: Operation, array: Any, other: Any, error: type[Exception]) -> Value:
     align(op.scope, [op.array(array), op.array(other)], Failure(error, _MISMATCH))
     return op.array(array)
@@ -41,19 +46,8 @@ def as_numpy_broadcasts(array: ak.Array, *others: ak.Array) -> ak.Array:
     return array
 
 
+@lowers_helper(as_numpy_broadcasts)
 def _lower_as_numpy_broadcasts(op: Operation, *arrays: Any) -> Value:
     values = list(map(op.array, arrays))
     Broadcast(lambda _, items, depth: items[0] if depth else None, empty_wins=False)(op.scope, values)
     return values[0]
-
-
-def _lower_assigned(op: Operation, *args: Any) -> Any:
-    return OPERATIONS[ak.with_field].lower(op, *args)
-
-
-_ENTRIES: dict[Any, Entry] = {
-    assigned: Entry(_lower_assigned, "Records", (), ""),
-    as_long_as: Entry(_lower_as_long_as, "Structure", (), ""),
-    as_numpy_broadcasts: Entry(_lower_as_numpy_broadcasts, "Structure", (), ""),
-}
-FINDERS.append(_ENTRIES.get)

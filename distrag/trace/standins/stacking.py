@@ -14,7 +14,7 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr
 from distrag.compiler.ir.values import Failure, Lst, Num, Scope, Value, unwrap
 from distrag.trace.standins.base import StandIn
-from distrag.trace.table import FINDERS, Entry, Operation, is_number
+from distrag.trace.table import Operation, is_number, lowers_helper
 from distrag.trace.traversal import align, at_axis, number
 from distrag.trace.types import leaf_type
 
@@ -132,7 +132,11 @@ def _chosen(numbers: Sequence[Expr], place: Expr, first: int = 0) -> Expr:
     return s.select(s.lt(place, first + half), low, high)
 
 
-def _lower_blocks(op: Operation, blocks: Sequence[Any], arrange: Callable[[list[Expr]], list[Expr]] = list) -> Value:
+@lowers_helper(stacked)
+@lowers_helper(column_stack)
+@lowers_helper(matrix_view)
+def _lower_blocks(op: Operation, *blocks: Any, arrange: Callable[[list[Expr]], list[Expr]] = list) -> Value:
+    """The blocks side by side. `arrange` may then pick among the numbers of a row."""
     values = list(map(op.value, blocks))
     aligned = align(op.scope, [x for x in values if isinstance(x, Lst)], _UNEQUAL)
     scope, items = op.scope.inside(aligned[0].steps), iter(aligned)
@@ -143,36 +147,28 @@ def _lower_blocks(op: Operation, blocks: Sequence[Any], arrange: Callable[[list[
     return Lst(aligned[0].steps, item, count=aligned[0].count)
 
 
+@lowers_helper(with_column)
 def _lower_with_column(op: Operation, matrix: Any, column: int, values: Any) -> Value:
-    return _lower_blocks(op, (matrix, values), lambda row: [*row[:column], row[-1], *row[column + 1 : -1]])
+    return _lower_blocks(op, matrix, values, arrange=lambda row: [*row[:column], row[-1], *row[column + 1 : -1]])
 
 
+@lowers_helper(complete)
 def _lower_complete(op: Operation, matrix: Any) -> Value:
     rows = op.scope.open(op.array(matrix))
     scope, (has_row, row) = op.scope.inside(rows.steps), unwrap(rows.item)
     assert isinstance(row, Lst)
     present = [unwrap(lists.at(scope, row, s.const(k)))[0] for k in range(row.size or 0)]
     scope.require(s.both(has_row, *present), _INCOMPLETE)
-    return _lower_blocks(op, [matrix])
+    return _lower_blocks(op, matrix)
 
 
+@lowers_helper(of_length)
 def _lower_of_length(op: Operation, array: Any, length: Any) -> Value:
     found, wanted = lists.length(op.array(array)), number(op.value(length))
     op.scope.require(s.eq(found, wanted), _UNEQUAL, found, wanted)
     return op.array(array)
 
 
+@lowers_helper(column_view)
 def _lower_column_view(op: Operation, matrix: Any, column: int) -> Value:
     return at_axis(op.scope, op.array(matrix), 1, lambda scope, row: lists.at(scope, row, s.const(column)))
-
-
-_LOWERINGS: dict[Any, Any] = {
-    stacked: lambda op, *columns: _lower_blocks(op, columns),
-    matrix_view: lambda op, array: _lower_blocks(op, [array]),
-    with_column: _lower_with_column,
-    complete: _lower_complete,
-    of_length: _lower_of_length,
-    column_view: _lower_column_view,
-    column_stack: lambda op, *blocks: _lower_blocks(op, blocks),
-}
-FINDERS.append({function: Entry(lower, "Structure", (), "") for function, lower in _LOWERINGS.items()}.get)

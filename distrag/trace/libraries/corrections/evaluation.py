@@ -17,7 +17,7 @@ from distrag.trace.libraries.corrections import correctionlib_adapter as adapter
 from distrag.trace.libraries.corrections.formulas import REAL
 from distrag.trace.libraries.corrections.nodes import Input, Lowering, failure
 from distrag.trace.standins.base import record
-from distrag.trace.table import FINDERS, Entry, Operation
+from distrag.trace.table import Operation, lowers_itself
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.traversal import elementwise, number
 from distrag.trace.types import is_text, leaf_type
@@ -30,6 +30,7 @@ def _has_strings(x: Any) -> bool:
     return isinstance(x, ak.Array) and is_text(leaf_type(x.layout.form.type))
 
 
+@lowers_itself
 class Evaluation:
     """A correction as a function of Awkward arrays."""
 
@@ -113,4 +114,3 @@ def _deferred(correction: Any, args: tuple[Any, ...]) -> Any:
 
 AFTER_FUSE.wraps("correctionlib's corrections take stand-ins.")(partial(adapter.deferring_patches, _deferred))
 TRACING.wraps("correctionlib's corrections take traced values.")(partial(adapter.patches, _traced))
-FINDERS.append(lambda f: Entry(f.lower, "Corrections", (), "") if isinstance(f, Evaluation) else None)

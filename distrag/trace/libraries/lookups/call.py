@@ -13,7 +13,7 @@ import numpy as np
 from distrag.compiler.ir.values import Scope, Value
 from distrag.trace.numbers import Number
 from distrag.trace.standins.base import record
-from distrag.trace.table import FINDERS, Entry, Operation
+from distrag.trace.table import Operation, lowers_itself
 from distrag.trace.tracer import Symbolic, symbol_of
 from distrag.trace.traversal import elementwise, number
 
@@ -25,6 +25,7 @@ class LookupTable(Protocol):
         """The answer for one item."""
 
 
+@lowers_itself
 class Lookup:
     """A tool as a function of Awkward arrays and numbers."""
 
@@ -68,6 +69,3 @@ def applied(function: Callable[..., Any], *args: Any) -> Any:
     """An operation on tracers, or on stand-ins."""
     tracer = next((x for x in args if isinstance(x, Symbolic)), None)
     return record(function, args, {}) if tracer is None else symbol_of(tracer).trace.call(function, args, {})
-
-
-FINDERS.append(lambda f: Entry(f.lower, "Corrections", (), "") if isinstance(f, Lookup) else None)

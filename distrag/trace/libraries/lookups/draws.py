@@ -22,7 +22,7 @@ from distrag.trace.libraries.lookups.call import applied
 from distrag.trace.libraries.lookups.regrouping import shaped_like
 from distrag.trace.standins.awkward_adapter import DeferredArray, array_for
 from distrag.trace.standins.base import suspended
-from distrag.trace.table import FINDERS, Entry, Operation
+from distrag.trace.table import Operation, lowers_helper
 from distrag.trace.tracer import Symbol, symbol_of
 from distrag.trace.traversal import number
 from distrag.trace.tree import leaves
@@ -95,6 +95,7 @@ def _places_in_column(seeds: ak.Array) -> ak.Array:
     return ak.local_index(seeds)
 
 
+@lowers_helper(_places_in_column)
 def _lower_places(op: Operation, seeds: Any) -> Value:
     items = op.array(seeds)
     return replace(items, item=Num(number(items.item).args[1]))
@@ -138,6 +139,3 @@ def traced_draws(generator: Generator, seeds: Any) -> Any:
     numbers = symbol.trace.eagerly(generator, tuple(args), {}, "it draws from NumPy's generator")
     symbol_of(numbers).history.call.is_reported = False
     return applied(shaped_like, numbers, seeds)
-
-
-FINDERS.append(lambda f: Entry(_lower_places, "Structure", (), "") if f is _places_in_column else None)

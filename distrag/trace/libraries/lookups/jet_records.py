@@ -16,10 +16,11 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.values import Lst, Rec, Value, lazy_record
 from distrag.trace.libraries.lookups.regrouping import end_to_end, item_for, rows_and_lists, shaped_like
 from distrag.trace.standins.base import record
-from distrag.trace.table import FINDERS, Entry, Operation
+from distrag.trace.table import Operation, lowers_helper, lowers_itself
 from distrag.trace.traversal import at_axis
 
 
+@lowers_itself
 @dataclass(frozen=True)
 class JetRecord:
     """A function of jets and of new columns in the same lists, which makes lists of these records.
@@ -105,9 +106,6 @@ def factor_at(factors: ak.Array, place: int) -> ak.Array:
     return factors[:, :, place]
 
 
+@lowers_helper(factor_at)
 def _lower_factor(op: Operation, factors: Any, place: int) -> Value:
     return at_axis(op.scope, op.value(factors), 2, lambda scope, lst: lists.indexed(scope, lst, s.const(place)))
-
-
-FINDERS.append(lambda f: Entry(_lower_factor, "Corrections", (), "") if f is factor_at else None)
-FINDERS.append(lambda f: Entry(f.lower, "Corrections", (), "") if isinstance(f, JetRecord) else None)

@@ -12,7 +12,7 @@ from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.loops import Guard, Steps
 from distrag.compiler.ir.values import Lst, Scope, Value
-from distrag.trace.table import FINDERS, Entry, Operation
+from distrag.trace.table import Operation, lowers_helper
 from distrag.trace.traversal import UNEQUAL_ARRAYS
 
 
@@ -52,12 +52,10 @@ def rows_and_lists(op: Operation, array: Any) -> tuple[Lst, Lst]:
     return rows, op.scope.inside(rows.steps).open(rows.item)
 
 
-def _lower(op: Operation, values: Any, like: Any) -> Value:
+@lowers_helper(shaped_like)
+def _lower_shaped_like(op: Operation, values: Any, like: Any) -> Value:
     if op.meta(like).example.ndim == 1:
         rows = op.scope.open(op.array(like))
         return replace(rows, item=item_for(op.scope, op.array(values), rows.steps))
     rows, row = rows_and_lists(op, like)
     return replace(rows, item=replace(row, item=item_for(op.scope, op.array(values), rows.steps + row.steps)))
-
-
-FINDERS.append(lambda f: Entry(_lower, "Structure", (), "") if f is shaped_like else None)

@@ -17,7 +17,7 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr
 from distrag.compiler.ir.values import Num, Scope, Value
 from distrag.trace.standins.base import has_stand_ins, record
-from distrag.trace.table import FINDERS, Entry, Operation, is_number
+from distrag.trace.table import Operation, is_number, lowers_itself
 from distrag.trace.tracer import Symbolic, symbol_of
 from distrag.trace.traversal import elementwise, number
 from distrag.trace.types import is_text
@@ -68,6 +68,7 @@ class Trained(ABC):
         return lists.tabulated(scope, s.const(len(outputs)), lambda _, k: Num(vectors.at(vector, k)), len(outputs))
 
 
+@lowers_itself
 @dataclass(frozen=True)
 class Scoring:
     """A model as a function of Awkward arrays and numbers, one for each feature. Graphs and traces hold this."""
@@ -125,6 +126,3 @@ class Scoring:
 
 def _layout(answers: np.ndarray) -> ak.contents.Content:
     return ak.from_numpy(answers, regulararray=True, highlevel=False)
-
-
-FINDERS.append(lambda f: Entry(f.lower, "Models", (), "") if isinstance(f, Scoring) else None)
