@@ -5,9 +5,10 @@ from distrag.trace import ops
 from distrag.trace.libraries import coffea_adapter, coffea_standins_adapter, corrections, lookups, vector_adapter
 from distrag.trace.libraries.models import xgboost_adapter
 from distrag.trace.sinks import histogram
-from distrag.trace.standins import compiled_adapter, features, histograms, imports
+from distrag.trace.standins import callers, compiled_adapter, features, histograms, imports, numpy_functions
 
 __all__ = [
+    "callers",
     "coffea_adapter",
     "coffea_standins_adapter",
     "compiled_adapter",
@@ -17,6 +18,7 @@ __all__ = [
     "histograms",
     "imports",
     "lookups",
+    "numpy_functions",
     "ops",
     "vector_adapter",
     "xgboost_adapter",

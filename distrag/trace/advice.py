@@ -12,10 +12,8 @@ _INSTEAD: dict[Any, str] = {
     ak.transform: "write it with ufuncs, or as a distrag.udf",
     ak.array_equal: "ak.all(a == b) fuses",
     ak.almost_equal: "ak.all(ak.isclose(a, b)) fuses",
-    np.searchsorted: "np.digitize fuses",
     np.histogram: "fill a hist.Hist instead",
-    np.interp: "a distrag.udf can read a table",
-    np.isin: "compare with ==, and join the comparisons with |",
+    np.average: "ak.mean takes a weight, and fuses",
 }
 
 

@@ -36,6 +36,8 @@ class Entry(NamedTuple):
 
 OPERATIONS: dict[Any, Entry] = {}
 _HELPERS: dict[Any, Entry] = {}
+# By place and by name, the arguments that a lowering needs as plain NumPy arrays, and not as tracers.
+TABLE_ARGUMENTS: dict[Any, tuple[int | str, ...]] = {}
 # Functions that give the entry for a callable that no table can list, such as a user's ufunc.
 FINDERS: list[Callable[[Any], Entry | None]] = []
 

@@ -96,6 +96,7 @@ FUSED = {
         np.where(e.n > 1, e.n, 0); np.clip(e.n, 1, ak.max(e.n) - 1); np.sum(e.x); np.mean(e.n); np.round(e.x)
         np.nan_to_num(e.odd); np.concatenate([e.n, e.n]); np.isclose(e.n, 2); np.zeros_like(e.x); np.std(e.n)
         np.argmax(e.n); np.divmod(e.n, 2); np.modf(e.x); e.words == 'mu'; 'mu' != e.words
+        np.select([e.n > 2, e.n > 0], [e.n, 0.5], e.n * 2); np.polyval([2, 1], e.n); np.searchsorted([1, 2], v=e.n)
     """,
 }
 GATHERED = [

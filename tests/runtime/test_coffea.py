@@ -1,6 +1,7 @@
 """What coffea's processors do, under `fuse`. Plain coffea gives the answers."""
 
 import awkward as ak
+import hist
 import numpy as np
 import pytest
 
@@ -31,6 +32,12 @@ def two_cuts(x):
     return cuts
 
 
+def weights_of(x):
+    weights = tools.Weights(len(x))
+    weights.add("computed", x)
+    return weights.weight()
+
+
 def test_a_selection_gives_numpy_arrays():
     def function(x):
         cuts = two_cuts(x)
@@ -57,6 +64,52 @@ def test_a_cut_of_the_wrong_length_is_refused():
 def test_a_mask_does_not_broadcast_with_an_empty_array(combine):
     with pytest.raises(ValueError, match="broadcast"):
         distrag.fuse(lambda x: combine(two_cuts(x).all(), np.zeros(0, bool)), fallback="raise")(flat())
+
+
+def test_an_empty_mask_selects_nothing_of_a_numpy_array():
+    def function(x):
+        values = weights_of(x)
+        taken = values[np.zeros(0, bool)], values[x[x > 9] > 0], values[x > 3]
+        values[x[x > 9] > 0] = -1
+        return taken, values
+
+    assert_same_call(function, flat)
+    with pytest.raises(IndexError, match="lengths 2 and 6"):
+        distrag.fuse(lambda x: weights_of(x)[x[x > 3] > 0])(flat())
+
+
+def test_numpys_functions_of_weights_wait():
+    def function(x):
+        w = weights_of(x)
+        return [
+            *(np.clip(w, 1, 3), w.clip(max=2), np.round(w / 4, 1), w.flatten(), w.ravel(), w.astype("f4").mean()),
+            *(np.full_like(w, 2.5, int), np.ones_like(w, dtype=bool), np.repeat(w, ak.values_astype(x, int))),
+            *(np.digitize(w, np.array([1, 4])), np.isin(w, [2, 5]), np.interp(w, [0, 4], [1, 2])),
+            *(np.searchsorted([1, 1], w), np.polyval([2, 1], w), np.select([w > 3, w > 1], [w, 7])),
+        ]
+
+    assert_same_call(function, flat)
+    assert reasons_for_pauses() == []
+
+
+def test_to_numpy_waits_only_on_its_way_into_fill_or_add():
+    def padded(x):
+        values = ak.to_numpy(ak.fill_none(x, np.nan))
+        return values  # noqa: RET504 (as analyses write it)
+
+    def function(x):
+        cuts, histogram = tools.PackedSelection(), hist.Hist.new.Reg(6, 0, 6).Weight()
+        cuts.add("low", (x < 4).to_numpy())
+        histogram.fill(
+            padded(ak.mask(x, x > 1)[cuts.all()]),
+            weight=ak.to_numpy(x + 1)[cuts.all()],
+        )
+        kinds = set()
+        kinds.add(type(ak.to_numpy(x * 2)))
+        return histogram, kinds
+
+    assert_same_call(function, flat)
+    assert reasons_for_pauses() == ["ak.to_numpy"]
 
 
 def test_weights_made_after_a_cut():

@@ -67,6 +67,26 @@ def test_as_eager_awkward_answers(source):
     assert [difference(*pair) for pair in zip(wanted, run(source), strict=True)] == [None] * len(wanted)
 
 
+def test_numpys_functions_of_tables_at_their_edges():
+    def query(reals, integers, events):
+        found = [np.isin(events, [2**60 + 1, -1]), np.isin(events, []), np.isin(integers > 0, [True], invert=True)]
+        for x in (reals, integers):
+            found += [np.searchsorted(np.float32([0, 0, 0.1, 2]), x, side) for side in ("left", "right")]
+            found += [np.digitize(x, bins, right) for bins in ([0, 2, 2], [2, 0.1, -1]) for right in (False, True)]
+            found += [np.isin(x, np.array([np.nan, 2, 0, 0.1])), np.polyval(np.float32([2, 1]), x)]
+            found += [np.interp(x, np.array([-1, 0, 0, 2]), [3, 1, 2, 6], left=-5)]
+            found += [np.select([x > 1, x >= 0], [x, 5], default=-1)]
+        return found
+
+    arrays = [
+        ak.Array(np.float32([-np.inf, -1, -0.5, -0.0, 0, 0.1, 1, 2, 3, np.inf, np.nan])),
+        ak.Array(np.int8([-128, -1, 0, 1, 2, 127])),
+        ak.Array(np.uint64([2**60, 2**60 + 1, 2**64 - 1])),
+    ]
+    wanted, found = eagerly(query, *arrays), distrag.fuse(query, fallback="raise")(*arrays)
+    assert [difference(*pair) for pair in zip(wanted, found, strict=True)] == [None] * len(wanted)
+
+
 @pytest.mark.parametrize(
     "source",
     [

@@ -17,6 +17,8 @@ from distrag.graphs.layers import Declared, map_arguments
 from distrag.trace.recorder import name_of
 
 _signature = functools.cache(inspect.signature)
+# The parameters whose list or dict holds several arrays, and is not itself one.
+_SEVERAL_ARRAYS = ("arrays", "args", "condlist", "choicelist")
 
 
 class LazyCall:
@@ -59,7 +61,7 @@ class LazyCall:
         operands: list[Any] = []
         for name in names or (self.first,):
             given = self[name]
-            several = name in ("arrays", "args") and isinstance(given, (dict, list, tuple))
+            several = name in _SEVERAL_ARRAYS and isinstance(given, (dict, list, tuple))
             operands += (list(given.values()) if isinstance(given, dict) else list(given)) if several else [given]
         return by_rows(*self.parts, operands, right=right, keeps_rows=keeps_rows, rule=rule)
 

@@ -114,11 +114,15 @@ BUILDERS: dict[Any, Builder] = {
 }
 # Answered by the type alone.
 QUERIES = {ak.parameters, ak.is_tuple, ak.is_categorical}
-# NumPy's functions that work item by item: which arguments broadcast, by position and by name.
-ITEMWISE: dict[Any, tuple[tuple[int, ...], tuple[str, ...]]] = {
-    np.clip: ((0, 1, 2), ("a", "a_min", "a_max", "min", "max")),
-    np.digitize: ((0,), ("x",)),
-    np.interp: ((0,), ("x",)),
-    np.isin: ((0,), ("element",)),
-    np.searchsorted: ((1,), ("v",)),
+# NumPy's functions that work item by item, each with the arguments that broadcast.
+ITEMWISE: dict[Any, tuple[str, ...]] = {
+    np.clip: ("a", "a_min", "a_max", "min", "max"),
+    np.digitize: ("x",),
+    np.interp: ("x",),
+    np.isin: ("element",),
+    np.polyval: ("x",),
+    np.searchsorted: ("v",),
+    np.select: ("condlist", "choicelist", "default"),
 }
+# NumPy's functions that fuse, but whose rows depend on those of other partitions.
+GATHERING = {np.repeat}

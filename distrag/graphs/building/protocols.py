@@ -19,7 +19,7 @@ from distrag.columns.field_names import require_field_path
 from distrag.graphs import dak_adapter
 from distrag.graphs.building import calls, dense, graphs, indexing, placement, results
 from distrag.graphs.building.bodies import bodies_of
-from distrag.graphs.building.functions import BUILDERS, ITEMWISE, QUERIES
+from distrag.graphs.building.functions import BUILDERS, GATHERING, ITEMWISE, QUERIES
 from distrag.patches import ENABLED, Patch, Replacement
 from distrag.trace.tree import leaves
 
@@ -82,10 +82,9 @@ def _array_function(self: Any, function: Any, types: Any, args: Any, kwargs: Any
     if own := awkward_adapter.numpy_function(function):
         return own(*args, **kwargs)
     if function in ITEMWISE:
-        places, names = ITEMWISE[function]
-        operands = [*(args[k] for k in places if k < len(args)), *(kwargs[name] for name in names if name in kwargs)]
-        return calls.by_rows(function, tuple(args), kwargs, operands, right=True)
-    if function is np.repeat:
+        call = calls.LazyCall(function, args, kwargs)
+        return call.by_rows(*[name for name in ITEMWISE[function] if name in call.bound.arguments], right=True)
+    if function in GATHERING:
         return placement.on_whole(function, tuple(args), kwargs)
     if not all(issubclass(kind, (*graphs.LAZY, np.ndarray)) for kind in types):
         return NotImplemented
@@ -101,8 +100,9 @@ def _masked(self: AwkwardMask, where: Any) -> Any:
     return ak.mask(self.array, where)
 
 
-def _operator(name: str, method: str, reflected: bool) -> Callable[..., Any]:
-    function, own = getattr(operator, f"__{name}__"), getattr(dak.Scalar, method)
+def _operator(name: str, reflected: bool) -> Callable[..., Any]:
+    function = getattr(operator, f"__{name}__")
+    own = getattr(dak.Scalar, f"__r{name}__" if reflected else f"__{name}__")
 
     def apply(self: dak.Scalar, *others: Any) -> Any:
         operands = (*others, self) if reflected else (self, *others)
@@ -153,8 +153,9 @@ def _replacements() -> Iterator[Replacement]:
     yield bodies_of(dak), "to_dask_array", dense.to_dask_array
     yield dak.Scalar, "astype", _astype
     for name in (*_UNARY, *_COMPARISONS, *_BINARY):
-        for method in [f"__{name}__", f"__r{name}__"][: 1 + (name in _BINARY)]:
-            yield dak.Scalar, method, _operator(name, method, method != f"__{name}__")
+        yield dak.Scalar, f"__{name}__", _operator(name, reflected=False)
+    for name in _BINARY:
+        yield dak.Scalar, f"__r{name}__", _operator(name, reflected=True)
 
 
 @ENABLED.wraps("dask-awkward's functions have that meaning too, under whatever name they were imported.")

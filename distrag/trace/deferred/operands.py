@@ -21,6 +21,7 @@ from distrag.trace.deferred.memo import Memo, shared_memo
 from distrag.trace.deferred.nodes import Node, Real, StoredArray, Taken
 from distrag.trace.source import as_array
 from distrag.trace.standins.base import StandIn
+from distrag.trace.table import TABLE_ARGUMENTS
 from distrag.trace.types import Meta, leaf_type
 
 _EXACT = frozenset({int, bool, bytes, range, type(Ellipsis)})
@@ -149,9 +150,9 @@ class Operands:
                 place = len(key) - 2
                 key.append(None)
             else:
-                # Bins and inner indices shape the program.
-                is_table = function is np.digitize or (function is operator.getitem and kind is tuple)
-                key.append(self._key(x, nodes, is_table and len(key) > 2))
+                # Tables and inner indices shape the program.
+                is_index = function is operator.getitem and kind is tuple
+                key.append(self._key(x, nodes, is_index or len(key) - 2 in TABLE_ARGUMENTS.get(function, ())))
         if place is not None:
             other, number = key[3 - place], args[place]
             kind = type(number)
@@ -161,15 +162,15 @@ class Operands:
             else:
                 taken.reals.append(float(number).hex())
         if kwargs:
-            key[1] = (dict, *[(name, self._named(name, x, nodes)) for name, x in kwargs.items()])
+            key[1] = (dict, *[(name, self._named(function, name, x, nodes)) for name, x in kwargs.items()])
         return tuple(key)
 
-    def _named(self, name: str, x: Any, nodes: list[Node]) -> Any:
+    def _named(self, function: Any, name: str, x: Any, nodes: list[Node]) -> Any:
         if name == "behavior" and x is not None:
             return _Identity(x)
         if name == "attrs" and isinstance(x, Mapping):
             x = self.baggage.packed(x)
-        return self._key(x, nodes, is_table=name == "bins")
+        return self._key(x, nodes, is_table=name in TABLE_ARGUMENTS.get(function, ()))
 
     def _key(self, x: Any, nodes: list[Node], is_table: bool = False) -> Any:
         kind = type(x)

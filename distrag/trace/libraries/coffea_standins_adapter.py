@@ -119,7 +119,7 @@ def _selecting(original: Callable[..., None]) -> Callable[..., None]:
             self._data = data
         bits = selection * self._dtype.type(1 << len(self._names) - 1)
         if data is not None:
-            bits = data | as_numpy(record(as_long_as, (as_awkward(bits), as_awkward(data), ValueError), {}))
+            bits = data | as_numpy(record(as_long_as, (as_awkward(bits), as_awkward(data)), {}))
         self._data = bits
 
     return add

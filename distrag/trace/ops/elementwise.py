@@ -15,11 +15,11 @@ from distrag.compiler.ir import lists, ufuncs
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Unsupported
 from distrag.compiler.ir.values import Lst, Num, Opt, Rec, Scope, Union, Value, is_list
-from distrag.trace.numbers import Number, as_expr, clip
+from distrag.trace.numbers import Number, as_expr
 from distrag.trace.ops.overrides import behavior_of, call_override
 from distrag.trace.table import FINDERS, Entry, Operation, is_number, lowers, text_constant
 from distrag.trace.traversal import Broadcast, at_leaves, elementwise, number
-from distrag.trace.types import field_names, leaf_type, parts
+from distrag.trace.types import field_names, leaf_type
 
 GROUP = "Number by number"
 
@@ -126,49 +126,6 @@ def _isclose(
 @lowers(ak.round, GROUP, "ak.round(e.x * 1.3)", "np.round(e.jets, 1)", "ak.round(e.y * 7, -1)", limit="Booleans")
 def _round(op: Operation, array: Any, decimals: int = 0, out: None = None, **_: Any) -> Value:
     return _numbers(op, array, partial(np.round, decimals=decimals))
-
-
-def _require_rectangular(op: Operation, *arrays: Any) -> None:
-    """Awkward hands these functions to NumPy, so lists of any length must turn out regular."""
-    if any(
-        isinstance(part, ak.types.ListType)
-        for x in arrays
-        if isinstance(x, ak.Array)
-        for part in parts(op.meta(x).item)
-    ):
-        raise Unsupported("lists of any length")
-
-
-@lowers(np.clip, GROUP, "np.clip(e.n, 1, 3)", "np.clip(e.grid, None, 0.5)", limit="lists of any length")
-def _clip(op: Operation, array: Any, *bounds: Any, **named: Any) -> Value:
-    _require_rectangular(op, array, *bounds, *named.values())
-    given = {
-        key: x for key, x in {**dict(zip(("a_min", "a_max"), bounds, strict=False)), **named}.items() if x is not None
-    }
-    return formula(op, lambda x, *rest: clip(x, **dict(zip(given, rest, strict=True))), (array, *given.values()))
-
-
-@lowers(
-    np.digitize,
-    GROUP,
-    "np.digitize(e.n, [1, 2, 4])",
-    "np.digitize(e.grid, [2, 0.5, -1], right=True)",
-    limit="computed bins; lists of any length",
-)
-def _digitize(op: Operation, x: Any, bins: Any, right: bool = False) -> Value:
-    _require_rectangular(op, x)
-    edges = np.asarray(bins, np.float64)
-    descending = len(edges) > 1 and edges[0] > edges[-1]
-    table = s.data(np.sort(-edges) if right else np.sort(edges))
-    total = s.size(table)
-
-    def place(scope: Scope, items: list[Any]) -> Value:
-        value = s.cast(number(items[0]), "float64")
-        below = s.search(table, s.ZERO, total, s.apply("negative", value) if right else value)
-        below = s.select(s.is_nan(value), total, s.sub(total, below)) if right else below
-        return Num(s.sub(total, below) if descending else below)
-
-    return elementwise(op.scope, [op.value(x)], place)
 
 
 @lowers(ak.values_astype, GROUP, "ak.values_astype(e.x, 'int16')", "ak.values_astype(e.jets, bool)")

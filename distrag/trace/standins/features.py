@@ -2,7 +2,7 @@
 
 NumPy has no hook for two of the steps, so the calling code tells what they are for:
 
-- `ak.to_numpy` gives a stand-in in a function that goes on to make a matrix. Elsewhere it gives the real array.
+- `ak.to_numpy` gives a stand-in in a function that goes on to make a matrix.
 - `features[:, k] = stand_in` on a real array asks the stand-in for its values. If nothing but that local variable
   holds the array, the variable gets a stand-in for the matrix, and the array is dropped.
 """
@@ -14,7 +14,6 @@ import dis
 import inspect
 import sys
 from functools import cache, lru_cache
-from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -23,12 +22,12 @@ import numpy as np
 
 from distrag.trace.deferred.buffers import have_same_bits
 from distrag.trace.standins.base import INSTEAD_OF_A_PAUSE, current, record
+from distrag.trace.standins.callers import caller, returned_calls
 from distrag.trace.standins.matrices import as_column, as_numpy, defers_matrices, matrix_of
 from distrag.trace.standins.numeric import DeferredNumber
 from distrag.trace.standins.stacking import of_length, width_of
 
 _MATRIX_WORDS = frozenset("column_stack stack hstack vstack DMatrix predict predict_proba inplace_predict".split())
-_OWN_PACKAGES = ("distrag", "awkward")
 _LOADS_OF_A_VARIABLE = ("LOAD_FAST", "STORE_FAST_LOAD_FAST", "LOAD_DEREF")
 _ALL_ROWS_AND_ONE = [("LOAD_CONST", None), ("LOAD_CONST", None), ("BUILD_SLICE", 2), ("BUILD_TUPLE", 2)]
 
@@ -59,29 +58,13 @@ def _column_stores(code: CodeType) -> dict[int, _ColumnStore]:
     return found
 
 
-@lru_cache(maxsize=1024)
-def _returning(code: CodeType) -> frozenset[int]:
-    """The offsets of the calls whose result is returned at once."""
-    pairs = pairwise(dis.get_instructions(code))
-    return frozenset(
-        k for step, after in pairs if after.opname == "RETURN_VALUE" for k in range(step.offset, after.offset)
-    )
-
-
-def _caller() -> FrameType | None:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and str(frame.f_globals.get("__name__")).partition(".")[0] in _OWN_PACKAGES:
-        frame = frame.f_back
-    return frame
-
-
 def _makes_a_matrix(frame: FrameType | None) -> bool:
     """Comprehensions, and helpers that return the array at once, count as part of their caller."""
     while frame is not None:
         code = frame.f_code
         if _column_stores(code) or not _MATRIX_WORDS.isdisjoint(code.co_names):
             return True
-        if not code.co_name.startswith("<") and frame.f_lasti not in _returning(code):
+        if not code.co_name.startswith("<") and frame.f_lasti not in returned_calls(code):
             return False
         frame = frame.f_back
     return False
@@ -130,7 +113,7 @@ def _assigned(stand_in: Any, frame: FrameType, store: _ColumnStore) -> Any:
 
 
 def _instead_of_a_pause(stand_in: Any, converter: Any) -> Any:
-    if not defers_matrices() or stand_in._recording is not current() or (frame := _caller()) is None:
+    if not defers_matrices() or stand_in._recording is not current() or (frame := caller()) is None:
         return NotImplemented
     if converter is ak.to_numpy:
         meta = stand_in._node.meta

@@ -5,17 +5,24 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
-from distrag.trace.standins import numeric
+from distrag.trace.standins import numeric, numpy_functions
 from distrag.trace.standins.awkward_adapter import DeferredArray, awkward_function
 from distrag.trace.standins.base import StandIn, current, record
-from distrag.trace.standins.numeric import DeferredFlat, as_awkward, has_no_alias, index_kind, is_deferred_flat
-from distrag.trace.standins.operations import as_long_as
+from distrag.trace.standins.numeric import (
+    DeferredFlat,
+    as_awkward,
+    as_item,
+    has_no_alias,
+    index_kind,
+    is_deferred_flat,
+    is_plain_number,
+)
+from distrag.trace.standins.operations import as_mask_for
 from distrag.trace.standins.stacking import column_view, matrix_view, stacked, under_mask, with_column
 from distrag.trace.table import find_entry
 from distrag.trace.types import leaf_type
@@ -82,7 +89,7 @@ class DeferredMatrix(DeferredFlat):
         if rows is _ALL and type(columns) is list and columns and all(_is_place(k, width) for k in columns):
             return matrix_of(list(map(columns_of(self).__getitem__, columns)))
         if index_kind(rows) in ("b", "i", "u") and (isinstance(columns, slice) or _is_place(columns, width)):
-            checked = record(as_long_as, (rows, self, IndexError), {}) if index_kind(rows) == "b" else rows
+            checked = record(as_mask_for, (rows, self), {}) if index_kind(rows) == "b" else rows
             chosen = as_numpy(record(operator.getitem, (self, checked), {}))
             if columns is _ALL:
                 return chosen
@@ -96,8 +103,8 @@ class DeferredMatrix(DeferredFlat):
         values = NotImplemented
         if is_deferred_matrix(self) and has_no_alias(self):
             (rows, column), width = _parts(where), self._node.meta.item.size
-            if is_deferred_matrix(where) and where.dtype.kind == "b" and _is_number(value):
-                values = _by_columns(np.where, where, _as_item(value, self.dtype), self)
+            if is_deferred_matrix(where) and where.dtype.kind == "b" and is_plain_number(value):
+                values = _by_columns(np.where, where, as_item(value, self.dtype), self)
             elif rows is _ALL and _is_place(column, width) and (new := as_column(value, self.dtype)) is not None:
                 values = record(with_column, (self, int(column) % width, new), {})
         if values is NotImplemented:
@@ -146,16 +153,6 @@ def _is_place(x: Any, width: int) -> bool:
     return (type(x) is int or issubclass(type(x), np.integer)) and -width <= x < width
 
 
-def _is_number(x: Any) -> bool:
-    return type(x) in (bool, int, float) or issubclass(type(x), (np.integer, np.floating, np.bool_))
-
-
-def _as_item(number: Any, dtype: np.dtype[Any]) -> Any:
-    cell = np.empty(1, dtype)
-    cell[0] = number
-    return cell[0]
-
-
 def _parts(where: Any) -> tuple[Any, Any]:
     """What an index takes of the rows and of the columns."""
     parts = where if type(where) is tuple else (where, _ALL)
@@ -175,8 +172,8 @@ def without_mask(array: Any) -> Any:
 
 def as_column(value: Any, dtype: np.dtype[Any]) -> MatrixColumn | None:
     """What assigning the value to a column puts there, if that can wait."""
-    if _is_number(value):
-        return _as_item(value, dtype)
+    if is_plain_number(value):
+        return as_item(value, dtype)
     if type(value) is np.ndarray and value.ndim == 1 and value.dtype.kind in "biuf":
         return value[0].astype(dtype) if len(value) == 1 else value.astype(dtype)
     recording = current()
@@ -206,11 +203,16 @@ def columns_of(matrix: DeferredMatrix) -> list[MatrixColumn]:
 def _by_columns(function: Callable[..., Any], *operands: Any) -> Any:
     """An elementwise function of matrices, numbers and rows of numbers."""
     widths = {x._node.meta.item.size for x in operands if is_deferred_matrix(x)}
-    rows = [x for x in operands if type(x) is np.ndarray and x.dtype.kind in "biuf" and x.shape in zip(widths)]
-    if len(widths) != 1 or sum(is_deferred_matrix(x) or _is_number(x) for x in operands) + len(rows) < len(operands):
+    if len(widths) != 1:
         return NotImplemented
     (width,) = widths
-    spread = [columns_of(x) if is_deferred_matrix(x) else [x] * width if _is_number(x) else x for x in operands]
+
+    def is_row(x: Any) -> bool:
+        return type(x) is np.ndarray and x.dtype.kind in "biuf" and x.shape == (width,)
+
+    if not all(is_deferred_matrix(x) or is_plain_number(x) or is_row(x) for x in operands):
+        return NotImplemented
+    spread = [columns_of(x) if is_deferred_matrix(x) else [x] * width if is_plain_number(x) else x for x in operands]
     return matrix_of([function(*items) for items in zip(*spread, strict=True)])
 
 
@@ -249,7 +251,8 @@ def _argmax(a: Any, axis: Any = None, *others: Any, **options: Any) -> Any:
 
 def _nan_to_num(x: Any, copy: bool = True, *values: Any, **named: Any) -> Any:
     is_real = (is_deferred_matrix(x) or is_deferred_flat(x)) and x.dtype.kind == "f"
-    if not copy or not is_real or not all(value is None or _is_number(value) for value in (*values, *named.values())):
+    are_plain = all(value is None or is_plain_number(value) for value in (*values, *named.values()))
+    if not (copy and is_real and are_plain):
         return NotImplemented
     nan, highest, lowest = np.nan_to_num(np.array([np.nan, np.inf, -np.inf], x.dtype), True, *values, **named)
     return np.where(np.isnan(x), nan, np.where(x == np.inf, highest, np.where(x == -np.inf, lowest, x)))
@@ -262,14 +265,14 @@ def _reshape(a: Any, shape: Any = None, *others: Any, **options: Any) -> Any:
     return as_numpy(record(matrix_view, (a,), {}))
 
 
-def _copy(of_flat_arrays: Callable[..., Any], a: Any, *others: Any, **options: Any) -> Any:
+def _copy(a: Any, *others: Any, **options: Any) -> Any:
     is_matrix = is_deferred_matrix(a) and not others and not options
-    return as_numpy(record(ak.copy, (a,), {})) if is_matrix else of_flat_arrays(a, *others, **options)
+    return as_numpy(record(ak.copy, (a,), {})) if is_matrix else numpy_functions.copy(a, *others, **options)
 
 
-def _where(of_flat_arrays: Callable[..., Any], *operands: Any) -> Any:
+def _where(*operands: Any) -> Any:
     is_matrix = len(operands) == 3 and is_deferred_matrix(operands[0])
-    return _by_columns(np.where, *operands) if is_matrix else of_flat_arrays(*operands)
+    return _by_columns(np.where, *operands) if is_matrix else numpy_functions.where(*operands)
 
 
 def _operator(name: str, ufunc: Any, is_reflected: bool = False) -> Callable[..., Any]:
@@ -299,7 +302,7 @@ numeric.FUNCTIONS.update(
         np.reshape: _reshape,
         np.argmax: _argmax,
         np.nan_to_num: _nan_to_num,
-        np.copy: partial(_copy, numeric.FUNCTIONS[np.copy]),
-        np.where: partial(_where, numeric.FUNCTIONS[np.where]),
+        np.copy: _copy,
+        np.where: _where,
     }
 )

@@ -18,7 +18,7 @@ from distrag.trace.deferred.nodes import is_view
 from distrag.trace.recorder import name_of
 from distrag.trace.standins.awkward_adapter import DeferredArray, array_for, awkward_function
 from distrag.trace.standins.base import StandIn, current, handed_over, on_real_values, real
-from distrag.trace.standins.operations import as_long_as, as_numpy_broadcasts
+from distrag.trace.standins.operations import as_long_as, as_mask_for, as_numpy_broadcasts
 from distrag.trace.standins.uniform import without_uniform_arrays
 from distrag.trace.table import find_entry
 from distrag.trace.tree import leaves
@@ -41,7 +41,9 @@ OPERATORS = {**_BINARY, **_COMPARISONS, **_UNARY}
 # What Python needs the value for.
 _CONVERSIONS: list[Callable[..., Any]] = [bool, int, float, complex, operator.index, hash, divmod, dir]
 _CONVERSIONS += [round, math.trunc, math.floor, math.ceil, str, repr, format]
-_PLAIN_NUMBERS = (bool, int, float)
+PLAIN_NUMBERS = (bool, int, float)
+# What to call in place of NumPy's functions. `numpy_functions` and `matrices` fill it.
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 
 class _Numeric(StandIn):
@@ -94,8 +96,8 @@ class _Numeric(StandIn):
         if any(isinstance(x, ak.Array) for x in inputs):
             return DeferredArray.__array_ufunc__(self, ufunc, method, *inputs, **kwargs)  # type: ignore[arg-type]
         result = NotImplemented
-        if method == "__call__" and ufunc.nout == 1 and _can_defer(inputs) and find_entry(ufunc):
-            result = _written(ufunc, inputs, **kwargs) if kwargs else _by_item(ufunc, *without_uniform_arrays(inputs))
+        if method == "__call__" and ufunc.nout == 1 and can_defer(inputs) and find_entry(ufunc):
+            result = _written(ufunc, inputs, **kwargs) if kwargs else by_item(ufunc, *without_uniform_arrays(inputs))
         if result is NotImplemented:
             compute_together(leaves((inputs, kwargs)), name_of(ufunc))
             result = on_real_values(getattr(ufunc, method), inputs, kwargs, name_of(ufunc))
@@ -116,7 +118,7 @@ class DeferredNumber(_Numeric):
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs or not self._is_recorded() or np.dtype(dtype).kind not in "biuf":
             return self._real(".astype").astype(dtype, *args, **kwargs)
-        return _flat_call(np.generic.astype, self, np.dtype(dtype))
+        return flat_call(np.generic.astype, self, np.dtype(dtype))
 
     def __copy__(self) -> Any:
         return self
@@ -158,17 +160,25 @@ class DeferredFlat(_Numeric):
         return (len(self),)
 
     def filled(self, fill_value: Any = None) -> Any:
-        if self._node.meta.is_flat or not self._is_recorded() or type(fill_value) not in _PLAIN_NUMBERS:
+        if self._node.meta.is_flat or not self._is_recorded() or type(fill_value) not in PLAIN_NUMBERS:
             return self._real(".filled").filled(fill_value)
-        return _flat_call(ak.fill_none, self, self.dtype.type(fill_value))
+        return flat_call(ak.fill_none, self, self.dtype.type(fill_value))
 
     def astype(self, dtype: Any, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs or not is_deferred_flat(self) or np.dtype(dtype).kind not in "biuf":
             return self._real(".astype").astype(dtype, *args, **kwargs)
-        return _flat_call(ak.values_astype, self, np.dtype(dtype))
+        return flat_call(ak.values_astype, self, np.dtype(dtype))
 
     def reshape(self, *shape: Any, **options: Any) -> Any:
         return np.reshape(self, shape[0] if len(shape) == 1 else shape, **options)
+
+    def clip(self, min: Any = None, max: Any = None, *others: Any, **options: Any) -> Any:
+        if not is_deferred_flat(self):
+            return self._real(".clip").clip(min, max, *others, **options)
+        return np.clip(self, min, max, *others, **options)
+
+    def flatten(self, order: Any = "C") -> Any:
+        return self.copy() if is_deferred_flat(self) else self._real(".flatten").flatten(order)
 
     def __copy__(self) -> Any:
         return self.copy()
@@ -203,17 +213,14 @@ class DeferredFlat(_Numeric):
         if _adds_last_axis(where) and is_deferred_flat(self):
             return np.reshape(self, (-1, 1))
         if kind == "b":
-            return _flat_call(operator.getitem, self, _flat_call(as_long_as, where, self, IndexError))
+            return flat_call(operator.getitem, self, flat_call(as_mask_for, where, self))
         if kind in ("i", "u"):
-            return _flat_call(operator.getitem, self, where)
+            return flat_call(operator.getitem, self, where)
         return self._real("indexing")[real(where)]
 
     def __setitem__(self, where: Any, value: Any) -> None:
-        is_number = type(value) in _PLAIN_NUMBERS or isinstance(value, np.number | np.bool_)
-        if is_number and _is_replaceable(self) and index_kind(where) == "b" and not isinstance(value, StandIn):
-            number = np.empty(1, self.dtype)
-            number[0] = value
-            self._replace(_flat_call(ak.where, _flat_call(as_long_as, where, self, IndexError), number[0], self))
+        if is_plain_number(value) and _is_replaceable(self) and index_kind(where) == "b":
+            self._replace(flat_call(ak.where, flat_call(as_mask_for, where, self), as_item(value, self.dtype), self))
         else:
             self._real("assignment")[real(where)] = real(value)
 
@@ -223,7 +230,7 @@ class DeferredFlat(_Numeric):
         old, example = self._node, self._node.meta.example
         # Awkward arrays among them keep their behaviour and attrs.
         kept = {"behavior": example.behavior, "attrs": self._recording.operands.baggage.unpacked(attrs_of(example))}
-        new = _flat_call(ak.copy, _flat_call(ak.Array, values, **kept))._node
+        new = flat_call(ak.copy, flat_call(ak.Array, values, **kept))._node
         for stand_in in self._recording.stand_ins():
             if stand_in._node is old:
                 stand_in.__dict__["_node"] = new
@@ -231,6 +238,18 @@ class DeferredFlat(_Numeric):
 
 def is_deferred_flat(x: Any) -> bool:
     return type(x) is DeferredFlat and x._is_recorded() and x._node.meta.is_flat
+
+
+def is_plain_number(x: Any) -> bool:
+    """A real number or a Boolean, and no stand-in for one."""
+    return type(x) in PLAIN_NUMBERS or issubclass(type(x), (np.integer, np.floating, np.bool_))
+
+
+def as_item(number: Any, dtype: np.dtype[Any]) -> Any:
+    """What assigning the number to an array of this dtype stores."""
+    cell = np.empty(1, dtype)
+    cell[0] = number
+    return cell[0]
 
 
 def _is_replaceable(x: Any) -> bool:
@@ -256,7 +275,7 @@ def index_kind(where: Any) -> str | None:
     return where.dtype.kind if type(where) is np.ndarray and where.ndim == 1 else None
 
 
-def _can_defer(inputs: tuple[Any, ...]) -> bool:
+def can_defer(inputs: tuple[Any, ...]) -> bool:
     """Whether NumPy and Awkward agree on these operands, and there is something to wait for."""
     has_flat, is_waiting, has_real_array = False, False, False
     for x in inputs:
@@ -269,7 +288,7 @@ def _can_defer(inputs: tuple[Any, ...]) -> bool:
             is_waiting |= x._is_recorded() and not x._node.has_value
         elif kind is np.ndarray and x.ndim <= 1 and x.dtype.kind in "biuf":
             has_real_array |= x.ndim == 1
-        elif kind not in _PLAIN_NUMBERS and not (isinstance(x, np.generic) and x.dtype.kind in "biuf"):
+        elif kind not in PLAIN_NUMBERS and not (isinstance(x, np.generic) and x.dtype.kind in "biuf"):
             return False
     return has_flat or (is_waiting and not has_real_array)
 
@@ -292,20 +311,21 @@ def as_awkward(x: Any) -> Any:
     return array_for(x._recording, x._node) if type(x) is DeferredFlat and x._recording is not None else x
 
 
-def _flat_call(function: Any, *args: Any, **kwargs: Any) -> Any:
+def flat_call(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Record one of Awkward's calls, with NumPy's kind of stand-in for its operands and its result."""
     recording = current()
     assert recording is not None
     return as_numpy(recording.call(function, tuple(map(as_awkward, args)), kwargs))
 
 
-def _by_item(function: Any, *operands: Any) -> Any:
+def by_item(function: Any, *operands: Any) -> Any:
     """A call that broadcasts its operands, by NumPy's rules."""
     arrays = [x for x in operands if getattr(x, "ndim", 0)]
     if len(arrays) > 1:
         first = next((x for x in arrays if isinstance(x, StandIn)), arrays[0])
-        checked = _flat_call(as_numpy_broadcasts, first, *[x for x in arrays if x is not first])
+        checked = flat_call(as_numpy_broadcasts, first, *[x for x in arrays if x is not first])
         operands = tuple([checked if x is first else x for x in operands])
-    return _flat_call(function, *operands)
+    return flat_call(function, *operands)
 
 
 def _written(ufunc: Any, inputs: tuple[Any, ...], out: Any = (None,), where: Any = True, **others: Any) -> Any:
@@ -316,59 +336,15 @@ def _written(ufunc: Any, inputs: tuple[Any, ...], out: Any = (None,), where: Any
     # NumPy itself refuses a result that the target cannot hold.
     examples = [np.empty(0, x.dtype) if isinstance(x, (_Numeric, np.ndarray)) else x for x in inputs]
     ufunc(*examples, out=np.empty(0, target.dtype))
-    values = _by_item(ufunc, *inputs)
+    values = by_item(ufunc, *inputs)
     if type(values) is not DeferredFlat:
         return NotImplemented
     if values.dtype != target.dtype:
         values = values.astype(target.dtype)
     if where is not True:
-        values = _flat_call(ak.where, where, values, target)
-    target._replace(_flat_call(as_long_as, values, target, ValueError))
+        values = flat_call(ak.where, where, values, target)
+    target._replace(flat_call(as_long_as, values, target))
     return target
-
-
-def _simple(function: Callable[[Any], Any]) -> Callable[..., Any]:
-    """For a NumPy function that is deferred only if it has no argument beside the array."""
-
-    def call(array: Any, *args: Any, **kwargs: Any) -> Any:
-        is_plain = all(x is None for x in (*args, *kwargs.values()))
-        return function(array) if is_plain and is_deferred_flat(array) else NotImplemented
-
-    return call
-
-
-def _extreme(reducer: Any, array: Any) -> Any:
-    """Unlike Awkward, NumPy refuses an empty array, and gives NaN if there is one."""
-    if not len(array) or array.dtype.kind == "b":
-        return NotImplemented
-    found = _flat_call(reducer, array, mask_identity=False)
-    if array.dtype.kind != "f":
-        return found
-    return found + _flat_call(ak.sum, _flat_call(ak.where, np.isnan(array), array, array.dtype.type(0)))
-
-
-def _where(condition: Any, *choices: Any) -> Any:
-    if len(choices) != 2 or not is_deferred_flat(condition) or not _can_defer((condition, *choices)):
-        return NotImplemented
-    # Python's numbers adapt to the arrays in NumPy, and not in Awkward.
-    dtype = np.result_type(*[x.dtype if isinstance(x, _Numeric) else x for x in choices])
-    typed = [np.where(True, x, np.zeros((), dtype))[()] if type(x) in _PLAIN_NUMBERS else x for x in choices]
-    result = _by_item(ak.where, condition != 0 if condition.dtype.kind != "b" else condition, *typed)
-    return result if result.dtype == dtype else result.astype(dtype)
-
-
-FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    np.sum: _simple(lambda x: _flat_call(ak.sum, x)),
-    np.any: _simple(lambda x: _flat_call(ak.any, x)),
-    np.all: _simple(lambda x: _flat_call(ak.all, x)),
-    np.min: _simple(lambda x: _extreme(ak.min, x)),
-    np.max: _simple(lambda x: _extreme(ak.max, x)),
-    np.count_nonzero: _simple(lambda x: _flat_call(ak.count_nonzero, x)),
-    np.copy: _simple(lambda x: _flat_call(ak.copy, x)),
-    np.ones_like: _simple(lambda x: _flat_call(ak.ones_like, x)),
-    np.zeros_like: _simple(lambda x: _flat_call(ak.zeros_like, x)),
-    np.where: _where,
-}
 
 
 def _method(name: str) -> Callable[..., Any]:
@@ -385,7 +361,7 @@ def _operator(name: str, ufunc: Any, is_reflected: bool = False) -> Callable[...
     def apply(self: _Numeric, *other: Any) -> Any:
         operands = (*other, self) if is_reflected else (self, *other)
         is_masked = self.__class__ is np.ma.MaskedArray
-        if _can_defer(operands) or (not is_masked and any(isinstance(x, ak.Array) for x in other)):
+        if can_defer(operands) or (not is_masked and any(isinstance(x, ak.Array) for x in other)):
             return ufunc(*operands)
         return on_real_values(plain, operands, {}, f"the operator __{name}__")
 
@@ -416,7 +392,7 @@ def _define_methods() -> None:
     for convert in _CONVERSIONS:
         setattr(_Numeric, f"__{convert.__name__}__", _conversion(convert))
     _Numeric.__rdivmod__ = lambda self, other: divmod(other, self._real("divmod()"))  # type: ignore[attr-defined]
-    for name in ("sum", "any", "all", "min", "max", "copy"):
+    for name in ("sum", "any", "all", "min", "max", "mean", "copy", "ravel", "round", "repeat"):
         setattr(DeferredFlat, name, _method(name))
 
 

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import awkward as ak
 import numpy as np
 
-from distrag.compiler.ir.values import Failure, Value
+from distrag.compiler.ir import lists
+from distrag.compiler.ir import scalar as s
+from distrag.compiler.ir.assumptions import assumed
+from distrag.compiler.ir.lining import lined_up, shared_rows
+from distrag.compiler.ir.values import Failure, Lst, Num, Scope, Value
 from distrag.trace.ops.records import lower_with_field
 from distrag.trace.table import Operation, lowers_helper
-from distrag.trace.traversal import Broadcast, align
+from distrag.trace.traversal import Broadcast, align, number
 
 _MISMATCH = "the lengths {0} and {1} do not match"
 
@@ -26,17 +32,45 @@ def assigned(array: ak.Array, what: Any, where: Any) -> ak.Array:
 lowers_helper(assigned)(lower_with_field)
 
 
-def as_long_as(array: ak.Array, other: ak.Array, error: type[Exception]) -> ak.Array:
+def as_long_as(array: ak.Array, other: ak.Array) -> ak.Array:
     """The array, if the other is as long. NumPy insists on that where Awkward does not."""
     if ak.backend(array) != "typetracer" and len(array) != len(other):
-        raise error(_MISMATCH.format(len(array), len(other)))
+        raise ValueError(_MISMATCH.format(len(array), len(other)))
     return array
 
 
 @lowers_helper(as_long_as)
-def _lower_as_long_as(op: Operation, array: Any, other: Any, error: type[Exception]) -> Value:
-    align(op.scope, [op.array(array), op.array(other)], Failure(error, _MISMATCH))
+def _lower_as_long_as(op: Operation, array: Any, other: Any) -> Value:
+    align(op.scope, [op.array(array), op.array(other)], Failure(ValueError, _MISMATCH))
     return op.array(array)
+
+
+def as_mask_for(mask: ak.Array, array: ak.Array) -> ak.Array:
+    """The mask by NumPy's rule: it must be as long as the array, unless it is empty, and then it selects nothing."""
+    if ak.backend(mask) == "typetracer" or len(mask) == len(array):
+        return mask
+    if len(mask):
+        raise IndexError(_MISMATCH.format(len(mask), len(array)))
+    return ak.Array(np.zeros(len(array), bool), backend=ak.backend(mask))
+
+
+def _under_each_item(scope: Scope, given: Sequence[Lst]) -> list[Lst]:
+    items, mask = lists.dense(scope, given[0]), given[1]
+    length, wanted = lists.length(mask), lists.length(items)
+    scope.require(s.either(s.eq(length, wanted), s.eq(length, 0)), Failure(IndexError, _MISMATCH), length, wanted)
+    return [items, replace(items, item=lists.at(scope.inside(items.steps), mask, scope.next))]
+
+
+@lowers_helper(as_mask_for)
+def _lower_as_mask_for(op: Operation, mask: Any, array: Any) -> Value:
+    items, flags = (op.scope.open(op.array(x)) for x in (array, mask))
+    if items.steps == flags.steps:
+        return flags
+    found = lined_up(op.scope, [items, flags], _under_each_item)[1]
+    has_flags = s.lt(0, lists.length(flags))
+    if shared_rows(op.scope, [items, flags]):  # the fast program has checked that each item has one
+        has_flags = s.select(assumed(), s.TRUE, has_flags)
+    return replace(found, item=Num(s.both(has_flags, number(found.item))))
 
 
 def as_numpy_broadcasts(array: ak.Array, *others: ak.Array) -> ak.Array:

@@ -167,6 +167,36 @@ def _digitize(d):
     return f"np.digitize({d.without_strings()}, {d.one([0, 1, 2.5], [3, 1, -1], [1])}{d.options(right=BOTH)})"
 
 
+@writes(np.searchsorted)
+def _searchsorted(d):
+    sides = d.options(side=["'left'", "'right'"])
+    return f"np.searchsorted({d.one([0, 1, 1, 2.5], [-1, 0, 3], [])}, {d.without_strings()}{sides})"
+
+
+@writes(np.isin)
+def _isin(d):
+    members = d.one([3, 0, -1], "[0.5, np.nan, 1]", [True], [])
+    return f"np.isin({d.without_strings()}, {members}{d.options(invert=BOTH)})"
+
+
+@writes(np.interp)
+def _interp(d):
+    d.rounds = True
+    return f"np.interp({d.without_strings()}, [-1, 0, 0, 2], [3, 1, 2, 5]{d.options(left=[-1], right=[9])})"
+
+
+@writes(np.polyval)
+def _polyval(d):
+    d.rounds = True
+    return f"np.polyval({d.one([2, 1], [0.5, 0, -1], [])}, {d.without_strings()})"
+
+
+@writes(np.select)
+def _select(d):
+    x = d.without_strings()
+    return f"np.select([{x} > 1, {x} > 0], [{d.one(1, 0.5)}, {x}]{d.options(default=[2, 0.25])})"
+
+
 @writes(np.generic.astype)
 def _astype(d):
     return f"ak.count({d.x}).astype({d.one(*DTYPES)!r})"

@@ -69,7 +69,7 @@ def _has_uneven_depth(call):
 
 
 fault("reducers take strings for lists of bytes, and read past their ends", REDUCERS, has("string|bytes"))
-fault("digitize reads the values beneath missing ones", "digitize", has(r"\?|option"))
+fault("NumPy reads what lies under a mask", "digitize searchsorted isin interp polyval select", has(r"\?|option"))
 fault("which parameters it keeps depends on the layout", "linear_fit", has("parameters"))
 fault("run_lengths shortens a union's alternatives without moving its index", "run_lengths", has("union"))
 fault("run_lengths drops missing items without moving the offsets", "run_lengths", has(r"\* .*\* (\?|option)"))
