@@ -9,7 +9,6 @@ from typing import Any
 
 import awkward as ak
 import numpy as np
-from awkward.typetracer import unknown_length
 from dask.highlevelgraph import HighLevelGraph, Layer
 from dask_awkward.layers import (
     AwkwardBlockwiseLayer,
@@ -33,7 +32,6 @@ from distrag.trace.sinks.demand import Demand
 from distrag.trace.source import typetracer_of
 from distrag.trace.tracer import Symbolic, Tracer, symbol_of
 from distrag.trace.tree import leaves, map_leaves
-from distrag.trace.types import parts
 
 _PURE_PACKAGES = {
     "awkward",
@@ -190,7 +188,7 @@ class Survey:
         if not isinstance(leaf, Demand):
             return UNKNOWN if id(leaf) in self.trace.sinks else leaf
         meta = leaf.symbol.meta
-        if leaf.symbol.origin is None and any(getattr(part, "size", 0) is unknown_length for part in parts(meta.item)):
+        if leaf.symbol.origin is None and meta.has_unknown_size:
             leaf.want_all()  # Awkward cannot track the use of a regular dimension whose size only the data tell
             return meta.example
         return leaf.tracked

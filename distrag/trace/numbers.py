@@ -82,6 +82,9 @@ def _round(x: Any, decimals: int = 0, out: None = None) -> Any:
 
 def clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     for bound, limit in ((a_min, np.maximum), (min, np.maximum), (a_max, np.minimum), (max, np.minimum)):
+        if type(bound) is int and x.dtype.kind in "iu":  # as in NumPy, a bound that no item can reach need not fit
+            held = np.iinfo(x.dtype)
+            bound = None if (bound < held.min if limit is np.maximum else bound > held.max) else bound
         x = x if bound is None else limit(x, bound)
     return x
 

@@ -61,6 +61,11 @@ class Meta:
         return any(isinstance(part, RecordType) for part in parts(self.item))
 
     @cached_property
+    def has_unknown_size(self) -> bool:
+        """Whether it has a regular dimension whose size only the data tell, as after `ak.to_regular`."""
+        return any(isinstance(part, RegularType) and part.size is unknown_length for part in parts(self.item))
+
+    @cached_property
     def names(self) -> frozenset[str]:
         """Those under which its records and lists find their behaviours."""
         found = (part.parameter(key) for part in parts(self.item) for key in ("__record__", "__list__"))

@@ -42,7 +42,7 @@ def run(source, fallback="raise"):
         "[ak.linear_fit(n, n * n), ak.linear_fit(x, x * 2, axis=1, keepdims=True)]",
         "[ak.combinations(n[n > 5], 2, axis=0), ak.combinations(grid[:, :0], 2), ak.combinations(n[:1], 3, axis=0)]",
         "[grid[:, :0] + n, n[n > 5] + n]",
-        "[np.clip(some[n > 2][:, 0], None, 2)]",
+        "[np.clip(some[n > 2][:, 0], None, 2), np.clip(ak.values_astype(n, 'uint8'), -1, 1000)]",
         "[ak.is_none(rec), ak.singletons(rec), ak.is_none(rec[n > 0])]",
         "[f(rec, axis=-1) for f in (ak.num, ak.is_none, ak.local_index)]",
         "[ak.pad_none(rec, 2, axis=-1), ak.fill_none(rec, 0), ak.pad_none(x, 6, axis=0)]",

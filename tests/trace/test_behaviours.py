@@ -10,6 +10,7 @@ import pytest
 import distrag
 from tests.helpers.compare import assert_same
 from tests.helpers.samples import assert_fuses, sample
+from tests.helpers.scenarios import assert_same_call, flat, reasons_for_pauses
 
 vector = pytest.importorskip("vector")
 vector.register_awkward()
@@ -80,6 +81,14 @@ class Track:
 
 def tracks():
     return ak.with_name(sample().jets, "Track", behavior=BEHAVIOR)
+
+
+def test_vectors_constructor_needs_only_the_type():
+    def function(x):
+        return vector.Array(ak.zip({"x": x, "y": x})).x, x.type, x[x > 2].type
+
+    assert_same_call(function, flat)
+    assert reasons_for_pauses() == ["len()"]
 
 
 def test_a_users_mixin():

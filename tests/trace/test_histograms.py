@@ -184,6 +184,15 @@ def test_wrong_fills_raise_as_in_hist(fill, error, message):
             variant(EVENTS)
 
 
+def test_weights_beside_no_column_are_refused_as_in_hist():
+    def function(events):
+        return hist.Hist.new.Int(0, 5).Double().fill(1, weight=events.w)
+
+    for variant in (function, distrag.fuse(function, fallback="ignore")):
+        with pytest.raises(ValueError, match="compatible lengths"):
+            variant(EVENTS)
+
+
 @pytest.mark.parametrize("note", ["plain", ["mutable"]])
 def test_results_of_repeated_calls_share_nothing(note):
     fused = distrag.fuse(

@@ -11,7 +11,6 @@ import awkward as ak
 
 from distrag.columns import awkward_adapter as adapter
 from distrag.trace.tracer import Symbol
-from distrag.trace.types import parts
 
 Fields = tuple[str, ...]
 
@@ -34,7 +33,7 @@ class Demand:
             source, fields = origin
             return reduce(operator.getitem, fields, source.tracked)
         keyed = self._keyed(meta.example.layout.form, (), (), itertools.count())
-        if any(getattr(part, "size", 0) is adapter.unknown_length for part in parts(meta.item)):
+        if meta.has_unknown_size:
             return meta.example  # Awkward cannot report on such a type, so all of it is written
         layout, self._report = ak.typetracer.typetracer_with_report(keyed, highlevel=False)
         return ak.Array(layout, behavior=meta.example.behavior, attrs=adapter.attrs_of(meta.example))

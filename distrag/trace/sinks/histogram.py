@@ -92,8 +92,8 @@ def _record_fill(
         for k, x in enumerate(given)
         if not (x is None or isinstance(x, str) or getattr(x, "ndim", 1) == 0 or is_number(x))
     ]
-    if not columns:
-        raise Unsupported("filling a histogram with single numbers")
+    if not columns or columns[0] >= len(args):
+        raise Unsupported("filling a histogram at single numbers or labels")
     aligned = align(op.scope, [op.array(given[k]) for k in columns], _UNEQUAL)
     scope = op.scope.inside(aligned[0].steps)
     items = [op.value(x) if isinstance(x, Symbolic) and k not in columns else x for k, x in enumerate(given)]

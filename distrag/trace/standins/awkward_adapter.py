@@ -17,6 +17,7 @@ from awkward._attrs import Attrs
 from distrag.columns import awkward_adapter as adapter
 from distrag.columns.field_names import require_field_path
 from distrag.patches import AFTER_FUSE, Patch
+from distrag.trace.deferred.baggage import has_marks
 from distrag.trace.deferred.counting import count_if_summed
 from distrag.trace.recorder import name_of
 from distrag.trace.standins.base import StandIn, current, handed_over, has_stand_ins, on_real_values, real, record
@@ -162,6 +163,14 @@ class DeferredArray(StandIn, ak.Array):
     def layout(self) -> Any:
         node, recording = self._node, self._recording
         return DeferredLayout(node.meta, recording, lambda: recording.exposed(node, "its layout is used").layout)
+
+    @property
+    def type(self) -> ak.types.ArrayType:
+        """vector's constructors ask for it. It needs at most the length, unless the data decide a size."""
+        meta = self._node.meta
+        if has_marks(meta) or meta.has_unknown_size:
+            return self._real("its type is used").type
+        return ak.types.ArrayType(meta.item, len(self), behavior=self.behavior)
 
     def __len__(self) -> int:
         return self._recording.length_of(self._node)
