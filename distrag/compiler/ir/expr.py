@@ -2,7 +2,8 @@
 
 Nodes are interned, so equal subexpressions are one object and `is` compares whole programs. Every
 expression is total: a load outside its array gives zero and nothing traps. So where a node is evaluated
-is purely a matter of speed. Errors are separate statements.
+is purely a matter of speed. Errors are separate statements. Only a `table` trusts its operand: that must be room enough
+wherever the node is evaluated.
 `ops.py` lists the kinds of node.
 """
 
