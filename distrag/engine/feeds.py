@@ -151,10 +151,10 @@ class ResidentFeed(Feed):
             yield rows.join(request.schema.form, parts)
             return
         spans = [span for number in group for span in self._partition(number)]
-        for part in self._portions(spans, request, place):
+        for part in self._few_fields_each(spans, request, place):
             yield _with_room(partial(self.reader.load, spans, part), place, target)
 
-    def _portions(self, spans: list[Any], request: Request, place: Place) -> list[Request]:
+    def _few_fields_each(self, spans: list[Any], request: Request, place: Place) -> list[Request]:
         """A load holds several times what it gives, so many columns are loaded a few at a time."""
         if self.reader.skips or not spans or len(request.fields) < 2:
             return [request]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import awkward as ak
@@ -21,7 +21,35 @@ from distrag.partition.decoding.targets import Target
 from distrag.partition.reader import Forecast, Reader
 from distrag.partition.table import Request
 
-_COUNTS = ["!counts2offsets", "!skip"]
+_COUNTS = ("!counts2offsets", "!skip", "!offsets")
+
+
+class OwnBuffer(NamedTuple):
+    """A buffer of a branch. If it `holds_counts`, coffea's buffer is its running total."""
+
+    column: Column
+    holds_counts: bool = False
+
+    def taken_from(self, arrays: Mapping[Column, Any]) -> Any:
+        return running_total(arrays[self.column]) if self.holds_counts else arrays[self.column]
+
+
+def own_buffer(program: Sequence[str], form_of: Callable[[str], Any]) -> OwnBuffer | None:
+    """None if the program's buffer must be computed. `form_of` gives a branch's form, or None if there is none."""
+    name, steps = program[0], tuple(program[2:])
+    if tuple(program[1:2]) != ("!load",) or (form := form_of(name)) is None:
+        return None
+    if form.is_numpy and steps in ((), _COUNTS):
+        return OwnBuffer(Column((name,), "data"), holds_counts=bool(steps))
+    if hasattr(form, "offsets") and steps == ("!offsets",):
+        return OwnBuffer(Column((name,), "offsets"))
+    if hasattr(form, "offsets") and form.content.is_numpy and steps == ("!content",):
+        return OwnBuffer(Column((name, CONTENT), "data"))
+    return None
+
+
+def columns_of_branch(name: str, form: Any) -> list[Column]:
+    return [column for path, node in walk(form, (name,)) for column in own_columns(node, path)]
 
 
 def is_mapping(info: Any) -> bool:
@@ -63,32 +91,23 @@ class NanoEventsReader(Reader):
             for column in own_columns(node, path)
         }
 
-    def _own(self, column: Column) -> Column | None:
-        """The branch's buffer that this is, or whose running total it is."""
-        name, load, *steps = [*unquote(self.info.parse_buffer_key(self._keys[column])[0]).split(","), ""]
-        if load != "!load" or not self.branches.form.has_field(name):
-            return None
-        form, steps = self.branches.form.content(name), steps[:-1]
-        if (column.role, steps) in (("data", []), ("offsets", _COUNTS)) and form.is_numpy:
-            return Column((name,), "data")
-        if hasattr(form, "offsets") and (column.role, steps) == ("offsets", []):
-            return Column((name,), "offsets")
-        is_content = (
-            (column.role, steps) == ("data", ["!content"]) and hasattr(form, "offsets") and form.content.is_numpy
-        )
-        return Column((name, CONTENT), "data") if is_content else None
+    def _own(self, column: Column) -> OwnBuffer | None:
+        program, branches = unquote(self.info.parse_buffer_key(self._keys[column])[0]).split(","), self.branches.form
+        if column.role != "data":
+            program.append(f"!{column.role}")
+        return own_buffer(program, lambda name: branches.content(name) if branches.has_field(name) else None)
 
     def _inputs(self, request: Request) -> list[str]:
         keys = frozenset(self._keys[column] for column in request.columns if self._own(column) is None)
         return sorted(name for name in self.info.keys_for_buffer_keys(keys) if self.branches.form.has_field(name))
 
     def _whole(self, names: Sequence[str]) -> list[Column]:
-        nodes = [pair for name in names for pair in walk(self.branches.form.content(name), (name,))]
-        return [column for path, node in nodes for column in own_columns(node, path)]
+        return [column for name in names for column in columns_of_branch(name, self.branches.form.content(name))]
 
     def stored(self, request: Request) -> Request:
         return Request(
-            self.branches, [*filter(None, map(self._own, request.columns)), *self._whole(self._inputs(request))]
+            self.branches,
+            [*[own.column for own in map(self._own, request.columns) if own], *self._whole(self._inputs(request))],
         )
 
     def may_recut(self, request: Request) -> bool:
@@ -107,8 +126,7 @@ class NanoEventsReader(Reader):
         arrays, computed = {}, None
         for column, dtype in request.columns.items():
             if own := self._own(column):
-                array = loaded.arrays[own]
-                array = running_total(array) if own.role != column.role else array
+                array = own.taken_from(loaded.arrays)
             else:
                 computed = computed or self._computed(loaded, inputs)
                 array = np.ascontiguousarray(computed[self._keys[column]]).reshape(-1)

@@ -26,8 +26,7 @@ from coffea.nanoevents.util import tuple_to_key
 from distrag import metering
 from distrag.columns import rows
 from distrag.columns import virtual_adapter as virtual
-from distrag.columns.buffers import CONTENT, Buffers, Column
-from distrag.columns.schema import own_columns, walk
+from distrag.columns.buffers import Buffers, Column
 from distrag.engine.jobs.base_forms_adapter import base_form
 from distrag.engine.jobs.chunks import Chunk
 from distrag.engine.jobs.derived_buffers import FlatLists, derived
@@ -35,11 +34,10 @@ from distrag.engine.jobs.kinds import FileKind
 from distrag.engine.jobs.loading import ChunkColumns
 from distrag.engine.jobs.metadata import WatchedMetadata
 from distrag.engine.jobs.portions import OpenPortion
-from distrag.partition.coffea_adapter import running_total
+from distrag.partition.coffea_adapter import OwnBuffer, columns_of_branch, own_buffer
 
 # Every chunk's buffers have the same keys, so that each key is parsed once.
 _key_of = partial(factory._key_formatter, "chunk/tree/0-0")
-_COUNTS = ("!counts2offsets", "!skip", "!offsets")
 _lock = threading.Lock()
 
 
@@ -71,40 +69,27 @@ class _NanoStore(BaseSourceMapping):  # type: ignore[misc]
         self._columns, self._dtypes = columns, dtypes
         self._made: dict[str, Any] = {}
 
-    def _own(self, key: str) -> Column | None:
-        """The branch's buffer that this is, or whose running total it is."""
-        name, *rest = _program(key)
-        if rest[:1] != ["!load"] or len(_branches(key)) > 1:
-            return None
-        form, steps = self._columns.kind.field(name), tuple(rest[1:])
-        if _holds_numbers(form) and steps in ((), _COUNTS):
-            return Column((name,), "data")
-        if hasattr(form, "offsets") and _holds_numbers(form.content):
-            if steps == ("!offsets",):
-                return Column((name,), "offsets")
-            if steps == ("!content",):
-                return Column((name, CONTENT), "data")
-        return None
+    def _own(self, key: str) -> OwnBuffer | None:
+        return own_buffer(_program(key), self._columns.kind.field)
 
     def _whole(self, name: str) -> list[Column]:
-        nodes = walk(self._columns.kind.field(name), (name,))
-        return [column for path, node in nodes for column in own_columns(node, path)]
+        return columns_of_branch(name, self._columns.kind.field(name))
 
     def identity(self, key: str) -> Hashable:
         own = self._own(key) if _program(key)[1:] == ("!load", "!offsets") else None
-        return self._columns.identity(own) if own else _program(key)
+        return self._columns.identity(own.column) if own else _program(key)
 
     def buffers(self, keys: Sequence[str]) -> list[Any]:
         missing = {key: self._own(key) for key in keys if key not in self._made}
         inputs = [x for key, own in missing.items() if not own for name in _branches(key) for x in self._whole(name)]
-        arrays = self._columns.buffers([*filter(None, missing.values()), *inputs]).arrays
+        arrays = self._columns.buffers([*[own.column for own in missing.values() if own], *inputs]).arrays
         for key, own in missing.items():
             if own is None:
                 with metering.stage("compute"):
                     array = self._derived(key, arrays)
             else:
-                self._access_log.append(Accessed(str(own.path[0]), key))
-                array = running_total(arrays[own]) if _program(key)[2:] == _COUNTS else arrays[own]
+                self._access_log.append(Accessed(_program(key)[0], key))
+                array = own.taken_from(arrays)
             self._made[key] = array.astype(self._dtypes[key], copy=False)
         return [self._made[key] for key in keys]
 

@@ -24,7 +24,9 @@ _SECONDS_TO_NOTICE_A_DEATH = 5
 _SECONDS_BEFORE_STEALING = 0.02
 
 
-class _Site(NamedTuple):
+class _Hardware(NamedTuple):
+    """What a worker runs on."""
+
     host: str
     cores: frozenset[int]
     gpu: str | None
@@ -44,7 +46,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
 
     def start(self, scheduler: Any) -> None:
         self.scheduler = scheduler
-        self.places: dict[str, _Site] = {}
+        self.hardware: dict[str, _Hardware] = {}
         self.problems: dict[str, str] = {}
         self.poisonings: Counter[Any] = Counter()
         self.kernels = KernelStore(scheduler.workers.__contains__)
@@ -73,26 +75,26 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
         if self.scheduler.plugins.get(NAME) is not self:
             return None
         workers, awaited = self.scheduler.workers, adapter.serving(self.scheduler)
-        while any(x in workers and x not in self.places and x not in self.problems for x in awaited):
+        while any(x in workers and x not in self.hardware and x not in self.problems for x in awaited):
             await self.changed.wait()
         serving = adapter.serving(self.scheduler)
         return {
             "versions": versions.installed(),
             "problems": [self.problems[x] for x in serving if x in self.problems],
-            "members": [(x, workers[x].nthreads, self.places[x].gpu_bytes) for x in serving if x in self.places],
+            "members": [(x, workers[x].nthreads, self.hardware[x].gpu_bytes) for x in serving if x in self.hardware],
         }
 
     def join(
         self, address: str, found: dict[str, str | None], host: str, cores: list[int], gpu: str | None, gpu_bytes: int
     ) -> dict[str, Any]:
-        address, place = self.scheduler.coerce_address(address), _Site(host, frozenset(cores), gpu, gpu_bytes)
+        address, own = self.scheduler.coerce_address(address), _Hardware(host, frozenset(cores), gpu, gpu_bytes)
         if address in self.scheduler.workers:
-            self.places[address] = place
+            self.hardware[address] = own
             # A client is refused unless it agrees with the scheduler.
             if problem := versions.mismatch(f"worker {address}", found, "the client", versions.installed()):
                 self._mark_unfit(address, problem)
-            self._announce(place)
-        return {"address": address, "sharing": self._sharing(place)}
+            self._announce(own)
+        return {"address": address, "sharing": self._sharing(own)}
 
     def refuse(self, address: str, problem: str) -> None:
         address = self.scheduler.coerce_address(address)
@@ -103,21 +105,21 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
     def remove_worker(self, scheduler: Any, worker: str, **_: Any) -> None:
         self.problems.pop(worker, None)
         self.kernels.abandon(worker)
-        self._announce(self.places.pop(worker, None))
+        self._announce(self.hardware.pop(worker, None))
 
-    def _sharing(self, place: _Site) -> dict[str, int]:
-        others = self.places.values()
-        on_host = sum(x.host == place.host and not x.cores.isdisjoint(place.cores) for x in others)
-        on_gpu = sum(x.gpu == place.gpu for x in others) if place.gpu else 1
+    def _sharing(self, own: _Hardware) -> dict[str, int]:
+        others = self.hardware.values()
+        on_host = sum(x.host == own.host and not x.cores.isdisjoint(own.cores) for x in others)
+        on_gpu = sum(x.gpu == own.gpu for x in others) if own.gpu else 1
         return {"change": self.changes, "on_host": max(on_host, 1), "on_gpu": max(on_gpu, 1)}
 
-    def _announce(self, changed: _Site | None) -> None:
+    def _announce(self, changed: _Hardware | None) -> None:
         self.changes += 1
         self.changed.set()
         self.changed.clear()
-        for address, place in self.places.items():
-            if changed and (place.host == changed.host or (place.gpu and place.gpu == changed.gpu)):
-                adapter.note_to_worker(self.scheduler, address, "distrag-sharing", **self._sharing(place))
+        for address, own in self.hardware.items():
+            if changed and (own.host == changed.host or (own.gpu and own.gpu == changed.gpu)):
+                adapter.note_to_worker(self.scheduler, address, "distrag-sharing", **self._sharing(own))
 
     def transition(self, key: Any, start: str, finish: str, *_: Any, **__: Any) -> None:
         role = adapter.role_of(self.scheduler, key)

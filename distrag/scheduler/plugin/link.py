@@ -93,8 +93,8 @@ async def attach(worker: Any) -> Link:
     link = _links.setdefault(worker.id, Link(worker))
     adapter.add_handlers(worker, {}, {"distrag-sharing": link.update_sharing})
     gpu, gpu_bytes = await asyncio.to_thread(health.identity) or (None, 0)
-    place = {"host": socket.gethostname(), "cores": _cores(), "gpu": gpu, "gpu_bytes": gpu_bytes}
-    answer = await worker.scheduler.distrag_join(address=worker.contact_address, found=versions.installed(), **place)
+    hardware = {"host": socket.gethostname(), "cores": _cores(), "gpu": gpu, "gpu_bytes": gpu_bytes}
+    answer = await worker.scheduler.distrag_join(address=worker.contact_address, found=versions.installed(), **hardware)
     link.address, link.joined = answer["address"], True
     link.update_sharing(**answer["sharing"])
     cache.build_once = _build_once
