@@ -1,19 +1,20 @@
 """Whole coffea jobs on LZMA files that no worker has seen, through `distrag.Runner` and through its peers.
 
-python -m benchmarks.jobs RESULTS [--parts ...] [--folder KEPT]
+python -m benchmarks.jobs RESULTS [--parts ...] [--folder KEPT] [--agc FOLDER]
 
 coffea      coffea's Runner, with a warm worker on each core and a file for each
 alone       the same on one file, which shows whether those workers slow each other
 cpu         distrag on those workers
-gpu         distrag on one GPU
 cold        the first job of new GPU workers, with empty kernel caches, over coffea's files
+gpu         distrag on one GPU
 dask        the processors that have a Dask mode, under `enable` on one GPU
 scaling     one CPU worker and then up to eight, with the same number of files for each
 rdataframe  RDataFrame, and distrag's CPU workers on the same files; it needs --root-config
 datasets    what many datasets and many files cost
 
 By default, all parts run that this machine can, but the last. Every result is checked against coffea's. The files and
-the processors come from workloads/ under $DISTRAG_SHARED or ../shared, and 128 files take 16 GB.
+the processors come from workloads/ under $DISTRAG_SHARED or ../shared, and 128 files take 16 GB. With --agc, the
+Analysis Grand Challenge's processor takes their place.
 """
 
 import argparse
@@ -32,12 +33,12 @@ from benchmarks.files import client_of
 from benchmarks.jobs.datasets import many_datasets
 from benchmarks.jobs.passes import Passes, median_of
 from benchmarks.jobs.rdataframe import WITH_A_PEER_IN_ROOT, RootPasses
-from benchmarks.jobs.workload import DATASETS, Workload
+from benchmarks.jobs.workload import DATASETS, GrandChallenge, Workload
 from benchmarks.reporting.results import Results, Table
 from benchmarks.reporting.timing import hardware
 from distrag.gpu import probe
 
-PARTS = ("coffea", "alone", "cpu", "gpu", "cold", "dask", "scaling", "rdataframe", "datasets")
+PARTS = ("coffea", "alone", "cpu", "cold", "gpu", "dask", "scaling", "rdataframe", "datasets")
 _NEED_A_GPU = {"gpu", "cold", "dask"}
 _IN_DASK_MODE = ("central_jets", "top_pairs")
 _MOST_SCALED = 8
@@ -47,7 +48,8 @@ class Benchmark:
     """Has a method for each part. The parts share their `clusters`, which start on first need."""
 
     def __init__(self, options, folder, clusters):
-        self.options, self.clusters, self.workload = options, clusters, Workload(folder, options.events)
+        self.options, self.clusters = options, clusters
+        self.workload = (GrandChallenge if options.agc else Workload)(folder, options.events)
         self.results, self.names = Results(options.results), options.processors or self.workload.names
         # So that every core has a file, and every dataset equally many.
         self.core_files = CPU_COUNT if CPU_COUNT < DATASETS else -(-CPU_COUNT // DATASETS) * DATASETS
@@ -66,6 +68,7 @@ class Benchmark:
         if found.report is not None:
             costs |= {stage: cost.seconds for stage, cost in found.report.stages.items()}
             print(found.report, flush=True)
+        print(f"{name}, {peer}:", ", ".join(f"{column} {figure:,.2f}" for column, figure in costs.items()), flush=True)
         for column, figure in costs.items():
             self.costs.put(f"{name}, {peer}", column, figure)
 
@@ -83,23 +86,19 @@ class Benchmark:
         client = self.clusters.enter_context(client_of(gpus=1, workers=self.options.workers))
         return Passes(self.workload, client, on_gpu=True)
 
-    def _by_coffea(self, peer, files):
+    def _by_coffea(self, peer, files, repeats):
         for name in self.names:
             self.on_cpus.warm_coffea_up(name)
-            found = median_of(self.options.coffea_repeats, self.on_cpus.by_coffea, name, files, self.options.chunksize)
-            self.note(name, peer, found)
+            self.note(name, peer, median_of(repeats, self.on_cpus.by_coffea, name, files, self.options.chunksize))
 
     def coffea(self):
-        self._by_coffea("coffea", self.core_files)
+        self._by_coffea("coffea", self.core_files, self.options.coffea_repeats)
 
     def alone(self):
-        self._by_coffea("coffea, one file", 1)
+        self._by_coffea("coffea, one file", 1, 1)
 
     def cpu(self):
         self._first_passes(self.on_cpus.by_distrag, "CPU", self.options.cpu_files, self.names)
-
-    def gpu(self):
-        self._first_passes(self.on_gpu.by_distrag, "GPU", self.options.files, self.names)
 
     def cold(self):
         for name in self.names:
@@ -107,8 +106,11 @@ class Benchmark:
                 caches = {"DISTRAG_CACHE_DIR": f"{empty}/distrag", "CUPY_CACHE_DIR": f"{empty}/cupy"}
                 with client_of(gpus=1, workers=self.options.workers, env=caches) as client:
                     passes = Passes(self.workload, client, True)
-                    passes.import_processors()
+                    passes.import_processor(name)
                     self.note(name, "GPU, cold", passes.by_distrag(name, self.core_files))
+
+    def gpu(self):
+        self._first_passes(self.on_gpu.by_distrag, "GPU", self.options.files, self.names)
 
     def dask(self):
         names = [name for name in self.names if name in _IN_DASK_MODE]
@@ -152,6 +154,7 @@ def parsed(arguments=None):
     parser.add_argument("--cpu-files", type=int, default=4 * CPU_COUNT, help="for distrag's CPU workers")
     parser.add_argument("--workers", type=int, help="that share the GPU")
     parser.add_argument("--chunksize", type=int, default=1_000_000, help="coffea's")
+    parser.add_argument("--agc", help="the Analysis Grand Challenge's folder analyses/cms-open-data-ttbar")
     parser.add_argument("--root-config", help="the path of ROOT's root-config")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--coffea-repeats", type=int, default=3)
@@ -162,6 +165,8 @@ def main():
     options = parsed()
     os.environ["PYTHONWARNINGS"] = "ignore:Missing cross-reference"
     warnings.filterwarnings("ignore", "Missing cross-reference")
+    if options.agc:
+        os.environ["AGC"] = options.agc
     left_out = {
         "datasets",
         *(_NEED_A_GPU if probe.obstacle() else ()),

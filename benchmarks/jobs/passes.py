@@ -105,9 +105,9 @@ class Passes:
         runner = processor.Runner(self._executor(), schema=NanoAODSchema, chunksize=chunksize, metadata_cache={})
         return self._through(runner, name, files)
 
-    def import_processors(self):
+    def import_processor(self, name):
         """Part of coffea compiles with Numba when it is imported, for either side."""
-        self.client.run(import_module, "processors")
+        self.client.run(import_module, type(self.workload.processors[name]()).__module__)
 
     def warm_coffea_up(self, name):
         """Each worker imports what the processor needs, and compiles its Numba functions."""

@@ -2,6 +2,7 @@
 
 import importlib
 import pickle
+from functools import partial
 
 import hist
 import numpy as np
@@ -46,6 +47,9 @@ class Workload:
             "uncorrected_top_pairs": lambda: uncorrected(self._module.TopPairs(), self.sources),
         }
 
+    def comparable(self, result):
+        return result
+
     def new_files(self, count):
         """No process has seen them."""
         (first,) = self._nanoaod.write_files(self.folder, 1, "lzma", self.events)
@@ -67,4 +71,24 @@ class Workload:
         datasets = min(datasets, files)
         if files % datasets:
             raise SystemExit(f"{files} files cannot be dealt out evenly to {datasets} datasets")
-        assert_multiple(result, self.answer(name, datasets), files // datasets * self.events // self.distinct, name)
+        got, want = self.comparable(result), self.comparable(self.answer(name, datasets))
+        assert_multiple(got, want, files // datasets * self.events // self.distinct, name)
+
+
+class GrandChallenge(Workload):
+    """The Analysis Grand Challenge's processor on the same files, without its trained model and with it."""
+
+    def __init__(self, folder, events):
+        super().__init__(folder, events)
+        self._agc = importlib.import_module("benchmarks.jobs.grand_challenge")
+        self.processors = {"agc": partial(self._agc.analysis, False), "agc_model": partial(self._agc.analysis, True)}
+        self.names = list(self.processors)
+
+    def comparable(self, result):
+        return self._agc.repeatable(result)
+
+    def fileset(self, paths):
+        fileset = super().fileset(paths)
+        for number, dataset in enumerate(fileset.values()):
+            dataset["metadata"] |= self._agc.metadata(number)
+        return fileset
