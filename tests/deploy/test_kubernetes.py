@@ -191,6 +191,7 @@ def test_both_manifests_describe_the_same_cluster():
         ({"name_space": "x"}, TypeError, "did you mean 'namespace'"),
         ({"queue": "gpu"}, TypeError, "no option 'queue'"),
         ({"gpus_per_node": 4}, TypeError, "each pod has one GPU"),
+        ({"workers": 4}, ValueError, "one GPU and one worker"),
         ({"resources": {}}, TypeError, "pass cores= and memory="),
         ({"cores": 0}, ValueError, "cores must be"),
         ({"memory": "much"}, ValueError, "memory must be a size"),

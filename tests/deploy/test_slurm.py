@@ -137,6 +137,19 @@ def test_gpu_jobs():
         workload.assert_computes(client)
 
 
+def test_workers_share_a_job_s_gpus():
+    options = {"gpus_per_node": 2, "name": AWKWARD_TEXT, "death_timeout": 240}  # four are slow to start on few cores
+    with cluster(gpus=2, workers=4, **options) as jobqueue, Client(jobqueue) as client:
+        client.wait_for_workers(4, timeout=240)
+        assert output("squeue", "--noheader", "--format=%C %m %b") == "16 64G gres:gpu:2"
+        found = variables(client, "CUDA_VISIBLE_DEVICES", "DASK_DISTRAG__READ_THREADS")
+        assert sorted(found) == [["0", "4"], ["0", "4"], ["1", "4"], ["1", "4"]]
+        assert {worker["name"] for worker in client.scheduler_info()["workers"].values()} == jobqueue.plan
+        workload.assert_computes(client)
+        jobqueue.scale(0)
+        until(lambda: not jobs(), "the job to end")
+
+
 def test_scale_and_adapt():
     with cluster(gpus=0) as jobqueue, Client(jobqueue) as client:
         assert not jobs()
@@ -184,7 +197,8 @@ def test_a_site_s_configuration_and_an_image(tmp_path):
         ({"gpus": 1, "namespace": "x"}, TypeError, "no option 'namespace'"),
         ({"gpus": 3, "gpus_per_node": 2}, ValueError, "gpus must be a multiple of gpus_per_node"),
         ({"gpus": 2, "gpus_per_node": 2, "cores": 1}, ValueError, "cores must be an integer of at least 2"),
-        ({"gpus": 2, "workers": 4}, ValueError, "only a local cluster shares GPUs"),
+        ({"gpus": 2, "workers": 3}, ValueError, "workers must be a multiple of gpus"),
+        ({"gpus": 3, "workers": 6, "gpus_per_node": 2}, ValueError, "each job brings 2, not 3 in all"),
         ({"gpus": 2, "processes": 2}, TypeError, "gpus_per_node= instead"),
         ({"gpus": 0, "gpus_per_node": 2}, ValueError, "leave out gpus_per_node"),
         ({"gpus": 0, "workers": 6, "cores": 4}, ValueError, "each job brings 4"),

@@ -18,9 +18,10 @@ def cluster(kind: str = "local", *, gpus: int | None = None, workers: int | None
     is no GPU or `gpus` is 0. `workers` gives their number in all.
 
     "slurm" gives a `SLURMCluster` and "kubernetes" a `KubeCluster`, with a worker on each of `gpus` GPUs, or with
-    that many CPU `workers` if `gpus` is 0. Both take `cores` and `memory` for each job or pod, `image`, `env`,
-    `threads_per_worker` and `worker_extra_args`. "slurm" also takes `gpus_per_node`, `gpu_type`, `queue`, `account`
-    and `walltime`. "kubernetes" also takes `namespace`, `volumes`, `node_selector`, `pod_spec`, `network_policy` and
+    that many CPU `workers` if `gpus` is 0. On "slurm", `workers` may be a multiple of `gpus`, and then they share the
+    GPUs. Both take `cores` and `memory` for each job or pod, `image`, `env`, `threads_per_worker` and
+    `worker_extra_args`. "slurm" also takes `gpus_per_node`, `gpu_type`, `queue`, `account` and `walltime`.
+    "kubernetes" also takes `namespace`, `volumes`, `node_selector`, `pod_spec`, `network_policy` and
     `operator_namespace`.
     """
     if kind not in _KINDS:

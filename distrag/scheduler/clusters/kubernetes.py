@@ -22,7 +22,7 @@ from distrag.scheduler.clusters.options import (
     text,
     words,
 )
-from distrag.scheduler.clusters.workers import BYTES_PER_CORE, CORES_PER_GPU, Worker, initial_workers
+from distrag.scheduler.clusters.workers import BYTES_PER_CORE, CORES_PER_GPU, Worker
 
 try:
     import httpx
@@ -66,6 +66,12 @@ def start(
     **options: Any,
 ) -> Any:
     _check(options, network_policy)
+    if gpus and workers and gpus != workers:
+        # The operator finds a worker's pod by the worker's name, so a pod cannot hold several.
+        raise ValueError(
+            f"gpus={gpus} starts {gpus} workers, not workers={workers}: each pod has one GPU and one worker; "
+            "leave workers out, or pass gpus=0 for CPU workers"
+        )
     name, on_gpu = _name(name), gpus != 0
     worker = Worker(on_gpu, count("cores", (CORES_PER_GPU if on_gpu else 1) if cores is None else cores))
     memory = size("memory", BYTES_PER_CORE * worker.cores if memory is None else memory)
@@ -78,7 +84,7 @@ def start(
     options = {"image": _image(image), **options}
     manifest = make_cluster_spec(
         name,
-        n_workers=initial_workers(gpus, workers),
+        n_workers=workers or gpus or 0,
         worker_command=["python", "-m", worker.module, *arguments],
         **{option: options[option] for option in ("image", *_IN_MANIFEST) if options.get(option) is not None},
     )

@@ -11,12 +11,13 @@ from distributed.system import MEMORY_LIMIT
 
 from distrag.gpu import probe
 from distrag.scheduler.clusters.options import parameters, refuse_unknown
+from distrag.scheduler.clusters.workers import LEAST_CORES_PER_GPU_WORKER
 
 # A Dask scheduler runs anyone's code, so a local one listens on loopback alone.
 _LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 _PASSED_ON = (LocalCluster, Nanny, Worker, Server)
 # A job's Python keeps one process busy long before the GPU is. So workers share a GPU, as many as get this much each.
-_MOST_ON_A_GPU, _LEAST_CORES, _LEAST_GPU_BYTES, _LEAST_HOST_BYTES = 6, 2, 12e9, 8e9
+_MOST_ON_A_GPU, _LEAST_GPU_BYTES, _LEAST_HOST_BYTES = 6, 12e9, 8e9
 
 
 def start(gpus: int | None, workers: int | None, **options: Any) -> Any:
@@ -35,9 +36,9 @@ def start(gpus: int | None, workers: int | None, **options: Any) -> Any:
 
 
 def workers_on_each(gpus: int) -> int:
-    """Of this machine's first so many GPUs."""
+    """How many workers share each GPU, if this machine's first `gpus` are used."""
     by_gpu = min(map(probe.shareable_bytes, range(gpus))) // _LEAST_GPU_BYTES
-    by_host = min(CPU_COUNT // _LEAST_CORES, MEMORY_LIMIT // _LEAST_HOST_BYTES) // gpus
+    by_host = min(CPU_COUNT // LEAST_CORES_PER_GPU_WORKER, MEMORY_LIMIT // _LEAST_HOST_BYTES) // gpus
     return max(int(min(_MOST_ON_A_GPU, by_gpu, by_host)), 1)
 
 

@@ -14,7 +14,7 @@ import dask.config
 
 from distrag.scheduler.clusters.options import count, parameters, refuse_unknown, size, text, words
 from distrag.scheduler.clusters.slurm_job import QuotedJob, SLURMCluster, SLURMJob, directive_value
-from distrag.scheduler.clusters.workers import BYTES_PER_CORE, CORES_PER_GPU, Worker, initial_workers
+from distrag.scheduler.clusters.workers import BYTES_PER_CORE, CORES_PER_GPU, LEAST_CORES_PER_GPU_WORKER, Worker
 
 # Dask's dashboards ask for no password, so they stay off the farm's network.
 _DASHBOARD = "127.0.0.1:0"
@@ -40,12 +40,18 @@ def start(
         configured = dask.config.get(f"jobqueue.{options.get('config_name') or 'slurm'}.{name}", None)
         return next((value for value in (options.get(name), configured) if value is not None), default)
 
-    on_gpu, wanted = gpus != 0, initial_workers(gpus, workers)
+    on_gpu, wanted, gpus_of_job = gpus != 0, workers or gpus or 0, 0
     if on_gpu:
         if "processes" in options:
-            raise TypeError("a job has a worker process for each GPU; pass gpus_per_node= instead of processes=")
-        processes = count("gpus_per_node", 1 if gpus_per_node is None else gpus_per_node)
-        cores = count("cores", chosen("cores", CORES_PER_GPU * processes), least=processes)
+            raise TypeError("a job's GPUs set its number of workers; pass gpus_per_node= instead of processes=")
+        if gpus and wanted % gpus:
+            raise ValueError(
+                f"workers must be a multiple of gpus, so that each GPU has as many: not {wanted} on {gpus}"
+            )
+        gpus_of_job = count("gpus_per_node", 1 if gpus_per_node is None else gpus_per_node)
+        processes = gpus_of_job * (wanted // gpus if gpus else 1)
+        enough = max(CORES_PER_GPU * gpus_of_job, LEAST_CORES_PER_GPU_WORKER * processes)
+        cores = count("cores", chosen("cores", enough), least=processes)
     else:
         if gpus_per_node or gpu_type:
             raise ValueError("gpus=0 starts CPU workers; leave out gpus_per_node and gpu_type")
@@ -54,10 +60,13 @@ def start(
         count("cores", cores, least=processes)
     if wanted % processes:
         asked, setting = ("gpus", "gpus_per_node") if on_gpu else ("workers", "processes (by default, cores)")
-        raise ValueError(f"{asked} must be a multiple of {setting}: each job brings {processes}, not {wanted} in all")
+        raise ValueError(
+            f"{asked} must be a multiple of {setting}: each job brings {gpus_of_job or processes}, "
+            f"not {gpus or wanted} in all"
+        )
 
     worker = Worker(on_gpu, cores // processes)
-    resource = ":".join(filter(None, ["gpu", gpu_type and directive_value("gpu_type", gpu_type), str(processes)]))
+    resource = ":".join(filter(None, ["gpu", gpu_type and directive_value("gpu_type", gpu_type), str(gpus_of_job)]))
     exports = [f"export {name}={shlex.quote(value)}" for name, value in worker.environment(env).items()]
     arguments = words("worker_extra_args", chosen("worker_extra_args", []))
     if on_gpu and any(argument.startswith("--lifetime") for argument in arguments):
@@ -78,8 +87,9 @@ def start(
         "security": options.get("security", True) or None,
         "shared_temp_directory": str(keys),
     }
+    shared_gpus = gpus_of_job if processes > gpus_of_job else 0
     _ask_slurm({name: value for name, value in options.items() if name in _JOB_OPTIONS - {"security"}})
-    return SLURMCluster(n_workers=wanted, job_cls=QuotedJob, **options)
+    return SLURMCluster(n_workers=wanted, job_cls=QuotedJob, shared_gpus=shared_gpus, **options)
 
 
 def _lines(name: str, chosen: Any) -> list[str]:

@@ -24,6 +24,14 @@ SLURMCluster, SLURMJob = slurm.SLURMCluster, slurm.SLURMJob
 _IN_DIRECTIVES = ("queue", "account", "project", "walltime", "job_name", "job_mem")
 _IN_COMMAND = ("name", "interface", "protocol", "local_directory", "death_timeout")
 _LOGS = {"-e": "err", "-o": "out"}
+# dask-cuda's command starts one worker for each GPU that it sees. To share GPUs, it is run once for each worker, with
+# one GPU and the name by which dask-jobqueue knows that worker. Of two --name options, the last counts.
+_SHARE_GPUS = """share_gpus() {{
+  for k in $(seq 0 {last}); do
+    CUDA_VISIBLE_DEVICES=$(echo "$CUDA_VISIBLE_DEVICES" | cut -d, -f$((k % {gpus} + 1))) "$@" --name {name}-$k &
+  done
+  wait
+}}"""
 
 
 def directive_value(name: str, value: Any) -> str:
@@ -34,6 +42,8 @@ def directive_value(name: str, value: Any) -> str:
 
 
 class QuotedJob(slurm.SLURMJob):  # type: ignore[misc]
+    """With `shared_gpus`, the job's workers take that many GPUs in turn."""
+
     def __init__(
         self,
         scheduler: str,
@@ -41,6 +51,8 @@ class QuotedJob(slurm.SLURMJob):  # type: ignore[misc]
         python: list[str],
         worker_extra_args: list[str],
         job_extra_directives: list[str],
+        job_script_prologue: list[str],
+        shared_gpus: int = 0,
         log_directory: Any = None,
         security: Any = None,
         **options: Any,
@@ -55,11 +67,15 @@ class QuotedJob(slurm.SLURMJob):  # type: ignore[misc]
         keys = security.get_tls_config_for_role("worker") if security else {}
         for key in ("ca_file", "cert", "key"):
             arguments += [f"--tls-{key.replace('_', '-')}", keys[key]] if keys.get(key) else []
+        if shared_gpus:
+            function = _SHARE_GPUS.format(last=options["processes"] - 1, gpus=shared_gpus, name=options["name"])
+            job_script_prologue, python = [*job_script_prologue, function], ["share_gpus", *python]
         super().__init__(
             shlex.quote(scheduler),
             python=shlex.join(python),
             worker_extra_args=list(map(shlex.quote, arguments)),
             job_extra_directives=[*logs, *job_extra_directives],
+            job_script_prologue=job_script_prologue,
             **options,
         )
 

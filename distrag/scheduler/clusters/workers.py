@@ -8,18 +8,9 @@ from typing import Any
 
 from distrag.scheduler.clusters.options import count, mapping
 
-# One process feeds a GPU, and it reads and decompresses with a thread on each of its cores.
-CORES_PER_GPU = 8
+# A GPU's workers read and decompress with a thread on each of their cores.
+CORES_PER_GPU, LEAST_CORES_PER_GPU_WORKER = 8, 2
 BYTES_PER_CORE = 4 * 2**30
-
-
-def initial_workers(gpus: int | None, workers: int | None) -> int:
-    if gpus and workers and gpus != workers:
-        raise ValueError(
-            f"gpus={gpus} starts {gpus} workers, not workers={workers}: only a local cluster shares GPUs; "
-            "leave workers out, or pass gpus=0 for CPU workers"
-        )
-    return gpus or workers or 0
 
 
 @dataclass(frozen=True)
