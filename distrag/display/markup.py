@@ -43,6 +43,10 @@ def heading(words: str) -> str:
     return f"<p><b>{text(words)}</b></p>"
 
 
+def paragraph(words: str) -> str:
+    return f"<p>{text(words)}</p>"
+
+
 def share(part: float, whole: float) -> str:
     fraction = part / whole if whole else 0.0
     return f'<span class="distrag-share" style="width:{10 * fraction:.2f}em"></span> {fraction:.0%}'

@@ -21,14 +21,15 @@ THIS_PROCESS = "this process"
 # What one task measured, in plain values that travel between processes.
 Record = dict[str, Any]
 _ADVICE = {
-    "read": "faster or nearer storage would help, or fewer columns",
-    "decompress": "a GPU or more workers would help, or fewer columns, or files that are compressed with zstd",
-    "copy": "fewer or smaller arrays should cross between the host and the GPU, as they do at each pause",
+    "read": "faster or nearer storage would help, or reading fewer columns",
+    "decompress": "reading fewer columns would help, or more cores or GPUs; of the codecs, LZMA is by far the slowest",
+    "copy": "fewer pauses would help, or smaller arrays at them, since those cross between the host and the GPU",
     "compile": "the kernels are kept, so the next run is faster if its workers see the same DISTRAG_CACHE_DIR",
-    "compute": "a GPU or more workers would help, or cutting events and objects before combining them",
+    "compute": "more cores or GPUs would help, or cutting events and objects before combining them",
     "merge": "smaller results would help, or larger chunks",
-    "python": "larger chunks, fewer pauses and fallbacks, or more workers would help; several can share a GPU",
-    "idle": "the job is too short or too uneven for so many workers",
+    "python": "larger chunks would help, or fewer pauses and fallbacks, or more workers, which can share a GPU",
+    "waiting": "tasks were in no stage, as when new workers import libraries or wait for another's kernels",
+    "idle": "the workers had no task, because they were starting or the job is too small or too uneven for so many",
 }
 
 
@@ -42,7 +43,7 @@ class Cost(NamedTuple):
 class Limit(NamedTuple):
     """The `stage` that was under way for the largest `share` of the workers' time, and what would help.
 
-    It is "idle" if the workers had no task for longer than that.
+    It is "waiting" if their tasks were in no stage for longer than that, and "idle" if they had no task.
     """
 
     stage: str
@@ -89,7 +90,7 @@ class Report:
     def _repr_html_(self) -> str:
         parts = [markup.heading(self._summary()), self._stage_table()]
         if self.limit:
-            parts.append(markup.heading(str(self.limit)))
+            parts.append(markup.paragraph(str(self.limit)))
         if self.workers:
             parts += [
                 markup.heading(f"{markup.counted(len(self.workers), 'worker')}, busiest first"),
@@ -112,17 +113,18 @@ class Report:
         return markup.table(("stage", "seconds, all tasks", "share", "peak MB in a task"), rows, numeric=(1, 3))
 
     def _worker_table(self) -> str:
+        used = [name for name, stage in self.stages.items() if stage.seconds]
         rows = [
             (
                 markup.text(name),
                 f"{own.events:,}",
                 f"{own.bytes_read / 1e6:,.1f}",
-                *[f"{stage.seconds:,.3f}" for stage in own.stages.values()],
+                *[f"{own.stages[stage].seconds:,.3f}" for stage in used],
                 f"{max(stage.peak_bytes for stage in own.stages.values()) / 1e6:,.1f}",
             )
             for name, own in sorted(self.workers.items(), key=lambda item: -item[1]._seconds())
         ]
-        titles = ("worker", "events", "MB read", *[f"{name}, s" for name in self.stages], "peak MB")
+        titles = ("worker", "events", "MB read", *[f"{name}, s" for name in used], "peak MB")
         return markup.table(titles, rows, numeric=range(1, len(titles)))
 
     def _pause_table(self) -> str:
@@ -233,6 +235,7 @@ def _limit(records: list[Record], offered: float) -> Limit | None:
     """Stages overlap, so the one that is under way for the longest sets the pace."""
     in_tasks = sum(record["elapsed"] for record in records)
     busy = {name: sum(record["busy"][k] for record in records) for k, name in enumerate(metering.STAGES)}
+    busy["waiting"] = sum(max(record["elapsed"] - sum(record["busy"]), 0) for record in records)
     busy["idle"] = offered - in_tasks
     name = max(busy, key=busy.__getitem__)
     return Limit(name, busy[name] / max(offered, in_tasks), _ADVICE[name]) if busy[name] > 0 else None

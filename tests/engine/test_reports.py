@@ -57,5 +57,13 @@ def test_threads_in_one_stage_add_seconds_but_are_busy_once(clock):
     assert report_of(meter, offered_seconds=40).limit[:2] == ("idle", 0.75)
 
 
+def test_a_stage_that_hardly_ran_is_not_the_limit(clock):
+    with metering.measuring() as meter:
+        clock.now += 9
+        with metering.stage("decompress"):
+            clock.now += 1
+    assert report_of(meter).limit[:2] == ("waiting", 0.9)
+
+
 def test_nothing_limits_a_computation_with_no_task_yet():
     assert Computation({"layer": Expected(1)}).report().limit is None
