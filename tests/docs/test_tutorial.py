@@ -47,13 +47,13 @@ def test_it_runs_from_files_to_plots(tmp_path, monkeypatch):
 
     data, simulation = (int(count.replace(",", "")) for count in re.findall(r"([\d,]+) weighted pairs", printed))
     assert data + 3 * simulation == pytest.approx(pairs_near_the_z("tutorial-data", 11)[0], rel=1e-3)
-    assert "simulation: 750,000 events" in printed and "limited by " in printed
+    assert "simulation: 750,000 events" in printed
 
     shown = [output.data for output in outputs if "data" in output]
     assert sum("image/png" in each for each in shown) == 3
-    plan, report = (output.data["text/html"] for output in outputs if output.output_type == "execute_result")
+    plan, *reports = (output.data["text/html"] for output in outputs if output.output_type == "execute_result")
     assert "1 kernel for each partition" in plan and "4 columns" in plan and "0 fallbacks" in plan
-    assert "1,000,000 events" in report
+    assert ["1,000,000 events" in report and "limited by " in report for report in reports] == [True, True]
     assert re.search(r"<progress .*3 events, .* events/s, done in", long_job.outputs[0].data["text/html"])
 
 
