@@ -37,7 +37,8 @@ def test_it_runs_from_files_to_plots(tmp_path, monkeypatch):
     notebook.cells.append(nbformat.v4.new_code_cell(LONG_JOB))
     *cells, long_job = NotebookClient(notebook, timeout=300).execute().cells
     outputs = [output for cell in cells for output in cell.get("outputs", ())]
-    assert [output.text for output in outputs if output.get("name") == "stderr"] == []
+    warned = "".join(output.text for output in outputs if output.get("name") == "stderr").splitlines()
+    assert [line for line in warned if "process still alive" not in line] == []  # on a busy machine, workers end slowly
 
     printed = "".join(output.get("text", "") for output in outputs)
     opposite, same = (int(count.replace(",", "")) for count in re.findall(r"([\d,]+) pairs between", printed))
