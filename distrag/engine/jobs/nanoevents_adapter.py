@@ -122,8 +122,7 @@ class _NanoStore(BaseSourceMapping):  # type: ignore[misc]
         request = self._columns.kind.request(self._whole(name) or [Column((name,), "data")])
         arrays = self._columns.buffers(request.columns).arrays
         buffers = Buffers(self._columns.length, {column: arrays[column] for column in request.columns})
-        layout = _without_options(request.schema.layout(rows.host_copy(buffers)).content(name), name)
-        return ak.Array(layout.to_ListOffsetArray64(True) if hasattr(layout, "offsets") else layout)
+        return ak.Array(_without_options(request.schema.layout(rows.host_copy(buffers)).content(name), name))
 
     @classmethod
     def _extract_base_form(cls, source: Any) -> Any:
@@ -138,8 +137,9 @@ class _NanoStore(BaseSourceMapping):  # type: ignore[misc]
 
 def _without_options(layout: Any, name: str) -> Any:
     """Parquet's columns may all be declared to have nulls. NanoEvents have none, and coffea makes floats NaN."""
-    if hasattr(layout, "offsets"):
-        return layout.copy(content=_without_options(layout.content, name))
+    if layout.is_list:
+        lists = layout if layout.is_regular else layout.to_ListOffsetArray64(True)
+        return lists.copy(content=_without_options(lists.content, name))
     if not layout.is_option:
         return layout
     present = layout.project()
@@ -148,7 +148,7 @@ def _without_options(layout: Any, name: str) -> Any:
     if present.is_numpy and present.dtype.kind == "f":
         return ak.fill_none(layout, present.dtype.type("nan"), axis=0, highlevel=False)
     if present.is_list:
-        return _without_options(ak.fill_none(layout, [], axis=0, highlevel=False).to_ListOffsetArray64(True), name)
+        return _without_options(ak.fill_none(layout, [], axis=0, highlevel=False), name)
     raise ValueError(f"the column {name!r} has missing values, which NanoEvents cannot hold")
 
 

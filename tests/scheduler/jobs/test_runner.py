@@ -9,6 +9,8 @@ import awkward as ak
 import correctionlib
 import hist
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import uproot
 from coffea import processor
@@ -111,6 +113,16 @@ def test_preprocessed_chunks_and_parquet(tmp_path):
     assert_same(coffeas(chunks, Spectrum()), ours({"a": paths}, Spectrum(), treename="Events"))
 
 
+def test_parquet_lists_that_are_declared_to_have_nulls(tmp_path):
+    def lists(events):
+        return [repr(events.to_list())]
+
+    columns = {"whole": [[1, 2], [3], []], "items": [[1.0, None], [], [3.0]], "lists": [[1.5], None, [2.5, 3.0]]}
+    pq.write_table(pa.table(columns), path := str(tmp_path / "events.parquet"))
+    want, got = (runner({"a": [path]}, lists, treename="Events") for runner in both(format="parquet"))
+    assert got == want
+
+
 @pytest.mark.parametrize("name", ["nano_dy.root", "nano_dy.parquet"])
 def test_nanoaod_with_cross_references_in_joined_files(data, name):
     def references(events):
@@ -191,8 +203,9 @@ def test_bad_files_are_skipped_as_in_coffea_and_can_be_run_again(fileset, tmp_pa
     with pytest.raises(FileNotFoundError, match=r"late\.root"):
         both(**options)[1](fileset, Spectrum(), treename="Events")
     runners = both(skipbadfiles=True, **options)
-    with pytest.warns(UserWarning, match=r"late\.root"):
+    with pytest.warns(UserWarning, match=r"late\.root") as caught:
         assert_same(*[run(fileset, Spectrum(), treename="Events") for run in runners])
+    assert [each.filename for each in caught if "report().skipped" in str(each.message)] == [__file__]
     (skipped,) = distrag.report().skipped
     shutil.copy(fileset["b"][0], late)
     again = runners[1]([skipped], lambda x: [(x.metadata["dataset"], x.metadata["xsec"], len(x))])
