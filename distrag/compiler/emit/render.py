@@ -133,8 +133,6 @@ class Renderer:
             elif first.op == "vector":
                 self.interface.has_vectors, self.names[first] = True, self.fresh("vector")
                 self.line(vectors.definition(first, self.names[first], list(map(self.name, first.args))))
-            elif first.op == "shortcut":
-                self.define(first, self.name(first.args[0]))
             elif first.op == "picked":
                 self.names[first] = f"{self.name(first.args[0])}_{first.attr}"
             else:
@@ -148,6 +146,8 @@ class Renderer:
 
     def scalar(self, expr: Expr) -> str:
         op = expr.op
+        if op == "shortcut":  # only vector code tries the guess
+            return self.name(expr.args[0])
         if op == "load" and self.is_in_range(*expr.args[1:]):
             return f"{self.name(expr.args[0])}[{self.indices(expr.args[1:2])[0]}{' + 1' * expr.attr}]"
         if op in _COMPARISONS or (op in ARITHMETIC and range_of(expr, [self.range(arg) for arg in expr.args])):
