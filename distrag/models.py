@@ -17,7 +17,7 @@ from distrag.trace.libraries.models.boosters import PredictOptions, SavedBooster
 from distrag.trace.libraries.models.onnx.sessions import TrainedOnnx
 from distrag.trace.libraries.models.scoring import Scoring, Trained
 from distrag.trace.standins.base import has_stand_ins, real
-from distrag.trace.tracer import Symbolic
+from distrag.trace.tracer import trace_among
 
 
 class Model:
@@ -33,7 +33,7 @@ class Model:
                 f"{trained.name} takes {self.features} features, each as one argument, but was given {len(features)}"
             )
         arrays = [x for x in features if isinstance(x, ak.Array)]
-        is_eager = not has_stand_ins(features) and not any(isinstance(x, Symbolic) for x in features)
+        is_eager = not has_stand_ins(features) and not trace_among(features)
         if is_eager and any(ak.backend(x) == "cuda" for x in arrays):
             return fuse(Scoring(trained))(*features)
         if arrays or any(map(is_lazy_array, features)):

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, NamedTuple
 
 # The owner, the attribute's name, and a function that makes the replacement from what is there, or from None.
@@ -16,6 +17,12 @@ Patch = tuple[Any, str, Callable[[Any], Any]]
 # The same with the replacement itself.
 Replacement = tuple[Any, str, Any]
 _ABSENT = object()
+
+
+def imported_with(name: str, attribute: str) -> ModuleType | None:
+    """The module, if the program has imported it far enough for it to have this attribute."""
+    module = sys.modules.get(name)
+    return module if hasattr(module, attribute) else None
 
 
 class Purpose(NamedTuple):

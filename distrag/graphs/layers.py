@@ -33,7 +33,7 @@ def touch_all(tree: Any) -> None:
             ak.typetracer.touch_data(leaf)
 
 
-def map_arguments(function: Callable[[Any], Any], tree: Any) -> Any:
+def map_operands(function: Callable[[Any], Any], tree: Any) -> Any:
     """`map_leaves` that also reaches the bounds of slices."""
     return map_leaves(
         lambda x: slice(*map(function, (x.start, x.stop, x.step))) if isinstance(x, slice) else function(x), tree
@@ -123,7 +123,7 @@ class Applied:
 
     def __call__(self, *given: Any) -> Any:
         inputs = _passing(self.guards, given)
-        args, kwargs = map_arguments(
+        args, kwargs = map_operands(
             lambda x: inputs[x.number] if isinstance(x, InputNumber) else x, (self.args, self.kwargs)
         )
         try:

@@ -106,8 +106,8 @@ class Reducer:
         return ak.mask(result, np.full((1,) * dimensions, value is not None)) if self.mask_identity else result
 
 
-def _sum(parts: Sequence[Any]) -> Any:
-    return np.sum(parts, dtype=np.int64)
+def total_length(lengths: Sequence[Any]) -> Any:
+    return np.sum(lengths, dtype=np.int64)
 
 
 def with_own_reductions(graph: HighLevelGraph, fan_in: int) -> HighLevelGraph:
@@ -116,7 +116,7 @@ def with_own_reductions(graph: HighLevelGraph, fan_in: int) -> HighLevelGraph:
     for name, layer in graph.layers.items():
         if dak_adapter.sums_lengths(layer, name):
             (lengths,) = dependencies[name]
-            layers[name] = Tree(name, lengths, len(layers[lengths]), Merge(_sum), fan_in)
+            layers[name] = Tree(name, lengths, len(layers[lengths]), Merge(total_length), fan_in)
         if not isinstance(layer, AwkwardTreeReductionLayer) or layer.name_input not in graph.layers:
             continue
         if isinstance(layer, Tree) or dak_adapter.sink_merged_by(layer):
@@ -133,10 +133,8 @@ def with_own_reductions(graph: HighLevelGraph, fan_in: int) -> HighLevelGraph:
         reducer = Reducer(**found, whole=whole, keepdims=keepdims, partition=call.function, arrays=merge_of(layer))
         chunks = f"subtotal-{name}"
         own = (before if whole and before else call)._replace(function=reducer)
-        layers[chunks], dependencies[chunks] = (
-            AwkwardBlockwiseLayer.from_blockwise(layer_of(chunks, own)),
-            set(own.inputs),
-        )
+        layers[chunks] = AwkwardBlockwiseLayer.from_blockwise(layer_of(chunks, own))
+        dependencies[chunks] = set(own.inputs)
         layers[name] = Tree(name, chunks, own.partitions, Merge(reducer.combine, reducer.finish), fan_in)
         dependencies[name] = {chunks}
     return HighLevelGraph(layers, dependencies)

@@ -45,8 +45,8 @@ class Rewritten:
     """`fused` counts the layers whose work is now a kernel's, or none at all.
 
     `libraries` tells what another library decodes, and `skipped` what was left out before any task. The `checks`
-    raise if the run's results leave out different rows. For the plan's
-    picture, `before` and `after` are the layers that `regions` were found in and made into, each still apart.
+    raise if the run's results leave out different rows. For the plan's picture, `before` and `after` are the layers
+    that `regions` were found in and made into, each still apart.
     """
 
     graph: HighLevelGraph
@@ -91,6 +91,14 @@ class Region:
     program: Program | None = None
     fallbacks: Sequence[Fallback] = ()
 
+    def shares_a_pass_with(self, other: Region) -> bool:
+        is_alike = (self.stage, self.partitions) == (other.stage, other.partitions)
+        return is_alike and not self.inputs.keys().isdisjoint(other.inputs)
+
+    def take_in(self, earlier: Region) -> None:
+        self.inputs = earlier.inputs | self.inputs
+        self.trees, self.arrays = earlier.trees + self.trees, earlier.arrays + self.arrays
+
 
 def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) -> Rewritten:
     keys = list(flatten(keys))
@@ -102,7 +110,7 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
     graph, declined = _with_own_readers(graph, client)
     own = dask_adapter.culled(reductions.with_own_reductions(graph, settings.fan_in), wanted)
     kept_eager: dict[str, Fallback] = {}
-    while True:
+    while True:  # a survey that finds more layers to keep eager is made again
         with for_a_chunk(), tracing() as trace:
             survey = Survey(own, trace, kept_eager)
             if survey.kept_eager.keys() == kept_eager.keys():
@@ -112,20 +120,11 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
         kept_eager = survey.kept_eager
     result, made = rewriter.result, FusedLayers(dict(own.layers), dict(own.dependencies), settings, client)
     if dask.config.get("awkward.optimization.enabled") and "columns" in dask.config.get("awkward.optimization.which"):
-        projections = survey.projections
-        for name, (report, state) in projections.items():
-            layer = own.layers[name]
-            if layer.is_columnar:
-                result.columns_of[name] = layer.necessary_columns(report, state)
-            if isinstance(layer.io_func, Reader):
-                made.layers[name] = dak_adapter.input_layer(name, layer.io_func.project(report, state), layer.inputs)
-            else:
-                made.layers[name] = layer.project(report, state)
+        _project(survey, made, result)
         if rewriter.may_run_eagerly or devices.choose("cpu") is None:
             # Eager Awkward also computes what no result needs, so it is given dask-awkward's wider choice.
-            made.layers.update(
-                {name: x for name, x in optimize_columns(graph, keys).layers.items() if name in projections}
-            )
+            wider = optimize_columns(graph, keys).layers
+            made.layers.update({name: x for name, x in wider.items() if name in survey.projections})
     result.checks = [tally.require_current for tally in tallies]
     result.libraries = list(dict.fromkeys(reason for name, reason in declined.items() if name in own.layers))
     for source in filter(None, map(made.source, own.layers)):
@@ -145,6 +144,18 @@ def rewrite(graph: Any, keys: Iterable[Any], settings: Settings, client: Any) ->
     is_partly_run = len(result.graph) < len(whole)
     result.expected = made.expected_of(result.after.cull(set(keys))) if is_partly_run else made.expected
     return result
+
+
+def _project(survey: Survey, made: FusedLayers, result: Rewritten) -> None:
+    """Has each input read only the columns that were touched."""
+    for name, (report, state) in survey.projections.items():
+        layer = survey.graph.layers[name]
+        if layer.is_columnar:
+            result.columns_of[name] = layer.necessary_columns(report, state)
+        if isinstance(layer.io_func, Reader):
+            made.layers[name] = dak_adapter.input_layer(name, layer.io_func.project(report, state), layer.inputs)
+        else:
+            made.layers[name] = layer.project(report, state)
 
 
 def _with_own_readers(graph: HighLevelGraph, client: Any) -> tuple[HighLevelGraph, dict[str, str]]:
@@ -217,20 +228,11 @@ class _Rewriter:
             maker = self.nodes[merged.get(name, name)]
             assert maker.call is not None
             inputs = self._ancestry([merged.get(name, name)])[1]
-            region = Region(
-                maker.stage, maker.call.partitions, inputs, [name] * (name in merged), [name] * (name not in merged)
-            )
-            for other in [
-                r
-                for r in regions
-                if (r.stage, r.partitions) == (region.stage, region.partitions) and r.inputs.keys() & inputs.keys()
-            ]:
+            trees, arrays = ([name], []) if name in merged else ([], [name])
+            region = Region(maker.stage, maker.call.partitions, inputs, trees, arrays)
+            for other in [other for other in regions if other.shares_a_pass_with(region)]:
                 regions.remove(other)
-                region.inputs, region.trees, region.arrays = (
-                    other.inputs | region.inputs,
-                    other.trees + region.trees,
-                    other.arrays + region.arrays,
-                )
+                region.take_in(other)
             regions.append(region)
         return regions
 

@@ -62,6 +62,11 @@ def is_pure(function: Any) -> bool:
     )
 
 
+def _is_writer(layer: Layer) -> bool:
+    """dask-awkward marks the layers of `to_parquet` and the like."""
+    return bool((layer.annotations or {}).get("ak_output"))
+
+
 @dataclass
 class SurveyedLayer:
     """A layer. If it is `fused`, `value` is what tracing it gave; else `example` is a typetracer of its partitions.
@@ -96,34 +101,42 @@ class Survey:
         if isinstance(layer, AwkwardInputLayer):
             return self._reader(name, layer)
         call = dask_adapter.call_of(layer, self.graph) if isinstance(layer, _PARTITIONWISE) else None
-        if name in self.kept_eager:
-            pass
-        elif call is not None and not layer.annotations and is_pure(call.function):
-            try:
-                return SurveyedLayer(stage, call, fused=True, value=self._traced(call))
-            except BuiltWithoutDistrag:
-                raise
-            except NeedsEagerLayout as reason:
-                cause = Fallback(f"all that leads to {describe(call.function)}", str(reason))
-                self.kept_eager.update(dict.fromkeys([name, *self._fused_above(name)], cause))
-            except Unsupported as reason:
-                self.fallbacks.append(Fallback(describe(call.function), str(reason)))
-            except Exception as error:  # if the fault is not the tracer's, running the layer raises it again
-                self.fallbacks.append(
-                    Fallback(describe(call.function), f"tracing it raised {type(error).__name__}: {error}")
-                )
-        elif isinstance(layer, _PARTITIONWISE) and not (layer.annotations or {}).get("ak_output"):
-            function = layer.task.func
-            inner = dak_adapter.unwrapped(function)
-            # A function under `fuse` runs its own kernels.
-            if not dak_adapter.only_moves_data(inner) and not isinstance(inner, Fused):
-                pure = "it has Dask annotations, or takes a delayed value"
-                self.fallbacks.append(Fallback(describe(function), pure if is_pure(function) else NOT_PURE))
+        if name not in self.kept_eager:
+            if call is None or layer.annotations or not is_pure(call.function):
+                self._note_if_fallback(layer)
+            elif fused := self._fused(name, call, stage):
+                return fused
         if isinstance(layer, AwkwardTreeReductionLayer) and not layer.split_out and inputs[layer.name_input].fused:
             self.merged[name] = layer.name_input
         if isinstance(layer, Across) and layer.fallback:
             self.fallbacks.append(layer.fallback)
         return SurveyedLayer(stage + bool(inputs), call, example=self._example(name, layer, call, inputs))
+
+    def _fused(self, name: str, call: LayerCall, stage: int) -> SurveyedLayer | None:
+        """If the layer cannot be traced, this notes why."""
+        try:
+            return SurveyedLayer(stage, call, fused=True, value=self._traced(call))
+        except BuiltWithoutDistrag:
+            raise
+        except NeedsEagerLayout as reason:
+            cause = Fallback(f"all that leads to {describe(call.function)}", str(reason))
+            self.kept_eager.update(dict.fromkeys([name, *self._fused_above(name)], cause))
+        except Unsupported as reason:
+            self.fallbacks.append(Fallback(describe(call.function), str(reason)))
+        except Exception as error:  # if the fault is not the tracer's, running the layer raises it again
+            cause = Fallback(describe(call.function), f"tracing it raised {type(error).__name__}: {error}")
+            self.fallbacks.append(cause)
+        return None
+
+    def _note_if_fallback(self, layer: Layer) -> None:
+        """For a layer that is not traced. Readers and writers compute nothing, and `fuse` runs its own kernels."""
+        if not isinstance(layer, _PARTITIONWISE) or _is_writer(layer):
+            return
+        function = layer.task.func
+        inner = dak_adapter.unwrapped(function)
+        if not dak_adapter.only_moves_data(inner) and not isinstance(inner, Fused):
+            reason = "it has Dask annotations, or takes a delayed value" if is_pure(function) else NOT_PURE
+            self.fallbacks.append(Fallback(describe(function), reason))
 
     def _fused_above(self, name: str) -> list[str]:
         above = dask_adapter.culled(self.graph, [name]).layers
@@ -147,9 +160,7 @@ class Survey:
     def _traced(self, call: LayerCall) -> Any:
         if any(self.tracer(name) is UNKNOWN for name in call.inputs):
             for name in call.inputs:  # the workers trace it, so any column may be needed
-                touch_all(self.example(name) if not self.nodes[name].fused else UNKNOWN)
-                if self.nodes[name].fused:
-                    self.want_ancestors(name)
+                self.want_ancestors(name)
             return UNKNOWN
         args = call.arguments(
             lambda name: copy.copy(value) if isinstance(value := self.tracer(name), Tracer) else value
@@ -157,6 +168,7 @@ class Survey:
         return dak_adapter.traceable(call.function)(*args, **call.kwargs)
 
     def want_ancestors(self, name: str) -> None:
+        """Every column of the nearest unfused layers, which may be this one itself."""
         stack, seen = [name], {name}
         while stack:
             node = self.nodes[stack.pop()]
@@ -211,7 +223,7 @@ class Survey:
         if found and not inputs:
             return typetracer_of(found[0]) if isinstance(found[0], ak.Array) else UNKNOWN
         awkward_layers = (*_PARTITIONWISE, AwkwardMaterializedLayer, AwkwardTreeReductionLayer)
-        runnable = isinstance(layer, awkward_layers) and not (layer.annotations or {}).get("ak_output")
+        runnable = isinstance(layer, awkward_layers) and not _is_writer(layer)
         if (
             runnable
             and call is not None

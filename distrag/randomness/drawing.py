@@ -7,8 +7,8 @@ from typing import Any
 
 from distrag.randomness.lowering import Drawing, Sampling
 from distrag.runtime.fused import fuse
-from distrag.trace.standins.base import current, has_stand_ins, record
-from distrag.trace.tracer import Symbolic, symbol_of
+from distrag.trace.standins.base import applied, current, has_stand_ins
+from distrag.trace.tracer import trace_among
 
 
 def draw(sampling: Sampling, like: Any, span: Any, parameters: Sequence[Any]) -> Any:
@@ -17,12 +17,6 @@ def draw(sampling: Sampling, like: Any, span: Any, parameters: Sequence[Any]) ->
     An array in memory is its own source, and gets a kernel of its own.
     """
     function, args = Drawing(sampling), (like, span, *parameters)
-    if traced := [x for x in args if isinstance(x, Symbolic)]:
-        return symbol_of(traced[0]).trace.call(function, args, {})
-    if has_stand_ins(args) and current() is not None:
-        return record(function, args, {})
-    return fuse(_recorded, fallback="ignore")(function, *args)
-
-
-def _recorded(function: Drawing, *args: Any) -> Any:
-    return record(function, args, {})
+    if trace_among(args) or (has_stand_ins(args) and current() is not None):
+        return applied(function, *args)
+    return fuse(applied, fallback="ignore")(function, *args)

@@ -73,8 +73,8 @@ def _span_in_file(like: Any) -> ak.Array | None:
 def _checked(distribution: str, given: dict[str, Any], like: Any) -> list[Any]:
     """All the parameters, in order. Numbers are checked now, and arrays by the kernel."""
     known = DISTRIBUTIONS[distribution]
-    for name in given.keys() - known.defaults.keys():
-        raise TypeError(f"{distribution!r} has no parameter {name!r}; it takes {' and '.join(known.defaults)}")
+    if unknown := given.keys() - known.defaults.keys():
+        raise TypeError(f"{distribution!r} has no parameter {min(unknown)!r}; it takes {' and '.join(known.defaults)}")
     in_a_graph = is_lazy_array(like)
     values = []
     for name, x in {**known.defaults, **given}.items():

@@ -23,7 +23,8 @@ from distrag.trace.recorder import EagerCall, Trace
 from distrag.trace.sinks.arrays import Borrowed, Outputs, Template, symbol_template
 from distrag.trace.sinks.carried import Carrier
 from distrag.trace.sinks.demand import Demand
-from distrag.trace.tracer import History, Symbolic, symbol_of
+from distrag.trace.storing import in_steps
+from distrag.trace.tracer import History, Symbolic, copy_without_tracers, symbol_of
 from distrag.trace.tree import leaves, map_leaves
 
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, np.generic)
@@ -159,7 +160,7 @@ class _Planner:
                 self.sinks[id(leaf)], history = self.trace.sinks[id(leaf)].lower(self.trace, carrier.outputs)
                 self.follow(history)
             return self.sinks[id(leaf)]
-        return leaf if isinstance(leaf, _IMMUTABLE) else Fixed(copy.deepcopy(leaf, {"forbid tracers": True}))  # type: ignore[dict-item]
+        return leaf if isinstance(leaf, _IMMUTABLE) else Fixed(copy_without_tracers(leaf))
 
     def argument(self, carrier: Carrier, leaf: Any) -> Any:
         return self.demanded(leaf, carrier) if isinstance(leaf, Demand) else leaf
@@ -185,7 +186,7 @@ class _Planner:
     def add_checks(self, checks: list[Check]) -> None:
         self.checks += checks
         for check in checks:
-            self.read([*check.details, *(part for step in check.steps for part in step if isinstance(part, Expr))])
+            self.read([*check.details, *in_steps(check.steps)])
 
     def read(self, exprs: Iterable[Expr]) -> None:
         """Note the buffers that these read. Each brings the check that it is valid."""

@@ -29,7 +29,7 @@ from distrag.trace.sinks.sink import Sink
 from distrag.trace.source import Source, as_array, typetracer_of
 from distrag.trace.storing import Storer
 from distrag.trace.table import Operation, find_entry
-from distrag.trace.tracer import History, Symbol, Symbolic, symbol_of, wrap
+from distrag.trace.tracer import Derivation, History, Symbol, Symbolic, symbol_of, wrap
 from distrag.trace.tree import leaves, map_arguments, map_leaves
 from distrag.trace.types import Meta, conform_array
 
@@ -137,7 +137,7 @@ class Trace:
             results = self._results(operation, values, metas)
             if isinstance(results, Symbolic) and args and isinstance(args[0], Symbolic):
                 names = [x for x in leaves((args[1:], kwargs.get("where"))) if isinstance(x, str)]
-                symbol_of(results).made_by = function, symbol_of(args[0]), names
+                symbol_of(results).made_by = Derivation(function, symbol_of(args[0]), names)
             return results
         except Unsupported as reason:
             return self.eagerly(function, args, kwargs, str(reason))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, wraps
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import awkward as ak
 import numpy as np
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 # Adapters for other libraries: each gives the attributes to override in a behaviour class, if it knows it.
 CLASS_ADAPTERS: list[Callable[[type], dict[str, Any]]] = []
+_FORBIDS_TRACERS = "forbids tracers"  # a key of the memo of `copy.deepcopy`
 
 
 @dataclass(eq=False)
@@ -40,24 +42,37 @@ class History:
     chain: int = 0
 
 
+class Derivation(NamedTuple):
+    """The call that gave a symbol: its function, its first array, and the fields that its other arguments name.
+
+    Values forget how eager Awkward would have laid them out. coffea's jet smearing depends on that, and asks this.
+    """
+
+    function: Callable[..., Any]
+    array: Symbol
+    fields: list[str]
+
+
 @dataclass(eq=False)
 class Symbol:
-    """`origin` is set where the value is simply a source, or a field of one, which needs no kernel.
-
-    `made_by` is the function that gave it, that function's first array, and the text among its other arguments.
-    """
+    """What a tracer stands for. It has an `origin` if it is just a source or a field of one, and needs no kernel."""
 
     trace: Trace
     meta: Meta
     value: Value
     history: History
     origin: tuple[Source, tuple[Any, ...]] | None = None
-    made_by: tuple[Any, Symbol, list[str]] | None = None
+    made_by: Derivation | None = None
 
 
 def symbol_of(tracer: Any) -> Symbol:
     symbol: Symbol = tracer.__dict__["_symbol"]
     return symbol
+
+
+def trace_among(values: Iterable[Any]) -> Trace | None:
+    """That of the first traced value, if there is one."""
+    return next((symbol_of(x).trace for x in values if isinstance(x, Symbolic)), None)
 
 
 def wrap(symbol: Symbol) -> Any:
@@ -105,7 +120,7 @@ class Symbolic:
         return wrap(symbol_of(self))
 
     def __deepcopy__(self, memo: Any) -> Any:
-        if memo.get("forbid tracers"):
+        if memo.get(_FORBIDS_TRACERS):
             raise Unsupported("it returns arrays inside an object that is not a dict, list or tuple")
         return self.__copy__()
 
@@ -117,6 +132,12 @@ class Symbolic:
 
     def _repr(self, width: int) -> str:
         return repr(self)
+
+
+def copy_without_tracers(value: Any) -> Any:
+    """A deep copy. It raises `Unsupported` if the value holds a tracer."""
+    memo: dict[Any, Any] = {_FORBIDS_TRACERS: True}
+    return copy.deepcopy(value, memo)
 
 
 class ScalarTracer(Symbolic, NDArrayOperatorsMixin):
@@ -241,12 +262,17 @@ def _members(cls: type) -> Iterator[tuple[str, Any]]:
             yield name, _or_eagerly(member, Member(name, True))
 
 
+def with_behaviour(base: type, behaviour: type, members: dict[str, Any]) -> type:
+    """A subclass of both, for tracers or stand-ins of arrays that have this behaviour class."""
+    # Libraries tell classes apart by module and name, so these stay.
+    namespace = {**members, "__module__": behaviour.__module__, "__qualname__": behaviour.__qualname__}
+    for adapt in CLASS_ADAPTERS:
+        namespace.update(adapt(behaviour))
+    both: Any = type(behaviour.__name__, (base,) if behaviour is ak.Array else (behaviour, base), namespace)
+    both.__abstractmethods__ = frozenset()  # Awkward, too, gives arrays classes that have abstract methods
+    return both
+
+
 @cache
 def _traced_class(cls: type) -> type:
-    # Libraries tell classes apart by module and name, so these stay.
-    namespace = {**dict(_members(cls)), "__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    for adapt in CLASS_ADAPTERS:
-        namespace.update(adapt(cls))
-    traced: Any = type(cls.__name__, (Tracer,) if cls is ak.Array else (cls, Tracer), namespace)
-    traced.__abstractmethods__ = frozenset()  # Awkward, too, gives arrays classes that have abstract methods
-    return traced
+    return with_behaviour(Tracer, cls, dict(_members(cls)))

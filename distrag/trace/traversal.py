@@ -31,7 +31,7 @@ from distrag.compiler.ir.values import (
     unwrap,
 )
 
-UNEQUAL_LISTS = Failure(ValueError, "cannot broadcast nested list: lengths {0} and {1} differ")
+_UNEQUAL_LISTS = Failure(ValueError, "cannot broadcast nested list: lengths {0} and {1} differ")
 UNEQUAL_ARRAYS = Failure(ValueError, "cannot broadcast arrays of lengths {0} and {1}")
 _NOT_REPEATED = Failure(ValueError, "cannot broadcast a single item with a regular list of size {0}")
 # Some of Awkward's answers changed with this release.
@@ -237,9 +237,9 @@ class Broadcast:
             aligned = lined_up(scope, given, partial(_stretch, empty_wins=self.empty_wins))
         elif None in sizes and RUNTIME_SIZE in sizes and not scope.is_top:
             leader = given[sizes.index(None)]
-            aligned = align(scope, [_repeated_if_single(scope, lst, leader) for lst in given], UNEQUAL_LISTS)
+            aligned = align(scope, [_repeated_if_single(scope, lst, leader) for lst in given], _UNEQUAL_LISTS)
         else:
-            aligned = align(scope, given, UNEQUAL_LISTS)
+            aligned = align(scope, given, _UNEQUAL_LISTS)
         if not IS_2_16_OR_LATER and None not in sizes and not set(places).issuperset(self._arrays or ()):
             # There an item is repeated for a list of any length, but not for a regular one.
             scope.require(s.eq(lists.length(aligned[0]), 1), _NOT_REPEATED, lists.length(aligned[0]))
@@ -252,13 +252,13 @@ class Broadcast:
         return Lst(aligned[0].steps, self(inner, items, level + 1), size, count=aligned[0].count)
 
 
-def is_leaf(value: Any) -> bool:
+def _is_leaf(value: Any) -> bool:
     return not isinstance(value, (Opt, Union, Rec)) and not is_list(value)
 
 
 def elementwise(scope: Scope, values: list[Any], function: Callable[[Scope, list[Any]], Value]) -> Value:
     """Apply `function` to the numbers or strings that broadcasting brings together."""
-    return Broadcast(lambda inner, items, _: function(inner, items) if all(map(is_leaf, items)) else None)(
+    return Broadcast(lambda inner, items, _: function(inner, items) if all(map(_is_leaf, items)) else None)(
         scope, values
     )
 

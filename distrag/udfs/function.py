@@ -19,7 +19,7 @@ from distrag.compiler.ir.values import Value
 from distrag.runtime.fused import fuse
 from distrag.trace.standins.base import has_stand_ins, real, record
 from distrag.trace.table import Operation, is_number, lowers_itself
-from distrag.trace.tracer import ScalarTracer, Symbolic, symbol_of
+from distrag.trace.tracer import ScalarTracer, trace_among
 from distrag.udfs import numba_adapter
 from distrag.udfs.freezing import Compilable, FrozenFunction, freeze
 from distrag.udfs.linking import RAISED, SUSPECT, VALUE, Linked
@@ -57,9 +57,9 @@ class Ufunc:
         return Linked(self.function, dtypes)
 
     def __call__(self, *args: Any) -> Any:
-        if traced := [x for x in args if isinstance(x, Symbolic)]:
+        if trace := trace_among(args):
             on_numbers = all(is_number(x) or isinstance(x, ScalarTracer) for x in args)
-            return symbol_of(traced[0]).trace.call(replace(self, types_only=on_numbers), args, {})
+            return trace.call(replace(self, types_only=on_numbers), args, {})
         if has_stand_ins(args):
             # Eager NumPy arrays give a NumPy array, so only Awkward's are deferred.
             return record(self, args, {}) if any(isinstance(x, ak.Array) for x in args) else self(*map(real, args))

@@ -63,8 +63,8 @@ def _loop_of(ufunc: Any, function: FrozenFunction, given: list[Any]) -> Linked:
         x if isinstance(x, np.dtype) else type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in given
     ]
     *dtypes, result = (dtype.name for dtype in ufunc.ufunc.resolve_dtypes((*kinds, None)))
-    for dtype in {*dtypes, result} - s.DTYPES:
-        raise Unsupported(f"{dtype} values are not fused")
+    if others := {*dtypes, result} - s.DTYPES:
+        raise Unsupported(f"{min(others)} values are not fused")
     return Linked(function, tuple(dtypes), result, "numpy")
 
 

@@ -116,6 +116,9 @@ def test_a_behaviour_that_needs_the_layout_pauses():
 def nano(data, **options):
     nanoevents = pytest.importorskip("coffea.nanoevents")
     source = {str(data / "nano_dy.root"): "Events"}
+    # Describing all 1,500 branches would take most of each test's time.
+    few = "run luminosityBlock event genWeight MET_* nJet Jet_* nMuon Muon_* nGenPart GenPart_*".split()
+    options["uproot_options" if options["mode"] == "dask" else "iteritems_options"] = {"filter_name": few}
     return nanoevents.NanoEventsFactory.from_root(source, schemaclass=nanoevents.NanoAODSchema, **options).events()
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from distrag.graphs.building import graphs, placement
 from distrag.graphs.checking.meetings import Pairing
-from distrag.graphs.layers import Declared, map_arguments
+from distrag.graphs.layers import Declared, map_operands
 from distrag.trace.recorder import name_of
 
 _signature = functools.cache(inspect.signature)
@@ -111,7 +111,7 @@ def placed(
             return type(x)(map(place, x))
         if isinstance(x, dict):
             return {key: place(item) for key, item in x.items()}
-        return map_arguments(functools.partial(placement.gathered, name), x)
+        return map_operands(functools.partial(placement.gathered, name), x)
 
     return place(arguments), aligned
 

@@ -63,11 +63,7 @@ def _where(call: LazyCall) -> Any:
     return call.by_rows("condition", "args", right=True) if call.bound.args[1:] else call.on_whole()
 
 
-def _broadcast_arrays(call: LazyCall) -> Any:
-    return call.by_rows(right=call["right_broadcast"])
-
-
-def _zip(call: LazyCall) -> Any:
+def _broadcasting(call: LazyCall) -> Any:
     return call.by_rows(right=call["right_broadcast"])
 
 
@@ -92,7 +88,7 @@ BUILDERS: dict[Any, Builder] = {
     **dict.fromkeys([ak.combinations, ak.argcombinations, ak.cartesian, ak.argcartesian], _by_axis(LazyCall.on_whole)),
     **dict.fromkeys([ak.sort, ak.argsort], _by_axis(_reordered)),
     ak.str.join_element_wise: _rowwise(),
-    ak.broadcast_arrays: _broadcast_arrays,
+    ak.broadcast_arrays: _broadcasting,
     ak.concatenate: _by_axis(_concatenate),
     ak.drop_none: _drop_none,
     ak.firsts: _by_axis(rows.firsts),
@@ -109,7 +105,7 @@ BUILDERS: dict[Any, Builder] = {
     ak.unflatten: rows.unflatten,
     ak.where: _where,
     ak.with_field: _rowwise("array", "what"),
-    ak.zip: _zip,
+    ak.zip: _broadcasting,
     ak.zip_no_broadcast: lambda call: call.by_rows(rule=Pairing.EQUAL),
 }
 # Answered by the type alone.

@@ -19,7 +19,7 @@ from dask_awkward.lib.core import new_array_object, partitionwise_layer
 from distrag import settings
 from distrag.errors import Fallback
 from distrag.graphs import dak_adapter, dask_adapter
-from distrag.graphs.building.operands import by_value, in_order
+from distrag.graphs.building.operands import by_value, with_ordered_keys
 from distrag.graphs.checking.meetings import Meeting, Pairing
 from distrag.graphs.layers import (
     Across,
@@ -29,7 +29,7 @@ from distrag.graphs.layers import (
     InputNumber,
     Tree,
     is_typetracer,
-    map_arguments,
+    map_operands,
 )
 from distrag.partition.skips import Tally
 from distrag.trace.sinks.sink import Merge
@@ -62,7 +62,7 @@ class Together(NamedTuple):
 
 def lazy_among(tree: Any) -> list[Any]:
     found: list[Any] = []
-    map_arguments(lambda x: found.append(x) if isinstance(x, LAZY) else None, tree)
+    map_operands(lambda x: found.append(x) if isinstance(x, LAZY) else None, tree)
     return found
 
 
@@ -81,7 +81,7 @@ def example_of(x: Any) -> Any:
 
 def infer(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     """An example of the call's result. Where typetracers fail, arrays without rows tell the type or the real error."""
-    args, kwargs = map_arguments(example_of, (args, dict(kwargs)))
+    args, kwargs = map_operands(example_of, (args, dict(kwargs)))
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)
         try:
@@ -89,7 +89,7 @@ def infer(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[s
         except (TypeError, RuntimeError, AssertionError, AttributeError):
             if not any(map(is_typetracer, leaves((args, kwargs)))):
                 raise
-        args, kwargs = map_arguments(_without_rows, (args, kwargs))
+        args, kwargs = map_operands(_without_rows, (args, kwargs))
         return function(*args, **kwargs)
 
 
@@ -130,10 +130,11 @@ def _applied(
     key = id if len(together) > 1 else operator.attrgetter("name")
     inputs = {key(x): x for x in lazy_among((args, kwargs))}
     places = {each: k for k, each in enumerate(inputs)}
-    arguments = map_arguments(lambda x: InputNumber(places[key(x)]) if isinstance(x, LAZY) else x, (args, dict(kwargs)))
+    arguments = map_operands(lambda x: InputNumber(places[key(x)]) if isinstance(x, LAZY) else x, (args, dict(kwargs)))
     args, kwargs = by_value(arguments)
     label = re.sub("[ _]", "-", funcname(function).strip("_."))
-    name = f"{label}-{tokenize(kind, function, in_order((args, kwargs)), pick, [x.name for x in inputs.values()])}"
+    token = tokenize(kind, function, with_ordered_keys((args, kwargs)), pick, [x.name for x in inputs.values()])
+    name = f"{label}-{token}"
     meetings = [meeting_of(f"{name}/{k}", each, lambda x: places[key(x)]) for k, each in enumerate(together)]
     return name, Applied(function, args, dict(kwargs), declared, pick, sum(meetings, ())), list(inputs.values())
 

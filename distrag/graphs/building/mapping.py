@@ -19,7 +19,7 @@ from distrag.graphs.building import calls, graphs, placement
 from distrag.graphs.building.bodies import bodies_of
 from distrag.graphs.building.operands import by_value, token_of
 from distrag.graphs.building.recounting import ledgers_of
-from distrag.graphs.layers import map_arguments
+from distrag.graphs.layers import map_operands
 from distrag.patches import ENABLED, Patch
 
 
@@ -54,7 +54,7 @@ def _go_by_rows(arrays: Sequence[Any], method: BehaviourMethod, arguments: tuple
             is_blanked = isinstance(x, dak.Array) or any(x is each for each in blanked)
             return _blank_rows(x, rows) if is_blanked else graphs.example_of(x)
 
-        args, kwargs = map_arguments(example, arguments)
+        args, kwargs = map_operands(example, arguments)
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             method(*args, **kwargs)
             return True

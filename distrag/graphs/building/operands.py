@@ -12,7 +12,7 @@ import awkward as ak
 import numpy as np
 from dask.base import tokenize
 
-from distrag.graphs.layers import map_arguments
+from distrag.graphs.layers import map_operands
 
 # By their tokens, so that a table which many calls use is kept once.
 _copies: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDictionary()
@@ -20,7 +20,7 @@ _copies: weakref.WeakValueDictionary[str, np.ndarray] = weakref.WeakValueDiction
 
 def by_value(tree: Any) -> Any:
     """The same arguments, sharing no container or buffer that the caller can change."""
-    return map_arguments(_copied, tree)
+    return map_operands(_copied, tree)
 
 
 def _copied(x: Any) -> Any:
@@ -76,8 +76,8 @@ def token_of(x: ak.Array) -> Any:
     return tokenize(form.to_json(), length, buffers, x.behavior and id(x.behavior), attrs)
 
 
-def in_order(tree: Any) -> Any:
+def with_ordered_keys(tree: Any) -> Any:
     """What to make a token of. Dask's token of a dict ignores the order of its keys, which is that of the fields."""
     if isinstance(tree, dict):
-        return "dict", [(key, in_order(item)) for key, item in tree.items()]
-    return type(tree)(map(in_order, tree)) if type(tree) in (list, tuple) else tree
+        return "dict", [(key, with_ordered_keys(item)) for key, item in tree.items()]
+    return type(tree)(map(with_ordered_keys, tree)) if type(tree) in (list, tuple) else tree

@@ -22,7 +22,7 @@ from distrag.graphs.building.graphs import Divisions, Presumed, Together, is_cou
 from distrag.graphs.building.operands import by_value
 from distrag.graphs.building.recounting import ledgers_of, recounted
 from distrag.graphs.checking.meetings import Pairing
-from distrag.graphs.layers import Across, Declared, map_arguments
+from distrag.graphs.layers import Across, Declared, map_operands
 from distrag.partition import skips
 from distrag.trace.recorder import name_of
 from distrag.trace.sinks.sink import Merge
@@ -229,7 +229,7 @@ def on_whole(
     example = graphs.infer(function, args, kwargs)
     given = graphs.lazy_among((args, kwargs))
     fusable = all(x.npartitions == 1 for x in given) and any(isinstance(x, dak.Array) for x in given)
-    args, kwargs = map_arguments(functools.partial(gathered, name_of(function)), (args, dict(kwargs)))
+    args, kwargs = map_operands(functools.partial(gathered, name_of(function)), (args, dict(kwargs)))
     divisions = graphs.lazy_among((args, kwargs))[0].divisions if keeps_rows else graphs.unknown(1)
 
     def result(example: Any, pick: Any) -> Any:

@@ -19,16 +19,13 @@ from distrag.graphs.building.calls import LazyCall
 from distrag.graphs.building.tracking import standing_for
 from distrag.graphs.checking.meetings import Pairing
 from distrag.graphs.layers import Declared
+from distrag.graphs.reductions import total_length
 from distrag.trace.sinks.sink import Merge
 from distrag.trace.types import children, is_text, leaf_type, parts
 
 
 def _has(array: Any, kind: type) -> bool:
     return any(isinstance(part, kind) for part in parts(graphs.example_of(array).layout.form.type))
-
-
-def _total(counts: Sequence[Any]) -> Any:
-    return np.sum(counts, dtype=np.int64)
 
 
 def _length(array: Any) -> Any:
@@ -38,7 +35,7 @@ def _length(array: Any) -> Any:
 def num(call: LazyCall) -> Any:
     if graphs.is_counted(call.array):
         return new_known_scalar(np.int64(len(call.array)), label="num")
-    return graphs.summarised("num", _length, (call.array,), Merge(_total), Declared.of(np.int64(0)))
+    return graphs.summarised("num", _length, (call.array,), Merge(total_length), Declared.of(np.int64(0)))
 
 
 def _numbers(declared: Declared, start: int, stop: int) -> ak.Array:
@@ -204,7 +201,7 @@ def unflatten(call: LazyCall) -> Any:
         rows = tuple(cut // counts for cut in cuts)
     else:
         if not isinstance(counts, dak.Array):
-            counts = _divided_like(calls.as_awkward(counts), divisions)
+            counts = _counts_cut_near(calls.as_awkward(counts), divisions)
         cuts, rows = list(placement.borders(dask.compute(placement.totals(ak.sum, counts))[0])), counts.divisions
         if cuts[-1] != divisions[-1] or cuts != sorted(cuts):
             message = f"structure imposed by 'counts' does not fit in the array of length {divisions[-1]}"
@@ -212,7 +209,7 @@ def unflatten(call: LazyCall) -> Any:
     return graphs.mapped(ak.unflatten, (placement.redivided(array, cuts), counts), options, declared, rows)
 
 
-def _divided_like(counts: ak.Array, divisions: Sequence[int]) -> dak.Array:
+def _counts_cut_near(counts: ak.Array, divisions: Sequence[int]) -> dak.Array:
     """Counts in memory, cut where their sums come nearest to the array's divisions."""
     ends = np.cumsum(ak.to_numpy(ak.fill_none(counts, 0)))
     inner = np.searchsorted(ends, divisions[1:-1], side="right").tolist()

@@ -2,29 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
 from typing import Any
 
 import awkward as ak
 
 from distrag.columns import awkward_adapter
 from distrag.graphs.layers import Declared, is_typetracer
-
-Fields = tuple[str, ...]
-
-
-def _keyed(form: Any, fields: Fields, places: dict[str, Fields], keys: Iterator[int]) -> Any:
-    key = str(next(keys))
-    places[key] = fields
-    if form.is_record:
-        contents = [_keyed(form.content(name), (*fields, name), places, keys) for name in form.fields]
-        return form.copy(contents=contents, form_key=key)
-    if form.is_union:
-        return form.copy(contents=[_keyed(x, fields, places, keys) for x in form.contents], form_key=key)
-    if form.is_numpy or form.is_unknown:
-        return form.copy(form_key=key)
-    return form.copy(content=_keyed(form.content, fields, places, keys), form_key=key)
+from distrag.trace.sinks.demand import Fields, with_keys
 
 
 def _touch(layout: Any, fields: Fields) -> None:
@@ -44,12 +28,12 @@ def standing_for(declared: Declared, *examples: Any) -> Any:
     """A typetracer that passes each use of a field on to all these, which have its type."""
     if not all(map(is_typetracer, examples)) or not declared().fields:
         return declared(*examples)
-    places: dict[str, Fields] = {}
-    layout, report = ak.typetracer.typetracer_with_report(_keyed(declared.form, (), places, itertools.count()))
+    keyed, places = with_keys(declared.form)
+    layout, report = ak.typetracer.typetracer_with_report(keyed)
 
     def forward(key: str) -> None:
         for example in examples:
-            _touch(example.layout, places[key])
+            _touch(example.layout, places[key].fields)
 
     report.touch_data = forward
     for example in examples:

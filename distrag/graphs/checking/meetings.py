@@ -17,7 +17,7 @@ from distrag.compiler.ir import lists
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.values import Failure, Lst
 from distrag.trace.table import Operation
-from distrag.trace.tracer import Tracer, symbol_of, wrap
+from distrag.trace.tracer import Tracer, symbol_of, trace_among, wrap
 
 _UNEVEN = (
     " have {0} and {1} rows in one partition. While distrag is enabled, dask.compute and .compute() realign such "
@@ -70,12 +70,11 @@ class Meeting:
         return "the operands of " + self.name.replace("{", "{{").replace("}", "}}") + _UNEVEN
 
     def _as_long_as(self, array: Any, first: Any) -> Any:
-        traced = [x for x in (array, first) if isinstance(x, Tracer)]
-        if not traced:
+        trace = trace_among((array, first))
+        if trace is None:
             if ak.backend(array, first) != "typetracer" and len(array) != len(first):
                 raise UnevenPartitions(self._message.format(len(first), len(array)))
             return array
-        trace = symbol_of(traced[0]).trace
         one, other = (symbol_of(x if isinstance(x, Tracer) else trace.constant(x)) for x in (first, array))
         assert isinstance(one.value, Lst) and isinstance(other.value, Lst)
         if one.value.steps == other.value.steps:

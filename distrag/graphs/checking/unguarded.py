@@ -138,7 +138,7 @@ def _check_slice(graph: HighLevelGraph, name: str) -> None:
 
 
 def _guards_for(graph: HighLevelGraph, name: str) -> tuple[Guard, ...]:
-    """None for a function of the user's own, which sees one partition on purpose."""
+    """There are none for a function of the user's own, which sees one partition on purpose."""
     layer = graph.layers[name]
     if not isinstance(layer, AwkwardBlockwiseLayer) or isinstance(layer, AwkwardInputLayer):
         return ()
@@ -160,7 +160,8 @@ def _guards_for(graph: HighLevelGraph, name: str) -> tuple[Guard, ...]:
         else:
             has_rows = any(isinstance(x, (np.ndarray, ak.Array, list)) for x, _ in layer.indices)
             is_in_doubt = has_rows or called in (*_BY_AXIS, *_BY_TYPE)
-        guards += [_FirstAxis(called, options.get("axis"), frozenset(places))] * is_in_doubt
+        if is_in_doubt:
+            guards.append(_FirstAxis(called, options.get("axis"), frozenset(places)))
     elif dak_adapter.method_of(function) or dak_adapter.is_lookup(dak_adapter.unwrapped(function)):
         rule = Pairing.BROADCAST
     if rule and len(places) > 1:

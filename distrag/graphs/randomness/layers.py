@@ -23,7 +23,7 @@ from distrag.graphs.survey import is_pure
 from distrag.randomness.drawing import draw
 from distrag.randomness.lowering import Sampling, result_type
 from distrag.runtime.fused import fuse
-from distrag.trace.tracer import Symbolic, symbol_of
+from distrag.trace.tracer import Symbolic, trace_among
 
 
 @dataclass(eq=False)
@@ -49,7 +49,7 @@ class Draw:
         return fuse(self._from_origin, fallback="ignore")(span, inputs, parameters)
 
     def _from_origin(self, span: Any, inputs: Sequence[Any], parameters: Sequence[Any]) -> Any:
-        known = self.origin.layers(inputs, symbol_of(span).trace if isinstance(span, Symbolic) else None)
+        known = self.origin.layers(inputs, trace_among([span]))
         return draw(self.sampling, known[self.origin.outputs[0][0]], span, parameters)
 
 

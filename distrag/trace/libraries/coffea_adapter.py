@@ -1,4 +1,4 @@
-"""Traces the parts of coffea that work on layouts or NumPy arrays, and holds every use of its private names."""
+"""Traces coffea's cross-references, selections and weights, which work on layouts or NumPy arrays."""
 
 from __future__ import annotations
 
@@ -19,13 +19,11 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Unsupported, in_workspace
 from distrag.compiler.ir.values import Lst, Num, Scope, Value, optional, substitute
 from distrag.patches import TRACING, Patch
-from distrag.trace.standins.base import StandIn
 from distrag.trace.table import Operation, lowers_helper
-from distrag.trace.tracer import Symbolic, Tracer, symbol_of
+from distrag.trace.tracer import Tracer, symbol_of, trace_among
 from distrag.trace.traversal import at_leaves, number
 
 _DASK_ARRAY = "dask_awkward.lib.core.Array"
-WRAPPER = "coffea.lookup_tools.correctionlib_wrapper"
 PHYSLITE = "coffea.nanoevents.methods.physlite"
 
 
@@ -76,10 +74,9 @@ def _traced(operation: Callable[..., Any], original: Callable[..., Any]) -> Call
 
     @wraps(original)
     def apply(collection: Any, index: Any) -> Any:
-        traced = [x for x in (collection, index) if isinstance(x, Tracer)]
-        if not traced:
+        trace = trace_among((collection, index))
+        if trace is None:
             return original(collection, index)
-        trace = symbol_of(traced[0]).trace
         # With virtual arrays, the collection comes from the factory and not from the function's arguments.
         return trace.call(
             operation, tuple(x if isinstance(x, Tracer) else trace.constant(x) for x in (collection, index)), {}
@@ -115,6 +112,14 @@ class _AsDaskAwkward:
         return getattr(ak, name)
 
 
+def _taking_tracers_for_lazy(is_instance: Callable[..., bool]) -> Callable[..., bool]:
+    return lambda x, *names: is_instance(x, *names) or (isinstance(x, Tracer) and _DASK_ARRAY in names)
+
+
+def _loading_our_dask_awkward(load: Callable[[], Any]) -> Callable[[], Any]:
+    return lambda: _AsDaskAwkward() if in_workspace() else load()
+
+
 def _flat(ensure: Callable[..., Any]) -> Callable[..., Any]:
     def ensure_flat(array: Any, allow_missing: bool = False) -> Any:
         if not isinstance(array, Tracer):
@@ -140,40 +145,15 @@ def _mixing_weights(add: Callable[..., Any]) -> Callable[..., Any]:
     return add_weight
 
 
-def lookup_arguments(caller: Any, arrays: tuple[Any, ...]) -> list[Any]:
-    """In the user's order. coffea's `caller` keeps those that are no arrays."""
-    placed = dict(zip(caller.__arg_indices__, (*arrays, *caller.__non_array_args__), strict=True))
-    return [placed[k] for k in sorted(placed)]
-
-
-def unwrapping(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Eager calls and graphs both reach a wrapped correction through this one function."""
-
-    @wraps(original)
-    def call(self: Any, lookup: Any, *arrays: Any) -> Any:
-        is_correction = type(lookup) is sys.modules[WRAPPER].correctionlib_wrapper
-        if not is_correction or not any(isinstance(x, (Symbolic, StandIn)) for x in arrays):
-            return original(self, lookup, *arrays)
-        return lookup._corr.evaluate(*lookup_arguments(self, arrays))
-
-    return call
-
-
-@TRACING.wraps("coffea's cross-references, selections, weights and wrapped corrections take traced values.")
+@TRACING.wraps("coffea's cross-references, selections and weights take traced values.")
 def _patches() -> Iterator[Patch]:
-    if WRAPPER in sys.modules:
-        yield sys.modules["coffea.lookup_tools.lookup_base"]._LookupXformFn, "__call__", unwrapping
     if methods := sys.modules.get("coffea.nanoevents.methods.base"):
         yield methods.NanoCollection, "_apply_global_index", _traced_reference
     if physlite := sys.modules.get(PHYSLITE):
         yield physlite, "_get_target_offsets", traced_list_starts
     if tools := sys.modules.get("coffea.analysis_tools"):
         yield sys.modules["coffea.util"], "_ensure_flat", _flat
-        yield (
-            tools,
-            "_isinstance",
-            lambda test: lambda x, *names: test(x, *names) or (isinstance(x, Tracer) and _DASK_ARRAY in names),
-        )
-        yield tools, "_import_dask_awkward", lambda load: lambda: _AsDaskAwkward() if in_workspace() else load()
+        yield tools, "_isinstance", _taking_tracers_for_lazy
+        yield tools, "_import_dask_awkward", _loading_our_dask_awkward
         yield tools.Weights, "add", _mixing_weights
         yield tools.Weights, "add_multivariation", _mixing_weights

@@ -11,14 +11,7 @@ import awkward as ak
 import numpy as np
 
 from distrag.patches import AFTER_FUSE, Patch
-from distrag.trace.libraries.coffea_adapter import (
-    PHYSLITE,
-    WRAPPER,
-    cross_reference,
-    list_starts,
-    unwrapping,
-    with_implementation,
-)
+from distrag.trace.libraries.coffea_adapter import PHYSLITE, cross_reference, list_starts, with_implementation
 from distrag.trace.standins.awkward_adapter import DeferredArray
 from distrag.trace.standins.base import StandIn, current, has_stand_ins, real, record
 from distrag.trace.standins.numeric import DeferredFlat, as_awkward, as_numpy
@@ -82,13 +75,11 @@ class _NumPyForCutflows:
 def _flat(ensure: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(ensure)
     def ensure_flat(array: Any, allow_missing: bool = False) -> Any:
-        if type(array) is DeferredFlat and array._is_recorded():
-            ensure(_empty(array), allow_missing)
-            return array
-        if isinstance(array, DeferredArray) and array._recording is current():
-            ensure(_empty(array), allow_missing)
-            return as_numpy(array)
-        return ensure(real(array), allow_missing)
+        is_array = type(array) is DeferredFlat or isinstance(array, DeferredArray)
+        if not is_array or current() is None or array._recording is not current():
+            return ensure(real(array), allow_missing)
+        ensure(_empty(array), allow_missing)
+        return as_numpy(array)
 
     return ensure_flat
 
@@ -117,7 +108,7 @@ def _selecting(original: Callable[..., None]) -> Callable[..., None]:
             original(self, name, np.empty(0, selection.dtype), fill_value)
         finally:
             self._data = data
-        bits = selection * self._dtype.type(1 << len(self._names) - 1)
+        bits = selection * self._dtype.type(1 << (len(self._names) - 1))
         if data is not None:
             bits = data | as_numpy(record(as_long_as, (as_awkward(bits), as_awkward(data)), {}))
         self._data = bits
@@ -164,10 +155,8 @@ def _ratio(varied: Any, weight: Any, shift: str | None) -> Any:
     return np.divide(varied, weight, out=varied, where=weight != 0.0)
 
 
-@AFTER_FUSE.wraps("coffea's cross-references, selections, weights and wrapped corrections take stand-ins.")
+@AFTER_FUSE.wraps("coffea's cross-references, selections and weights take stand-ins.")
 def _patches() -> Iterator[Patch]:
-    if WRAPPER in sys.modules:
-        yield sys.modules["coffea.lookup_tools.lookup_base"]._LookupXformFn, "__call__", unwrapping
     if methods := sys.modules.get("coffea.nanoevents.methods.base"):
         yield methods.NanoCollection, "_events", _finding_events
         yield methods.NanoCollection, "_apply_global_index", _referring

@@ -19,10 +19,9 @@ from distrag.patches import TRACING, Patch
 from distrag.trace.numbers import Number, as_expr
 from distrag.trace.ops.elementwise import operands
 from distrag.trace.ops.records import project
-from distrag.trace.standins.base import StandIn
-from distrag.trace.standins.base import record as record_call
+from distrag.trace.standins.base import applied
 from distrag.trace.table import Operation, lowers_itself
-from distrag.trace.tracer import CLASS_ADAPTERS, Symbolic, symbol_of
+from distrag.trace.tracer import CLASS_ADAPTERS, Symbolic
 from distrag.trace.traversal import elementwise, number
 
 _BACKEND = "vector.backends.awkward"
@@ -64,8 +63,7 @@ class Formula:
 def _dispatch(self: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     if not getattr(function, "__awkward_transform_allowed__", True):
         return function
-    call = record_call if isinstance(self, StandIn) else symbol_of(self).trace.call
-    return lambda lib, *args: call(Formula(function), args, {})
+    return lambda lib, *args: applied(Formula(function), *args)
 
 
 def _adapt(cls: type) -> dict[str, Any]:

@@ -90,7 +90,7 @@ def _masks_fields(result: Type) -> bool:
     "ak.where(ak.firsts(e.x) > 0, ak.firsts(e.jets), ak.firsts(e.jets[:, 1:]))",
     limit="one argument; with a condition that has missing values, records that hold lists or records",
 )
-def _where(op: Operation, condition: Any, *choices: Any, **options: Any) -> Value:
+def _where(op: Operation, condition: Any, *choices: Any, **_: Any) -> Value:
     if len(choices) != 2:
         raise Unsupported("ak.where with one argument")
     return _broadcast(_masks_fields(op.result.item))(op.scope, [op.value(x) for x in (condition, *choices)])

@@ -16,7 +16,7 @@ from distrag.compiler.ir.expr import Unsupported
 from distrag.compiler.ir.values import Failure, Lst, Value, record
 from distrag.patches import TRACING, Patch
 from distrag.trace.table import Operation, lowers
-from distrag.trace.tracer import Symbolic, Tracer, symbol_of
+from distrag.trace.tracer import Tracer, symbol_of, trace_among
 from distrag.trace.traversal import align
 
 _UNEQUAL_COLUMNS = Failure(
@@ -51,11 +51,10 @@ def _constructing(original: Callable[..., None]) -> Callable[..., None]:
 def _indexing(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def index(self: Any, where: Any) -> Any:
-        for item in where if isinstance(where, tuple) else (where,):
-            if isinstance(item, Symbolic):
-                trace = symbol_of(item).trace
-                return trace.call(operator.getitem, (trace.constant(self), where), {})
-        return original(self, where)
+        trace = trace_among(where if isinstance(where, tuple) else (where,))
+        if trace is None:
+            return original(self, where)
+        return trace.call(operator.getitem, (trace.constant(self), where), {})
 
     return index
 

@@ -19,7 +19,7 @@ from distrag.trace.numbers import Number, as_expr
 from distrag.trace.ops.overrides import behavior_of, call_override
 from distrag.trace.table import FINDERS, Entry, Operation, is_number, lowers, text_constant
 from distrag.trace.traversal import Broadcast, at_leaves, elementwise, number
-from distrag.trace.types import field_names, leaf_type
+from distrag.trace.types import Meta, field_names, leaf_type
 
 GROUP = "Number by number"
 
@@ -72,15 +72,15 @@ def _alternative(item: Type, value: Value) -> Type:
     return found[0] if len(found) == 1 else item
 
 
+def _type_of(item: Any, meta: Meta | None) -> Type | None:
+    """That of an item of the array that has this `meta`, or of a computed number. A plain number has none."""
+    if meta is not None:
+        return _alternative(leaf_type(meta.item), item)
+    return ak.types.NumpyType(item.expr.dtype) if isinstance(item, Num) else None
+
+
 def _overridden(op: Operation, scope: Scope, ufunc: Any, items: list[Any], metas: list[Any]) -> Value:
-    types = [
-        _alternative(leaf_type(meta.item), x)
-        if meta
-        else ak.types.NumpyType(x.expr.dtype)
-        if isinstance(x, Num)
-        else None
-        for x, meta in zip(items, metas, strict=True)
-    ]
+    types = [_type_of(x, meta) for x, meta in zip(items, metas, strict=True)]
     names = [
         x.name if isinstance(x, Rec) else np.dtype(number(x).dtype).type if isinstance(x, Value) else type(x)
         for x in items

@@ -24,7 +24,7 @@ _LIMIT = f"{_RAGGED}; missing values"
 _TABLE_LIMIT = f"{_LIMIT}; a table that is computed"
 _SORTED_LIMIT = f"{_TABLE_LIMIT} or out of order"
 
-HANDED_TO_NUMPY = (np.clip, np.digitize, np.interp, np.isin, np.polyval, np.searchsorted, np.select)
+HANDED_TO_NUMPY: list[Any] = [np.clip, np.digitize, np.interp, np.isin, np.polyval, np.searchsorted, np.select]
 TABLE_ARGUMENTS.update(
     {
         np.digitize: (1, "bins"),
@@ -64,7 +64,7 @@ def _place_among(ascending: np.ndarray, x: Number, side: str) -> Any:
         raise Unsupported("its table is out of order, or holds NaN")
     dtype = np.result_type(ascending.dtype, x.dtype, np.uint8)
     table, x = ascending.astype(dtype), x.astype(dtype)
-    after = Number(x.scope, s.search(s.data(table), s.ZERO, s.size(s.data(table)), x.expr))
+    after: Any = Number(x.scope, s.search(s.data(table), s.ZERO, s.size(s.data(table)), x.expr))
     if side == "right":
         return after
     # The left side differs only for a number of the table. Before the table's start, both are zero.

@@ -18,6 +18,17 @@ from distrag.trace.types import parts
 GROUP = "Strings"
 
 
+def place_among(op: Operation, scope: Scope, labels: list[str], text: Lst, absent: Expr) -> Expr:
+    """The place of a string among the labels, or else `absent`."""
+    if not labels:
+        return absent
+    table = scope.open(op.array(ak.Array(labels)))
+    assert isinstance(table.item, Lst)
+    matches = lists.same_text(scope.inside(table.steps), text, table.item)
+    found, (index,) = loops.pick("first", loops.guarded(table.steps, matches))
+    return s.select(found, index, absent)
+
+
 def _membership(op: Operation, labels: list[Any]) -> Callable[[Scope, Lst], Expr]:
     if len(labels) == 1:
         return lambda scope, text: lists.same_text(scope, text, text_constant(labels[0]))

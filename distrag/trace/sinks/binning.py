@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import awkward as ak
 import boost_histogram as bh
 import numpy as np
 
@@ -13,6 +12,7 @@ from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.ufuncs import truth
 from distrag.compiler.ir.values import Lst, Scope, Value
+from distrag.trace.ops.strings import place_among
 from distrag.trace.sinks.boost_adapter import regular_range, variable_edges
 from distrag.trace.sinks.thresholds import ranges, thresholds
 from distrag.trace.table import Operation
@@ -58,7 +58,7 @@ def bin_of(op: Operation, scope: Scope, axis: Any, value: Value) -> Expr:
         place = s.sub(s.search(table, s.ZERO, size, x), 1)
         index = s.select(s.both(s.le(0, place), s.eq(s.lookup(table, place), x)), s.lookup(s.data(order), place), size)
     elif isinstance(axis, bh.axis.StrCategory) and isinstance(value, Lst):
-        index = _label(op, scope, list(axis), value, size) if axis.size else size
+        index = place_among(op, scope, list(axis), value, size)
     else:
         raise Unsupported(f"a {type(axis).__name__} axis filled with these values")
     place = s.add(index, int(traits.underflow))
@@ -115,14 +115,6 @@ def _variable(axis: Any, x: Expr, size: Expr) -> Expr:
         x = s.sub(x, s.mul(s.apply("floor", s.div(s.sub(x, start), period)), period))
     index = s.sub(s.search(s.data(edges), s.ZERO, s.add(size, 1), x), 1)
     return index if axis.traits.overflow else s.select(s.eq(x, _setting(edges[-1], "stop")), s.sub(size, 1), index)
-
-
-def _label(op: Operation, scope: Scope, labels: list[str], text: Lst, size: Expr) -> Expr:
-    table = scope.open(op.array(ak.Array(labels)))
-    assert isinstance(table.item, Lst)
-    matches = lists.same_text(scope.inside(table.steps), text, table.item)
-    found, (index,) = loops.pick("first", loops.guarded(table.steps, matches))
-    return s.select(found, index, size)
 
 
 def key_of(scope: Scope, value: Value) -> Expr:

@@ -106,7 +106,7 @@ class HistogramTemplate(Template):
             sums = {key: _moved(cells, k, codes, bins, grown[k].extent) for key, cells in sums.items()}
         self._store(view, sums)
         if self.weighted and self.storage == "Double":
-            boost_adapter.mark_weighted(histogram)
+            boost_adapter.forget_variances(histogram)
         return histogram if self.blank.is_empty else boost_adapter.add_to(self.blank.start.copy(), histogram)
 
     def _store(self, view: np.ndarray, sums: dict[str, np.ndarray]) -> None:

@@ -22,8 +22,8 @@ def variable_edges(axis: Any) -> np.ndarray:
     return np.asarray(axis._ax.__getstate__()[1], np.float64)
 
 
-def mark_weighted(histogram: bh.Histogram[Any]) -> None:
-    """A storage without variances no longer knows them once it took weights."""
+def forget_variances(histogram: bh.Histogram[Any]) -> None:
+    """A storage without variances no longer knows them once it took weights, or was added or scaled."""
     histogram._variance_known = False
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import awkward as ak
 
@@ -15,6 +14,32 @@ from distrag.trace.tracer import Symbol
 Fields = tuple[str, ...]
 
 
+class FormPlace(NamedTuple):
+    """The `fields` that lead to a node of a form, and those that lead to the list or option that gives its length."""
+
+    fields: Fields
+    shaped_by: Fields
+
+
+def with_keys(form: ak.forms.Form) -> tuple[ak.forms.Form, dict[str, FormPlace]]:
+    """The form with a key on each node, as a typetracer's report needs, and each key's place."""
+    places: dict[str, FormPlace] = {}
+
+    def keyed(part: Any, fields: Fields, shaped_by: Fields) -> Any:
+        key = str(len(places))
+        places[key] = FormPlace(fields, shaped_by)
+        if part.is_record:
+            contents = [keyed(part.content(name), (*fields, name), shaped_by) for name in part.fields]
+            return part.copy(contents=contents, form_key=key)
+        if part.is_union:
+            return part.copy(contents=[keyed(x, fields, fields) for x in part.contents], form_key=key)
+        if part.is_numpy or part.is_unknown:
+            return part.copy(form_key=key)
+        return part.copy(content=keyed(part.content, fields, fields), form_key=key)
+
+    return keyed(form, (), ()), places
+
+
 class Demand:
     """A symbol that leaves the kernels. Run its consumers on `tracked`, then ask for `wanted`."""
 
@@ -22,7 +47,7 @@ class Demand:
         self.symbol, self._known = symbol, known
         self._all = False
         self._report: Any = None
-        self._places: dict[str, tuple[Fields, Fields]] = {}
+        self._places: dict[str, FormPlace] = {}
 
     @cached_property
     def tracked(self) -> Any:
@@ -32,23 +57,11 @@ class Demand:
         if origin is not None:
             source, fields = origin
             return reduce(operator.getitem, fields, source.tracked)
-        keyed = self._keyed(meta.example.layout.form, (), (), itertools.count())
         if meta.has_unknown_size:
             return meta.example  # Awkward cannot report on such a type, so all of it is written
+        keyed, self._places = with_keys(meta.example.layout.form)
         layout, self._report = ak.typetracer.typetracer_with_report(keyed, highlevel=False)
         return ak.Array(layout, behavior=meta.example.behavior, attrs=adapter.attrs_of(meta.example))
-
-    def _keyed(self, form: Any, fields: Fields, shaped_by: Fields, keys: Any) -> Any:
-        key = str(next(keys))
-        self._places[key] = fields, shaped_by
-        if form.is_record:
-            contents = [self._keyed(form.content(name), (*fields, name), shaped_by, keys) for name in form.fields]
-            return form.copy(contents=contents, form_key=key)
-        if form.is_union:
-            return form.copy(contents=[self._keyed(c, fields, fields, keys) for c in form.contents], form_key=key)
-        if form.is_numpy or form.is_unknown:
-            return form.copy(form_key=key)
-        return form.copy(content=self._keyed(form.content, fields, fields, keys), form_key=key)
 
     def want_all(self) -> None:
         self._all = True
@@ -59,6 +72,6 @@ class Demand:
         """The field paths that are read, with all their prefixes; None for everything."""
         if self._all or self._report is None:
             return self._known
-        paths = [self._places[key][0] for key in self._report.data_touched]
-        paths += [self._places[key][1] for key in self._report.shape_touched]
+        paths = [self._places[key].fields for key in self._report.data_touched]
+        paths += [self._places[key].shaped_by for key in self._report.shape_touched]
         return frozenset(path[:k] for path in paths for k in range(len(path) + 1))

@@ -22,7 +22,7 @@ from distrag.trace.sinks.binning import REAL
 from distrag.trace.sinks.bins import Blank, Discovered, HistogramTemplate, Labelled
 from distrag.trace.sinks.sink import Merge, Sink
 from distrag.trace.table import Operation, is_number
-from distrag.trace.tracer import History, Symbolic, symbol_of
+from distrag.trace.tracer import History, Symbolic, trace_among
 from distrag.trace.traversal import align, number
 from distrag.trace.types import conform
 
@@ -64,10 +64,10 @@ class HistogramSink(Sink):
 def _intercept(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def fill(self: Any, *args: Any, weight: Any = None, sample: Any = None, threads: Any = None) -> Any:
-        traced = [x for x in (*args, weight, sample) if isinstance(x, Symbolic)]
-        if not traced:
+        trace = trace_among((*args, weight, sample))
+        if trace is None:
             return original(self, *args, weight=weight, sample=sample, threads=threads)
-        _record_fill(Operation(symbol_of(traced[0]).trace), self, original, args, weight, sample)
+        _record_fill(Operation(trace), self, original, args, weight, sample)
         return self
 
     return fill

@@ -26,7 +26,7 @@ from distrag.trace.standins.operations import assigned
 from distrag.trace.standins.stacking import column_stack, stacks_columns
 from distrag.trace.standins.uniform import without_uniform_arrays
 from distrag.trace.table import OPERATIONS, find_entry
-from distrag.trace.tracer import CLASS_ADAPTERS
+from distrag.trace.tracer import with_behaviour
 
 if TYPE_CHECKING:
     from distrag.trace.deferred.nodes import Node
@@ -255,13 +255,7 @@ class DeferredArray(StandIn, ak.Array):
 
 @lru_cache(maxsize=1024)
 def _deferred_class(cls: type) -> type:
-    # Libraries tell classes apart by module and name, so these stay.
-    namespace = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
-    for adapt in CLASS_ADAPTERS:
-        namespace.update(adapt(cls))
-    deferred: Any = type(cls.__name__, (DeferredArray,) if cls is ak.Array else (cls, DeferredArray), namespace)
-    deferred.__abstractmethods__ = frozenset()  # Awkward, too, gives arrays classes that have abstract methods
-    return deferred
+    return with_behaviour(DeferredArray, cls, {})
 
 
 def array_for(recording: Recording, node: Node) -> DeferredArray:

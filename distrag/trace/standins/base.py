@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
+from distrag.trace.tracer import trace_among
 from distrag.trace.tree import map_arguments
 
 if TYPE_CHECKING:
@@ -108,3 +109,9 @@ def record(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if recording is None:
         return on_real_values(function, args, kwargs, "it is used by another thread")
     return recording.call(function, args, kwargs)
+
+
+def applied(function: Any, *args: Any) -> Any:
+    """An operation on tracers, or else on stand-ins."""
+    trace = trace_among(args)
+    return record(function, args, {}) if trace is None else trace.call(function, args, {})

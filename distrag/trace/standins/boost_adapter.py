@@ -12,6 +12,7 @@ import numpy as np
 from boost_histogram import _core
 
 from distrag.compiler.ir.expr import Unsupported
+from distrag.trace.sinks.boost_adapter import forget_variances
 
 # The attributes whose use must wait for the fills.
 CONTENTS, AXES = "_hist", "axes"
@@ -25,12 +26,12 @@ def kind_of_contents(histogram: bh.Histogram[Any]) -> type:
 
 
 def grows(histogram: bh.Histogram[Any]) -> bool:
-    return True in [axis._ax.traits_growth for axis in histogram.axes]
+    return any(axis._ax.traits_growth for axis in histogram.axes)
 
 
 def grows_in_order(histogram: bh.Histogram[Any]) -> bool:
     """Whether it has an axis that grows so that two histograms cannot be added."""
-    return True in [axis._ax.traits_growth and not isinstance(axis, _CATEGORIES) for axis in histogram.axes]
+    return any(axis._ax.traits_growth and not isinstance(axis, _CATEGORIES) for axis in histogram.axes)
 
 
 def takes_any_label(histogram: bh.Histogram[Any]) -> list[bool]:
@@ -105,8 +106,4 @@ def has_views(histogram: bh.Histogram[Any]) -> bool:
 def note_weights(histogram: bh.Histogram[Any]) -> None:
     """A storage without variances no longer knows them once it took weights."""
     if histogram._hist._storage_type not in _WITH_VARIANCES:
-        histogram._variance_known = False
-
-
-def note_arithmetic(histogram: bh.Histogram[Any]) -> None:
-    histogram._variance_known = False
+        forget_variances(histogram)

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any
 
-from distrag.patches import AFTER_FUSE, Patch
+from distrag.patches import AFTER_FUSE, Patch, imported_with
 from distrag.trace.standins.base import StandIn, has_stand_ins, on_real_values
 
 
-def _on_real_values(_: None) -> Callable[..., Any]:
+def _dispatching(_: None) -> Callable[..., Any]:
     dispatch = sys.modules["numba._dispatcher"].Dispatcher.__call__
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -40,14 +40,14 @@ def _given_real_values(original: Callable[..., Any]) -> Callable[..., Any]:
 
 @AFTER_FUSE.wraps("Numba's functions, `json`, pandas, PyTorch and ONNX Runtime are given the values of stand-ins.")
 def _patches() -> Iterator[Patch]:
-    if hasattr(pandas := sys.modules.get("pandas"), "DataFrame") and pandas is not None:
+    if pandas := imported_with("pandas", "DataFrame"):
         yield pandas.DataFrame, "__init__", _given_real_values
         yield pandas.Series, "__init__", _given_real_values
         yield pandas.Index, "__new__", _given_real_values
-    if hasattr(torch := sys.modules.get("torch"), "from_numpy"):
+    if torch := imported_with("torch", "from_numpy"):
         yield torch, "from_numpy", _given_real_values
     if sessions := sys.modules.get("onnxruntime.capi.onnxruntime_inference_collection"):
         yield sessions.Session, "run", _given_real_values
     yield json.JSONEncoder, "default", _encoding
     if registry := sys.modules.get("numba.core.registry"):
-        yield registry.CPUDispatcher, "__call__", _on_real_values
+        yield registry.CPUDispatcher, "__call__", _dispatching

@@ -21,7 +21,7 @@ from distrag.trace.deferred.operands import arguments_in, is_real
 from distrag.trace.inference import Inference
 from distrag.trace.recorder import tracing
 from distrag.trace.sinks.arrays import Outputs
-from distrag.trace.sinks.boost_adapter import copy_of
+from distrag.trace.sinks.boost_adapter import copy_of, forget_variances
 from distrag.trace.standins import boost_adapter as adapter
 from distrag.trace.standins.base import StandIn, current, has_stand_ins, real, suspended
 from distrag.trace.standins.numeric import DeferredNumber, compute_together
@@ -139,7 +139,7 @@ def _defer(histogram: Any, recording: Recording, change: Callable[[list[Fills | 
         waiting = _waiting.get(id(histogram))
         if waiting is None:
             waiting = _waiting[id(histogram)] = Waiting()
-            for name in (adapter.CONTENTS, adapter.AXES)[: 1 + adapter.grows(histogram)]:
+            for name in (adapter.CONTENTS, adapter.AXES) if adapter.grows(histogram) else (adapter.CONTENTS,):
                 waiting.hidden[name] = getattr(histogram, name)
                 delattr(histogram, name)
         change(waiting.steps)
@@ -242,7 +242,7 @@ def _record_fill(histogram: Any, recording: Recording, fill: tuple[Any, ...]) ->
             settle(histogram)  # these fills start from what the earlier steps leave
     coordinates, taken, free = fill[0], Taken([], []), adapter.takes_any_label(histogram)
     labelled = [is_free and type(x) is str for x, is_free in zip(coordinates, free, strict=False)]
-    if True in labelled:
+    if any(labelled):
         mark = recording.operands.baggage.label
         coordinates = tuple([mark(x) if k < len(labelled) and labelled[k] else x for k, x in enumerate(coordinates)])
     try:
@@ -385,7 +385,7 @@ def _computing(can_wait: Callable[[Any, Any], bool]) -> Callable[[Any], Any]:
                 return original(self, real(other))
             step = Arithmetic(original, copy.copy(other))
             _defer(self, recording, lambda steps: steps.append(step))
-            adapter.note_arithmetic(self)
+            forget_variances(self)
             return self
 
         return compute

@@ -85,7 +85,8 @@ def _as_for_awkward(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
-        if given.keys() & {"out", "kwargs", "sorter", "period"} or has_stand_ins(leaves(list(map(given.get, tables)))):
+        has_computed_table = has_stand_ins(leaves([x for name, x in given.items() if name in tables]))
+        if has_computed_table or given.keys() & {"out", "kwargs", "sorter", "period"}:
             return NotImplemented
         operands = [x for name in given.keys() - tables for x in leaves(given[name]) if not isinstance(x, str | None)]
         is_plain = any(map(is_deferred_flat, operands)) and can_defer(tuple(operands))
@@ -95,23 +96,21 @@ def _as_for_awkward(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 copy = _without_options(partial(flat_call, ak.copy))
-FUNCTIONS.update(
-    {
-        np.sum: _without_options(partial(flat_call, ak.sum)),
-        np.any: _without_options(partial(flat_call, ak.any)),
-        np.all: _without_options(partial(flat_call, ak.all)),
-        np.min: _without_options(partial(_extreme, ak.min)),
-        np.max: _without_options(partial(_extreme, ak.max)),
-        np.mean: _without_options(_mean),
-        np.count_nonzero: _without_options(partial(flat_call, ak.count_nonzero)),
-        np.copy: copy,
-        np.ravel: _without_options(lambda array: array),
-        np.full_like: _full_like,
-        np.ones_like: lambda a, *others, **options: _full_like(a, 1, *others, **options),
-        np.zeros_like: lambda a, *others, **options: _full_like(a, 0, *others, **options),
-        np.round: _round,
-        np.repeat: _repeat,
-        np.where: where,
-        **{function: _as_for_awkward(function) for function in HANDED_TO_NUMPY},
-    }
-)
+_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    np.sum: _without_options(partial(flat_call, ak.sum)),
+    np.any: _without_options(partial(flat_call, ak.any)),
+    np.all: _without_options(partial(flat_call, ak.all)),
+    np.min: _without_options(partial(_extreme, ak.min)),
+    np.max: _without_options(partial(_extreme, ak.max)),
+    np.mean: _without_options(_mean),
+    np.count_nonzero: _without_options(partial(flat_call, ak.count_nonzero)),
+    np.copy: copy,
+    np.ravel: _without_options(lambda array: array),
+    np.full_like: _full_like,
+    np.ones_like: lambda a, *others, **options: _full_like(a, 1, *others, **options),
+    np.zeros_like: lambda a, *others, **options: _full_like(a, 0, *others, **options),
+    np.round: _round,
+    np.repeat: _repeat,
+    np.where: where,
+}
+FUNCTIONS.update(_FUNCTIONS | {function: _as_for_awkward(function) for function in HANDED_TO_NUMPY})

@@ -20,7 +20,7 @@ _HIGH, _CORE = "correctionlib.highlevel", "correctionlib._core"
 Traced = Callable[[Any, tuple[Any, ...]], Any]
 
 
-def patches(traced: Traced) -> Iterator[Patch]:
+def tracing_patches(traced: Traced) -> Iterator[Patch]:
     """`traced(correction, args)` takes the evaluations that have a tracer among their arguments."""
     if _HIGH in sys.modules:
         yield sys.modules[_HIGH], "_evaluate", partial(_direct, Symbolic, traced)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,9 +16,9 @@ from distrag.patches import AFTER_FUSE, TRACING
 from distrag.trace.libraries.corrections import correctionlib_adapter as adapter
 from distrag.trace.libraries.corrections.formulas import REAL
 from distrag.trace.libraries.corrections.nodes import Input, Lowering, failure
-from distrag.trace.standins.base import record
+from distrag.trace.standins.base import applied
 from distrag.trace.table import Operation, lowers_itself
-from distrag.trace.tracer import Symbolic, Tracer, symbol_of
+from distrag.trace.tracer import Tracer, trace_among
 from distrag.trace.traversal import elementwise, number
 from distrag.trace.types import is_text, leaf_type
 
@@ -69,9 +69,6 @@ class Evaluation:
         for variable, item in zip(own["inputs"], items, strict=True):
             inputs[variable["name"]] = _as_input(item, variable["type"])
 
-        def value_of(correction: Mapping[str, Any]) -> Expr:
-            return Lowering(op, scope, correction, inputs).value()
-
         stack = [document["corrections"][each] for each in own["stack"]] if is_compound else [own]
         for variable in [variable for correction in (own, *stack) for variable in correction["inputs"]]:
             given = _type_of(inputs[variable["name"]])
@@ -81,7 +78,7 @@ class Evaluation:
                 return s.const(0, REAL)
         result = None
         for correction in stack:
-            factor = value_of(correction)
+            factor = Lowering(op, scope, correction, inputs).value()
             for updated in own.get("inputs_update", ()):
                 inputs[updated] = _UPDATES[own["input_op"]](inputs[updated], factor)  # type: ignore[arg-type]
             result = factor if result is None else _UPDATES[own["output_op"]](result, factor)
@@ -101,16 +98,12 @@ def _type_of(x: Input) -> str:
     return "string" if not isinstance(x, Expr) else "real" if x.dtype == REAL else "int"
 
 
-def _traced(correction: Any, args: tuple[Any, ...]) -> Any:
-    if not any(isinstance(x, Tracer) for x in args):
+def _evaluated(correction: Any, args: tuple[Any, ...]) -> Any:
+    """For arguments with a tracer or a stand-in among them."""
+    if trace_among(args) and not any(isinstance(x, Tracer) for x in args):
         raise Unsupported(f"it evaluates the correction {correction.name!r} on computed numbers, and on no array")
-    trace = symbol_of(next(x for x in args if isinstance(x, Symbolic))).trace
-    return trace.call(Evaluation(correction), args, {})
+    return applied(Evaluation(correction), *args)
 
 
-def _deferred(correction: Any, args: tuple[Any, ...]) -> Any:
-    return record(Evaluation(correction), args, {})
-
-
-AFTER_FUSE.wraps("correctionlib's corrections take stand-ins.")(partial(adapter.deferring_patches, _deferred))
-TRACING.wraps("correctionlib's corrections take traced values.")(partial(adapter.patches, _traced))
+AFTER_FUSE.wraps("correctionlib's corrections take stand-ins.")(partial(adapter.deferring_patches, _evaluated))
+TRACING.wraps("correctionlib's corrections take traced values.")(partial(adapter.tracing_patches, _evaluated))

@@ -11,10 +11,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import awkward as ak
 import numpy as np
 
-from distrag.compiler.ir import lists, loops
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr, Unsupported
 from distrag.compiler.ir.values import Failure, Lst, Scope
@@ -25,6 +23,7 @@ from distrag.trace.libraries.corrections.formulas import REAL
 from distrag.trace.libraries.corrections.hashing import hashed
 from distrag.trace.libraries.corrections.tables import by_kind, entry, runs
 from distrag.trace.libraries.models import lwtnn
+from distrag.trace.ops.strings import place_among
 from distrag.trace.table import Operation
 
 # A number, a string that is known while tracing, or a string from a column.
@@ -179,7 +178,8 @@ class Lowering:
         elif isinstance(x, Lst):
             labels = {label: k for k, label in enumerate(sorted({key for content in contents for key in content}))}
             coded = [{labels[key]: value for key, value in content.items()} for content in contents]
-            children, child = _by_key(nodes, coded, which, self._code(list(labels), x))
+            code = place_among(self.op, self.scope, list(labels), x, absent=s.const(-1))
+            children, child = _by_key(nodes, coded, which, code)
             problem, shown = f"the input {variable!r} has a string that is none of its categories", None
         else:
             children, child = _by_key(nodes, contents, which, x)
@@ -190,16 +190,6 @@ class Lowering:
         place = entry(np.where(present, np.cumsum(present) - 1, -1), child, "category")
         inner = self._require(s.le(0, place), IndexError, problem, shown)
         return inner._any([each for each in children if each is not None], place)
-
-    def _code(self, labels: list[str], text: Lst) -> Expr:
-        """The place of a string among the labels, or -1."""
-        if not labels:
-            return s.const(-1)
-        table = self.scope.open(self.op.array(ak.Array(labels)))
-        assert isinstance(table.item, Lst)
-        matches = lists.same_text(self.scope.inside(table.steps), text, table.item)
-        found, (index,) = loops.pick("first", loops.guarded(table.steps, matches))
-        return s.select(found, index, -1)
 
 
 def _by_key(nodes: Sequence[Any], contents: Sequence[dict[int, Any]], which: Expr, x: Expr) -> tuple[list[Any], Expr]:

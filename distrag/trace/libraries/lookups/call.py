@@ -12,9 +12,7 @@ import numpy as np
 
 from distrag.compiler.ir.values import Scope, Value
 from distrag.trace.numbers import Number
-from distrag.trace.standins.base import record
 from distrag.trace.table import Operation, lowers_itself
-from distrag.trace.tracer import Symbolic, symbol_of
 from distrag.trace.traversal import elementwise, number
 
 
@@ -63,9 +61,3 @@ def _frozen(x: Any) -> object:
     if isinstance(x, (list, tuple)):
         return tuple(map(_frozen, x))
     return (type(x), *map(_frozen, vars(x).values())) if dataclasses.is_dataclass(x) else x
-
-
-def applied(function: Callable[..., Any], *args: Any) -> Any:
-    """An operation on tracers, or on stand-ins."""
-    tracer = next((x for x in args if isinstance(x, Symbolic)), None)
-    return record(function, args, {}) if tracer is None else symbol_of(tracer).trace.call(function, args, {})

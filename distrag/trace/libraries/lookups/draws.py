@@ -18,10 +18,9 @@ import numpy as np
 from distrag.compiler.ir.expr import NeedsEagerLayout
 from distrag.compiler.ir.values import Num, Value
 from distrag.trace.deferred.nodes import Node, ancestors
-from distrag.trace.libraries.lookups.call import applied
 from distrag.trace.libraries.lookups.regrouping import shaped_like
 from distrag.trace.standins.awkward_adapter import DeferredArray, array_for
-from distrag.trace.standins.base import suspended
+from distrag.trace.standins.base import applied, suspended
 from distrag.trace.table import Operation, lowers_helper
 from distrag.trace.tracer import Symbol, symbol_of
 from distrag.trace.traversal import number

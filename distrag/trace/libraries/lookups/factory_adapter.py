@@ -17,19 +17,19 @@ import awkward as ak
 from awkward.types import ListType, NumpyType, RecordType, Type
 
 from distrag.compiler.ir.expr import Unsupported
-from distrag.trace.libraries.lookups.call import applied
 from distrag.trace.libraries.lookups.draws import deferred_draws
 from distrag.trace.libraries.lookups.jet_records import JetColumns, factor_at
 from distrag.trace.libraries.lookups.regrouping import shaped_like
 from distrag.trace.libraries.lookups.tools_adapter import defined_in
 from distrag.trace.standins.awkward_adapter import DeferredArray
-from distrag.trace.standins.base import current, has_stand_ins
+from distrag.trace.standins.base import applied, current, has_stand_ins
 from distrag.trace.tracer import Tracer, symbol_of
 
 JETS = "coffea.jetmet_tools.CorrectedJetsFactory"
 
 
 def _with_names(function: Any, **names: Any) -> Callable[..., Any]:
+    """The same code, in which these global names mean something else."""
     return FunctionType(
         function.__code__, function.__globals__ | names, None, function.__defaults__, function.__closure__
     )
@@ -61,6 +61,7 @@ class _AwkwardWithoutLayouts(_Awkward):
 
 
 def smearing(jer_smear: Callable[..., Any]) -> Callable[..., Any]:
+    """coffea's formula, for tracers and stand-ins."""
     return _with_names(jer_smear, awkward=_AwkwardWithoutLayouts())
 
 
@@ -111,7 +112,8 @@ class _Variations:
         return applied(factor_at, self._factors, where[1])
 
 
-def _called(function: Callable[..., Any], *args: Any, label: str = "") -> Any:
+def _jet_step(function: Callable[..., Any], *args: Any, **_: Any) -> Any:
+    """In place of coffea's `maybe_map_partitions`."""
     return function(*[_Variations(x) if isinstance(x, DeferredArray) and x.ndim == 3 else x for x in args])
 
 
@@ -120,6 +122,7 @@ def _records_in_lists(item: Type) -> bool:
 
 
 def traced_rewrap(corrected: Any, jets: Any) -> Any:
+    """The last step in a graph, which puts the flat jets back into their lists."""
     if not _records_in_lists(symbol_of(jets).meta.item):
         raise Unsupported("the jets are not lists of records, or may be missing")
     return applied(shaped_like, corrected, jets)
@@ -135,6 +138,7 @@ def _has_plain_numbers(jets: Any, used: Iterable[str]) -> bool:
 
 
 def building_jets(original: Any) -> Callable[..., Any]:
+    """Wraps `CorrectedJetsFactory.build`."""
     names = original.__globals__
 
     @wraps(original)
@@ -154,7 +158,7 @@ def building_jets(original: Any) -> Callable[..., Any]:
             original,
             awkward=_AwkwardOnColumns(given),
             awkward_rewrap=lambda columns, **_: columns.recorded(injets, given),
-            maybe_map_partitions=_called,
+            maybe_map_partitions=_jet_step,
             rand_gauss=partial(deferred_draws, names["rand_gauss"], injets, self.name_map["JetPt"]),
             jer_smear=smearing(names["jer_smear"]),
         )(factory, injets)
@@ -181,6 +185,8 @@ def _energy_step(function: Callable[..., Any], *args: Any, label: str = "") -> A
 
 
 def building_energy(original: Any) -> Callable[..., Any]:
+    """Wraps the methods behind `CorrectedMETFactory.build`."""
+
     @wraps(original)
     def build(self: Any, *arrays: Any) -> Any:
         if not has_stand_ins(arrays):

@@ -89,7 +89,7 @@ class CertifiedBlocks:
     def value(self, scope: Scope, inputs: Sequence[Number]) -> Value:
         """It is a grid of one axis, along which the blocks of all runs follow each other."""
         # From each of these places on, whether the blocks are certified.
-        steps = dict.fromkeys([0, *[run + 1 << 32 for run in self.runs.tolist()]], False)
+        steps = dict.fromkeys([0, *[(run + 1) << 32 for run in self.runs.tolist()]], False)
         for run, packed in sorted(zip(self.runs.tolist(), self.borders, strict=True)):
             borders = np.frombuffer(packed, np.uint32).tolist()
             for block in (0, *[border + 1 for border in borders if border + 1 < 2**32]):

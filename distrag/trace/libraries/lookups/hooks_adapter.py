@@ -11,8 +11,8 @@ from typing import Any
 import awkward as ak
 
 from distrag.patches import AFTER_FUSE, TRACING, Patch
-from distrag.trace.libraries.coffea_adapter import PHYSLITE, lookup_arguments, traced_list_starts
-from distrag.trace.libraries.lookups.call import Lookup, applied
+from distrag.trace.libraries.coffea_adapter import PHYSLITE, traced_list_starts
+from distrag.trace.libraries.lookups.call import Lookup
 from distrag.trace.libraries.lookups.crystal_ball import CrystalBall
 from distrag.trace.libraries.lookups.draws import traced_draws
 from distrag.trace.libraries.lookups.factory_adapter import (
@@ -25,12 +25,20 @@ from distrag.trace.libraries.lookups.factory_adapter import (
 from distrag.trace.libraries.lookups.tools_adapter import LUMI, of_lookup, of_lumi_mask
 from distrag.trace.source import typetracer_of
 from distrag.trace.standins.awkward_adapter import DeferredArray
+from distrag.trace.standins.base import applied
 from distrag.trace.standins.numeric import as_numpy
 from distrag.trace.table import is_number
 from distrag.trace.tracer import Tracer
 
 _BALL = "coffea.lookup_tools.doublecrystalball"
+_CORRECTIONS = "coffea.lookup_tools.correctionlib_wrapper"
 _MUONS = "coffea.lookup_tools.rochester_lookup"
+
+
+def _in_users_order(caller: Any, arrays: tuple[Any, ...]) -> list[Any]:
+    """A lookup's arguments. coffea's `caller` keeps those that are no arrays."""
+    placed = dict(zip(caller.__arg_indices__, (*arrays, *caller.__non_array_args__), strict=True))
+    return [placed[k] for k in sorted(placed)]
 
 
 def _looking_up(kind: type, original: Callable[..., Any]) -> Callable[..., Any]:
@@ -38,11 +46,12 @@ def _looking_up(kind: type, original: Callable[..., Any]) -> Callable[..., Any]:
 
     @wraps(original)
     def call(self: Any, tool: Any, *arrays: Any) -> Any:
-        is_ours = any(isinstance(x, kind) for x in arrays) and all(map(is_number, self.__non_array_args__))
-        lookup = of_lookup(tool, self.kwargs) if is_ours else None
-        if lookup is None:
-            return original(self, tool, *arrays)
-        return applied(lookup, *lookup_arguments(self, arrays))
+        if any(isinstance(x, kind) for x in arrays):
+            if type(tool) is getattr(sys.modules.get(_CORRECTIONS), "correctionlib_wrapper", None):
+                return tool._corr.evaluate(*_in_users_order(self, arrays))
+            if all(map(is_number, self.__non_array_args__)) and (lookup := of_lookup(tool, self.kwargs)):
+                return applied(lookup, *_in_users_order(self, arrays))
+        return original(self, tool, *arrays)
 
     return call
 
@@ -67,6 +76,8 @@ _QUANTILES = Lookup("doublecrystalball.ppf", _eager_quantiles, CrystalBall())
 
 
 def _taking_quantiles(_: None) -> Callable[..., Any]:
+    """For the call that Rochester corrections make, with an array for the probability and each parameter."""
+
     def ppf(self: Any, *args: Any, **kwargs: Any) -> Any:
         is_flat = [isinstance(x, DeferredArray) and x._node.meta.is_flat for x in args]
         if is_flat == [True] * 7 and not kwargs:

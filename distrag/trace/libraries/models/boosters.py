@@ -6,7 +6,7 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import combinations
 from typing import Any, NamedTuple
 
@@ -128,9 +128,16 @@ def _is_linear(saved: SavedBooster) -> bool:
     return bool(json.loads(_loaded(saved).save_config())["learner"]["gradient_booster"]["name"] == "gblinear")
 
 
+class _ParsedBooster(NamedTuple):
+    """`margins` takes the features. An objective that `keeps_order` leaves falling margins as they are."""
+
+    margins: Transform
+    objective: str
+    keeps_order: bool
+
+
 @lru_cache(maxsize=64)
-def _parsed(saved: SavedBooster, rounds: tuple[int, int]) -> tuple[Transform, str, bool]:
-    """The margins as a function of the features, the objective, and whether that leaves falling margins as they are."""
+def _parsed(saved: SavedBooster, rounds: tuple[int, int]) -> _ParsedBooster:
     booster = _loaded(saved)
     if rounds != (0, 0):
         booster = booster[rounds[0] : rounds[1] or booster.num_boosted_rounds()]
@@ -140,11 +147,12 @@ def _parsed(saved: SavedBooster, rounds: tuple[int, int]) -> tuple[Transform, st
     base, keeps_order = _without_trees(whole, booster.num_features())
     if own["name"] == "gblinear":
         weights = np.array(own["model"]["weights"], _REAL).reshape(-1, len(base))
-        return lambda features: _linear(weights[:-1], weights[-1] + base, features), objective, keeps_order
+        return _ParsedBooster(partial(_linear, weights[:-1], weights[-1] + base), objective, keeps_order)
     if own["name"] not in ("gbtree", "dart"):
         raise Unsupported(f"its booster {own['name']} is not fused")
     model = own.get("gbtree", own)["model"]
-    return _forest(model, own.get("weight_drop") or model.get("weight_drop"), base).sums, objective, keeps_order
+    forest = _forest(model, own.get("weight_drop") or model.get("weight_drop"), base)
+    return _ParsedBooster(forest.sums, objective, keeps_order)
 
 
 def _without_trees(whole: Mapping[str, Any], features: int) -> tuple[np.ndarray, bool]:

@@ -88,7 +88,7 @@ class _Walk(NamedTuple):
 
 
 class Forest:
-    """Sums of leaves, for each of `width` outputs. A sum starts at its `base`, and takes the trees in order."""
+    """Sums of leaves, for each output. A sum starts at its `base`, and takes the trees in order."""
 
     def __init__(self, splits: Splits, groves: Sequence[Grove], base: np.ndarray) -> None:
         self._base = base
@@ -122,7 +122,8 @@ def _ranked(splits: Splits) -> tuple[list[int], np.ndarray, np.ndarray]:
         nodes = np.flatnonzero(is_split & (splits.features == feature))
         distinct, places = np.unique(splits.thresholds[nodes], return_inverse=True)
         part, rank = np.divmod(places, _MOST_THRESHOLDS)
-        tests[nodes] = rank << 16 | 2 * (len(ladders) + part) + splits.missing_goes_right[nodes]
+        # A test is a rank, and where to find the feature's own: each is there twice, with NaN lowest and highest.
+        tests[nodes] = (rank << 16) | (2 * (len(ladders) + part) + splits.missing_goes_right[nodes])
         ladders += np.split(distinct, range(_MOST_THRESHOLDS, len(distinct), _MOST_THRESHOLDS))
         features += [int(feature)] * (len(ladders) - len(features))
     if len(ladders) > 2**15:
@@ -131,6 +132,7 @@ def _ranked(splits: Splits) -> tuple[list[int], np.ndarray, np.ndarray]:
     ascending = np.full((max(len(ladders), 1), 2**levels), np.nan, splits.thresholds.dtype)
     for row, ladder in zip(ascending, ladders, strict=False):
         row[1 : len(ladder) + 1] = ladder
+    # Level by level, so that node k of a search tree has 2k and 2k + 1 below it.
     order = [np.zeros(1, int), *[np.arange(1, 2 << level, 2) << (levels - level - 1) for level in range(levels)]]
     return features or [0], ascending[:, np.concatenate(order)], tests
 

@@ -16,9 +16,9 @@ from distrag.compiler.ir import lists, vectors
 from distrag.compiler.ir import scalar as s
 from distrag.compiler.ir.expr import Expr
 from distrag.compiler.ir.values import Num, Scope, Value
-from distrag.trace.standins.base import has_stand_ins, record
+from distrag.trace.standins.base import applied, has_stand_ins
 from distrag.trace.table import Operation, is_number, lowers_itself
-from distrag.trace.tracer import Symbolic, symbol_of
+from distrag.trace.tracer import trace_among
 from distrag.trace.traversal import elementwise, number
 from distrag.trace.types import is_text
 
@@ -85,10 +85,8 @@ class Scoring:
         return self.trained.digest
 
     def __call__(self, *args: Any) -> Any:
-        if traced := [x for x in args if isinstance(x, Symbolic)]:
-            return symbol_of(traced[0]).trace.call(self, args, {})
-        if has_stand_ins(args):
-            return record(self, args, {})
+        if trace_among(args) or has_stand_ins(args):
+            return applied(self, *args)
         if lazy := [x for x in args if is_lazy_array(x)]:
             # dask-awkward would turn an error in finding the type into a warning.
             self(*[ak.Array(x.layout) if is_lazy_array(x) else 0.0 if is_lazy(x) else x for x in args])

@@ -1,4 +1,4 @@
-"""Lets XGBoost's own methods, and coffea's wrapper of them, take stand-ins. It uses their private names."""
+"""Lets XGBoost's own matrices, boosters and classifiers take stand-ins, through their private names."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import awkward as ak
 import numpy as np
 
 from distrag.columns.lazy import is_lazy_array
-from distrag.patches import AFTER_FUSE, ENABLED, TRACING, Patch
+from distrag.patches import AFTER_FUSE, Patch, imported_with
 from distrag.trace.libraries.models.boosters import PredictOptions, SavedBooster, TrainedBooster
 from distrag.trace.libraries.models.scoring import Scoring
 from distrag.trace.standins.awkward_adapter import DeferredArray
@@ -20,13 +20,12 @@ from distrag.trace.standins.base import StandIn, current, has_stand_ins, on_real
 from distrag.trace.standins.matrices import as_numpy, columns_of, is_deferred_matrix, without_mask
 from distrag.trace.standins.stacking import complete, width_of
 from distrag.trace.tracer import Tracer
-from distrag.trace.tree import leaves, map_arguments, map_leaves
+from distrag.trace.tree import leaves
 
-_WRAPPER = "coffea.ml_tools.xgboost_wrapper"
 _HANDED = "it is handed to XGBoost"
 # With any other argument, the call is the library's.
-_OF_DMATRIX = frozenset({"missing", "silent", "feature_names", "feature_types", "nthread", "enable_categorical"})
-_OF_PREDICT = frozenset({"output_margin", "validate_features", "iteration_range", "strict_shape"})
+OF_DMATRIX = frozenset({"missing", "silent", "feature_names", "feature_types", "nthread", "enable_categorical"})
+OF_PREDICT = frozenset({"output_margin", "validate_features", "iteration_range", "strict_shape"})
 _CHANGES_OF_A_BOOSTER = ("update", "boost", "load_model", "load_config", "set_param", "__setstate__")
 
 # Saving a booster takes tens of milliseconds. From the first fused call on, patches tell when one changes.
@@ -55,7 +54,7 @@ def _changing(original: Callable[..., Any]) -> Callable[..., Any]:
 _trained = lru_cache(maxsize=256)(TrainedBooster)
 
 
-def _scored(booster: Any, matrix: Any, width: int, given: Mapping[str, Any], as_dmatrix: bool) -> Any:
+def scored(booster: Any, matrix: Any, width: int, given: Mapping[str, Any], as_dmatrix: bool) -> Any:
     """An Awkward array of answers. The library has taken these arguments for an example row."""
     first, last = given.get("iteration_range", (0, 0))
     is_margin = bool(given.get("output_margin")) or given.get("predict_type") == "margin"
@@ -68,24 +67,25 @@ def _scored(booster: Any, matrix: Any, width: int, given: Mapping[str, Any], as_
     return Scoring(trained)(*columns, *[np.nan] * (trained.features - width))
 
 
-def _is_only_typed(x: Any) -> bool:
+def is_only_typed(x: Any) -> bool:
     """A collection, a tracer, or the typetracer that `map_partitions` tries a function on."""
     return isinstance(x, Tracer) or is_lazy_array(x) or (isinstance(x, ak.Array) and ak.backend(x) == "typetracer")
 
 
-def _width(array: Any) -> int | None:
-    """Of a matrix that is still to be computed."""
+def deferred_width(array: Any) -> int | None:
+    """The number of columns, if this is a matrix that is still to be computed."""
     if isinstance(array, StandIn):
         is_own = is_deferred_matrix(array) or (isinstance(array, DeferredArray) and array._recording is current())
         return width_of(array._node.meta.item) if is_own and not array._node.meta.obstacle else None
-    return width_of(array.layout.form.type) if _is_only_typed(array) else None
+    return width_of(array.layout.form.type) if is_only_typed(array) else None
 
 
-def _given(options: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: x for name, x in options.items() if x is not None and (x is not False or name == "validate_features")}
+def options_given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that ask for something. XGBoost's own callers pass the others as None or False."""
+    return {name: x for name, x in options.items() if x is not None and x is not False}
 
 
-def _example(width: int) -> np.ndarray:
+def example_row(width: int) -> np.ndarray:
     return np.zeros((1, width), np.float32)
 
 
@@ -113,12 +113,12 @@ def _making_dmatrix(original: Callable[..., None]) -> Callable[..., None]:
         if not has_stand_ins((data, *args, *kwargs.values())):
             original(self, data, *args, **kwargs)
             return
-        dmatrix, options = sys.modules["xgboost"].DMatrix, _given(kwargs)
-        width = _width(data) if isinstance(data, StandIn) and type(self) is dmatrix else None
-        if not width or args or not options.keys() <= _OF_DMATRIX or has_stand_ins(leaves(options)):
+        dmatrix, options = sys.modules["xgboost"].DMatrix, options_given(kwargs)
+        width = deferred_width(data) if isinstance(data, StandIn) and type(self) is dmatrix else None
+        if not width or args or not options.keys() <= OF_DMATRIX or has_stand_ins(leaves(options)):
             on_real_values(original, (self, data, *args), kwargs, _HANDED)
             return
-        example = dmatrix(_example(width), **options)
+        example = dmatrix(example_row(width), **options)
         rows = record(complete if data._node.meta.has_options else ak.copy, (data,), {})
         vars(self).update({name: x for name, x in vars(example).items() if name != "handle"})
         vars(self).update(_waiting=(rows, example), _options=options)
@@ -131,10 +131,10 @@ def _predicting(original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def predict(self: Any, data: Any, *args: Any, **kwargs: Any) -> Any:
         matrix, example = getattr(data, "__dict__", {}).get("_waiting", (None, None))
-        if not (width := _width(matrix)) or args or not _given(kwargs).keys() <= _OF_PREDICT:
+        if not (width := deferred_width(matrix)) or args or not options_given(kwargs).keys() <= OF_PREDICT:
             return original(self, data, *args, **kwargs)
         original(self, example, **kwargs)
-        return as_numpy(_scored(self, matrix, width, {**kwargs, "missing": example.missing}, as_dmatrix=True))
+        return as_numpy(scored(self, matrix, width, {**kwargs, "missing": example.missing}, as_dmatrix=True))
 
     return predict
 
@@ -145,10 +145,10 @@ def _predicting_in_place(original: Callable[..., Any]) -> Callable[..., Any]:
         # The library refuses an Awkward array by its type, and its estimators then make a DMatrix.
         if isinstance(data, ak.Array) or not has_stand_ins((data, *kwargs.values())):
             return original(self, data, *args, **kwargs)
-        if not (width := _width(data)) or args or kwargs.get("base_margin") is not None:
+        if not (width := deferred_width(data)) or args or kwargs.get("base_margin") is not None:
             return on_real_values(original, (self, data, *args), kwargs, _HANDED)
-        original(self, _example(width), **kwargs)
-        return as_numpy(_scored(self, data, width, kwargs, as_dmatrix=False))
+        original(self, example_row(width), **kwargs)
+        return as_numpy(scored(self, data, width, kwargs, as_dmatrix=False))
 
     return predict
 
@@ -179,7 +179,7 @@ def _classifying(finish: Callable[..., Any], original: Callable[..., Any]) -> Ca
 
     @wraps(original)
     def classify(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
-        if not isinstance(X, StandIn) or not _width(X) or args:
+        if not isinstance(X, StandIn) or not deferred_width(X) or args:
             return original(self, X, *args, **kwargs)
         own = {name: kwargs.pop(name) for name in ("output_margin",) if name in kwargs and finish is _classes}
         return finish(self, partial(sys.modules["xgboost"].XGBModel.predict, self, X, **kwargs), **own)
@@ -189,7 +189,7 @@ def _classifying(finish: Callable[..., Any], original: Callable[..., Any]) -> Ca
 
 @AFTER_FUSE.wraps("XGBoost's matrices, boosters and classifiers take stand-ins.")
 def _patches() -> Iterator[Patch]:
-    if hasattr(xgboost := sys.modules.get("xgboost"), "XGBClassifier") and xgboost is not None:
+    if xgboost := imported_with("xgboost", "XGBClassifier"):
         yield xgboost.DMatrix, "__init__", _making_dmatrix
         yield xgboost.Booster, "predict", _predicting
         yield xgboost.Booster, "inplace_predict", _predicting_in_place
@@ -197,53 +197,3 @@ def _patches() -> Iterator[Patch]:
         yield xgboost.XGBClassifier, "predict_proba", partial(_classifying, _probabilities)
         for name in _CHANGES_OF_A_BOOSTER:
             yield xgboost.Booster, name, _changing
-
-
-def _as_wrapper_would(wrapper: Any, data: Any, dmat_args: Any = None, predict_args: Any = None) -> Any:
-    """What coffea's own `numpy_call` gives, as an Awkward array, if that can wait."""
-    own, width = sys.modules[_WRAPPER].xgboost_wrapper, _width(data)
-    for_matrix, for_predict = dmat_args or {}, predict_args or {}
-    is_plain = _given(for_matrix).keys() <= _OF_DMATRIX and _given(for_predict).keys() <= _OF_PREDICT
-    if not width or not is_plain or type(wrapper).validate_numpy_input is not own.validate_numpy_input:
-        return NotImplemented
-    wrapper._call_numpy(_example(width), dmat_args, predict_args)
-    return _scored(wrapper.xgbooster, data, width, {**for_predict, "missing": for_matrix.get("missing")}, True)
-
-
-def _on_stand_ins(wrapper: Any, args: Any, kwargs: Any) -> Any:
-    """For a subclass with a `numpy_call` of its own."""
-
-    def converted(x: Any) -> Any:
-        is_plain = isinstance(x, DeferredArray) and _width(x) and not x._node.meta.has_options
-        return as_numpy(x) if is_plain else ak.to_numpy(x) if isinstance(x, ak.Array) else x
-
-    args, kwargs = map_arguments(converted, tuple(args), kwargs)
-    found = wrapper._call_numpy(*args, **kwargs)
-    return map_leaves(lambda x: ak.from_numpy(x) if isinstance(x, np.ndarray) else x, found)
-
-
-def _wrapping(_: None) -> Callable[..., Any]:
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
-        own = sys.modules[_WRAPPER].xgboost_wrapper
-        given = leaves((args, kwargs))
-        if not any(isinstance(x, DeferredArray) or _is_only_typed(x) for x in given):
-            return super(own, self).__call__(*args, **kwargs)
-        prepared, found = self.prepare_awkward(*args, **kwargs), NotImplemented
-        if type(self).numpy_call is own.numpy_call:
-            found = _as_wrapper_would(self, *prepared[0], **prepared[1])
-        if found is NotImplemented and any(isinstance(x, DeferredArray) for x in given):
-            found = _on_stand_ins(self, *prepared)
-        if found is NotImplemented:
-            return super(own, self).__call__(*args, **kwargs)
-        return self.postprocess_awkward(found, *args, **kwargs)
-
-    return call
-
-
-def _wrapper_patches() -> Iterator[Patch]:
-    if hasattr(module := sys.modules.get(_WRAPPER), "xgboost_wrapper") and module is not None:
-        yield module.xgboost_wrapper, "__call__", _wrapping
-
-
-for period in (AFTER_FUSE, ENABLED, TRACING):
-    period.wraps("coffea's `xgboost_wrapper` evaluates its model inside the kernel.")(_wrapper_patches)

@@ -180,7 +180,7 @@ def _layer_normalization(node: OnnxNode, x: Tensor, scale: Tensor, bias: Tensor 
 @rule("MatMul")
 def product(node: OnnxNode, x: Tensor, weights: Tensor) -> Tensor:
     x, weights = node.computed(x), node.constant(weights)
-    node.axis(x, -1)
+    node.require_rows_apart(x)
     if weights.ndim > 2 or x.dtype.kind != "f":
         raise node.refusal("for integers, or with a stack of matrices")
     rows = x.places.reshape(-1, x.shape[-1])

@@ -87,7 +87,8 @@ def _linear(node: OnnxNode, x: Tensor) -> list[Tensor | None]:
     _require_no_transform_of_one(node, weights.shape[1])
     intercepts = np.array(node.get("intercepts", 0), _FLOAT)
     scores = ufunc(node, "add", product(node, cast(node, x, _FLOAT), weights), intercepts)
-    return [*[None] * is_classifier, _transformed(node, node.computed(scores).numbers())]
+    result = _transformed(node, node.computed(scores).numbers())
+    return [None, result] if is_classifier else [result]  # a classifier's first output is the label
 
 
 def _numbers(node: OnnxNode, name: str) -> np.ndarray:
@@ -147,7 +148,7 @@ def _forest(node: OnnxNode, prefix: str, base: np.ndarray) -> Forest:
 def _sums(node: OnnxNode, x: Tensor, prefix: str, width: int, trees: int = 1) -> list[Expr]:
     """For each output, the sum of the leaves divided by `trees`, and the base value."""
     dtype = np.dtype(np.float64) if x.dtype == np.float64 else _FLOAT
-    node.axis(x, -1)
+    node.require_rows_apart(x)
     if "forest" not in node.kept:
         node.kept["forest"] = _forest(node, prefix, np.zeros(width, dtype))
     sums, base = node.kept["forest"].sums(node.computed(x).numbers()), _numbers(node, "base_values")
@@ -175,7 +176,9 @@ def _tree_classifier(node: OnnxNode, x: Tensor) -> list[Tensor | None]:
     classes, scored = len(node.get("classlabels_int64s") or node.get("classlabels_strings")), set(node.get("class_ids"))
     if classes == 2 and scored == {0}:
         (score,) = _sums(node, x, "class", 1)
-        pair = _TWO_CLASSES[node.kept.get("form") or node.kept.setdefault("form", _form_of_two_classes(node))]
+        if "form" not in node.kept:
+            node.kept["form"] = _form_of_two_classes(node)
+        pair = _TWO_CLASSES[node.kept["form"]]
         return [None, Computed.of(vectors.of(pair(s.cast(score, "float32"))), (1, 2))]
     if classes < 2 or (classes == 2 and len(_numbers(node, "base_values"))):
         raise node.refusal("with one class, or with base values for two scores of two classes")

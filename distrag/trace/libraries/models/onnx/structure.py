@@ -80,7 +80,7 @@ def _unsqueeze(node: OnnxNode, x: Tensor, axes: Tensor | None = None) -> Tensor:
 @rule("Transpose")
 def _transpose(node: OnnxNode, x: Tensor) -> Tensor:
     order = node.get("perm", range(x.ndim)[::-1])
-    for axis in order[1:]:
+    for axis in order[1:]:  # the rows must stay first
         node.axis(x, axis)
     return rearranged(x, lambda items: items.transpose(order))
 

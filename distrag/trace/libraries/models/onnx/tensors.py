@@ -65,7 +65,7 @@ class OnnxNode:
         return self.attributes.get(name, default)
 
     def refusal(self, how: str = "") -> Unsupported:
-        return Unsupported(f"its operator {self.operator} is not fused{how and ' '}{how}")
+        return Unsupported(f"its operator {self.operator} is not fused {how}".rstrip())
 
     def constant(self, x: Tensor) -> np.ndarray:
         if isinstance(x, Computed):
@@ -84,6 +84,10 @@ class OnnxNode:
             raise self.refusal("across rows")
         return axis
 
+    def require_rows_apart(self, x: Tensor) -> None:
+        """For an operator that works along the last axis, which so must not be that of the rows."""
+        self.axis(x, -1)
+
     def shape_of(self, x: Tensor) -> tuple[int, ...]:
         """As the graph sees it."""
         return (self.batch, *x.shape[1:]) if isinstance(x, Computed) and self.batch != 1 else x.shape
@@ -98,10 +102,10 @@ class OnnxNode:
 
     def elementwise(self, function: Callable[..., Expr], *operands: Tensor) -> Computed:
         """`function` takes vectors, tables and numbers, as `vectors.apply` does."""
-        self.computed(next((x for x in operands if isinstance(x, Computed)), operands[0]))
+        if not any(isinstance(x, Computed) for x in operands):
+            raise self.refusal("on a constant")
         given = [self.for_one_row(x, max(x.ndim for x in operands)) for x in operands]
         shape = np.broadcast_shapes(*[x.shape for x in given])
-
         widest = max([x.places.size for x in given if isinstance(x, Computed)])
 
         def spread(x: Tensor) -> Expr:
