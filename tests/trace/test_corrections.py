@@ -14,6 +14,7 @@ import pytest
 import distrag
 from distrag.scheduler import versions
 from tests.helpers.samples import assert_fuses, kernels_of
+from tests.helpers.scenarios import assert_same_call, flat, reasons_for_pauses
 
 correctionlib = pytest.importorskip("correctionlib")
 
@@ -190,6 +191,18 @@ def test_compound_corrections():
     known = load(*parts, compound=stacks).compound
     events = grid(np.linspace(-2, 3, 30), [1.0])
     assert_agree(lambda e: {name: known[name].evaluate(e.x, e.y, 1, "") for name in known}, events)
+
+
+def test_numpy_arrays_that_are_made_in_the_call_wait():
+    correction = made(binning(EDGES, "clamp", [formula("x + [0] * y", k) for k in range(7)]))
+
+    def function(x):
+        factors = correction.evaluate(x.to_numpy(), np.arange(6.0), ak.to_numpy(x > 2), "nominal")
+        factors[x > 4] = 1
+        return factors, ak.unflatten(factors, 2)
+
+    assert_same_call(function, flat)
+    assert reasons_for_pauses() == []
 
 
 def test_arguments_broadcast():

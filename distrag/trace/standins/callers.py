@@ -1,6 +1,6 @@
 """Reads from a caller's bytecode what it does with a call's result, where NumPy has no hook that would tell.
 
-So `ak.to_numpy` gives a stand-in where its result goes straight into a histogram, a selection or a set of weights.
+So `ak.to_numpy` gives a stand-in where its result goes straight into a method that is known to take one.
 Code that is not recognised gets the real array, at the cost of a pause.
 """
 
@@ -19,8 +19,8 @@ from distrag.trace.standins.numeric import as_numpy
 
 _OWN_PACKAGES = ("distrag", "awkward")
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION_EX")
-# Of histograms, and of coffea's `PackedSelection` and `Weights`.
-_METHODS_FOR_STAND_INS = ("fill", "add")
+# Of histograms, of coffea's `PackedSelection` and `Weights`, and of corrections.
+_METHODS_FOR_STAND_INS = ("fill", "add", "evaluate")
 
 
 def caller() -> FrameType | None:

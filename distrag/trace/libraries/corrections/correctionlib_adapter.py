@@ -13,7 +13,7 @@ import numpy as np
 
 from distrag.compiler.ir.expr import Unsupported
 from distrag.patches import Patch
-from distrag.trace.standins.awkward_adapter import DeferredArray
+from distrag.trace.standins.base import StandIn
 from distrag.trace.tracer import Symbolic
 
 _HIGH, _CORE = "correctionlib.highlevel", "correctionlib._core"
@@ -28,15 +28,16 @@ def tracing_patches(traced: Traced) -> Iterator[Patch]:
 
 
 def deferring_patches(deferred: Traced) -> Iterator[Patch]:
-    """The same for the stand-ins of Awkward arrays."""
+    """The same for stand-ins. `deferred` gives NotImplemented for those that cannot wait."""
     if _HIGH in sys.modules:
-        yield sys.modules[_HIGH], "_evaluate", partial(_direct, DeferredArray, deferred)
+        yield sys.modules[_HIGH], "_evaluate", partial(_direct, StandIn, deferred)
 
 
 def _direct(kind: type, traced: Traced, original: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(original)
     def evaluate(correction: Any, *args: Any) -> Any:
-        return traced(correction, args) if any(isinstance(x, kind) for x in args) else original(correction, *args)
+        result = traced(correction, args) if any(isinstance(x, kind) for x in args) else NotImplemented
+        return original(correction, *args) if result is NotImplemented else result
 
     return evaluate
 

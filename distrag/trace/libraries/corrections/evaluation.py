@@ -17,8 +17,9 @@ from distrag.trace.libraries.corrections import correctionlib_adapter as adapter
 from distrag.trace.libraries.corrections.formulas import REAL
 from distrag.trace.libraries.corrections.nodes import Input, Lowering, failure
 from distrag.trace.standins.base import applied
+from distrag.trace.standins.numeric import by_item, can_defer, is_deferred_flat
 from distrag.trace.table import Operation, lowers_itself
-from distrag.trace.tracer import Tracer, trace_among
+from distrag.trace.tracer import Tracer
 from distrag.trace.traversal import elementwise, number
 from distrag.trace.types import is_text, leaf_type
 
@@ -98,12 +99,20 @@ def _type_of(x: Input) -> str:
     return "string" if not isinstance(x, Expr) else "real" if x.dtype == REAL else "int"
 
 
-def _evaluated(correction: Any, args: tuple[Any, ...]) -> Any:
-    """For arguments with a tracer or a stand-in among them."""
-    if trace_among(args) and not any(isinstance(x, Tracer) for x in args):
+def _traced(correction: Any, args: tuple[Any, ...]) -> Any:
+    if not any(isinstance(x, Tracer) for x in args):
         raise Unsupported(f"it evaluates the correction {correction.name!r} on computed numbers, and on no array")
     return applied(Evaluation(correction), *args)
 
 
-AFTER_FUSE.wraps("correctionlib's corrections take stand-ins.")(partial(adapter.deferring_patches, _evaluated))
-TRACING.wraps("correctionlib's corrections take traced values.")(partial(adapter.tracing_patches, _evaluated))
+def _deferred(correction: Any, args: tuple[Any, ...]) -> Any:
+    if any(isinstance(x, ak.Array) for x in args):
+        return applied(Evaluation(correction), *args)
+    # NumPy's arrays give one of NumPy's.
+    if any(map(is_deferred_flat, args)) and can_defer(tuple(x for x in args if type(x) is not str)):
+        return by_item(Evaluation(correction), *args)
+    return NotImplemented
+
+
+AFTER_FUSE.wraps("correctionlib's corrections take stand-ins.")(partial(adapter.deferring_patches, _deferred))
+TRACING.wraps("correctionlib's corrections take traced values.")(partial(adapter.tracing_patches, _traced))
