@@ -72,6 +72,7 @@ def kinds(events, make):
             k, label, weight=w
         ),
         "constant": make(axis.StrCategory(["a", "b"]), axis.Regular(2, 0, 1), axis.Integer(0, 3)).fill("b", 0.7, k),
+        "sum of weights": make(axis.Regular(2, 0, 2)).fill(ak.ones_like(x), weight=w),
         "grown": make(axis.StrCategory(["first"], growth=True), axis.IntCategory([], growth=True)).fill(label, k),
         "grown twice": make(axis.StrCategory([], growth=True), axis.Boolean())
         .fill(label[k > 7], k[k > 7])
