@@ -16,6 +16,8 @@ _CHOICES = {"device": ("auto", "gpu", "cpu"), "fallback": ("warn", "raise", "ign
 
 
 class Settings(NamedTuple):
+    """The values that hold for one call. docs/api.md says what each means."""
+
     device: str = "auto"
     fallback: str = "warn"
     fan_in: int = 8
@@ -55,9 +57,9 @@ def validated(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def current(overrides: Mapping[str, Any] | None = None) -> Settings:
     given = (*dask.config.config.get("distrag", {}).items(), *(overrides or {}).items())
-    return (_settings if all(type(value) in (str, int, NoneType) for _, value in given) else _settings.__wrapped__)(
-        given
-    )
+    # Other values may not be hashable, or may equal a valid one and so escape the checks, as 8.0 does.
+    is_plain = all(type(value) in (str, int, NoneType) for _, value in given)
+    return _settings(given) if is_plain else _settings.__wrapped__(given)
 
 
 @lru_cache

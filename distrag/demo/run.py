@@ -7,7 +7,6 @@ import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import hist.dask
 import uproot
@@ -25,9 +24,10 @@ FILE_EVENTS = 500_000
 BRANCHES = [
     "MET_pt",
     "MET_phi",
+    "Muon_charge",
+    "Electron_charge",
     *(f"{name}_{field}" for name in adl.MULTIPLICITY for field in ("pt", "eta", "phi", "mass")),
 ]
-BRANCHES += ["Muon_charge", "Electron_charge"]
 TITLES = {
     "q1": "missing transverse energy",
     "q2": "jet pT",
@@ -67,7 +67,7 @@ def _generate(client: Client, folder: Path, events: int) -> list[Path]:
     return [job.result() for job in tqdm(jobs, "writing events", unit="file", leave=False, disable=None)]
 
 
-def _draw(histograms: dict[str, Any], path: Path) -> None:
+def _draw(histograms: dict[str, hist.Hist], path: Path) -> None:
     figure = Figure(figsize=(16, 7), layout="constrained")
     for axes, (name, histogram) in zip(figure.subplots(2, 4).flat, histograms.items(), strict=True):
         axes.stairs(histogram.values(), histogram.axes[0].edges, fill=True)

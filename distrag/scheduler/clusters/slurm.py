@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,7 @@ def start(
     return SLURMCluster(n_workers=wanted, job_cls=QuotedJob, shared_gpus=shared_gpus, **options)
 
 
-def _lines(name: str, chosen: Any) -> list[str]:
+def _lines(name: str, chosen: Callable[[str, object], object]) -> list[str]:
     lines = chosen(name, [])
     if not isinstance(lines, list | tuple):
         raise ValueError(f"{name} must be a list of lines, not {lines!r}")

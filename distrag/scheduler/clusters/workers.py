@@ -15,6 +15,8 @@ BYTES_PER_CORE = 4 * 2**30
 
 @dataclass(frozen=True)
 class Worker:
+    """One worker process, with its share of a job's or a pod's cores."""
+
     on_gpu: bool
     cores: int
 
