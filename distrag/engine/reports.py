@@ -28,8 +28,8 @@ _ADVICE = {
     "compute": "more cores or GPUs would help, or cutting events and objects before combining them",
     "merge": "smaller results would help, or larger chunks",
     "python": "larger chunks would help, or fewer pauses and fallbacks, or more workers, which can share a GPU",
-    "waiting": "tasks were in no stage, as when new workers import libraries or wait for another's kernels",
-    "idle": "the workers had no task, because they were starting or the job is too small or too uneven for so many",
+    "waiting": "new workers import libraries and wait for each other's kernels, so their next run is usually faster",
+    "idle": "unless the workers were still starting, fewer would do, or the job needs more files of like size",
 }
 
 
