@@ -16,6 +16,7 @@ from awkward._attrs import Attrs
 
 from distrag.columns import awkward_adapter as adapter
 from distrag.columns.field_names import require_field_path
+from distrag.columns.repeated_lists import layout_of_repeats
 from distrag.patches import AFTER_FUSE, Patch
 from distrag.trace.deferred.baggage import has_marks
 from distrag.trace.deferred.counting import count_if_summed
@@ -268,7 +269,8 @@ def _constructing(original: Callable[..., None]) -> Callable[..., None]:
     @wraps(original)
     def construct(self: Any, data: Any, **options: Any) -> None:
         if not (has_stand_ins(data.values()) if type(data) is dict else issubclass(type(data), StandIn)):
-            original(self, data, **options)
+            repeats = None if current() is None else layout_of_repeats(data)
+            original(self, data if repeats is None else repeats, **options)
             return
         if type(self) is ak.Array and options.get("backend") is None and getattr(data, "ndim", None) != 0:
             made = record(ak.Array, (data,), options)

@@ -1,0 +1,32 @@
+"""Builds an array from Python lists that repeat, as in `ak.Array([table[n] for n in counts])`, converting each once."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import awkward as ak
+import numpy as np
+
+# Finding the repeats takes 0.3 ms, in which Awkward converts some thousand numbers.
+_FEWEST_ROWS, _FEWEST_REPEATS = 256, 4
+
+
+def layout_of_repeats(rows: Any) -> Any:
+    """What `ak.from_iter` builds, or None unless the rows are a few lists of numbers, again and again."""
+    if type(rows) is not list or len(rows) < _FEWEST_ROWS or type(rows[0]) is not list:
+        return None
+    identities = np.fromiter(map(id, rows), np.uint64, len(rows))
+    _, firsts, index = np.unique(identities, return_index=True, return_inverse=True)
+    if len(firsts) * _FEWEST_REPEATS > len(rows):
+        return None
+    distinct = [rows[k] for k in firsts]
+    if not _holds_only_numbers(distinct):
+        return None
+    return ak.to_packed(ak.from_iter(distinct)[index], highlevel=False)
+
+
+def _holds_only_numbers(items: list[Any]) -> bool:
+    """Of one type and at one depth, so that the layout does not depend on the order in which they come."""
+    while (kinds := set(map(type, items))) == {list}:
+        items = [each for inner in items for each in inner]
+    return kinds in ({int}, {float}, {bool})
