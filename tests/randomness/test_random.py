@@ -182,7 +182,9 @@ def test_coffeas_events(data):
     def read(**options):
         return nanoevents.NanoEventsFactory.from_root({str(data / "nano_dy.root"): "Events"}, **options).events()
 
-    lazy, e = read(mode="dask", steps_per_file=2), read(mode="virtual")
+    # Describing all 1,500 branches would take most of the test's time.
+    few = {"filter_name": ["run", "luminosityBlock", "event", "MET_p*", "nJet", "Jet_*"]}
+    lazy, e = read(mode="dask", steps_per_file=2, uproot_options=few), read(mode="virtual", iteritems_options=few)
     jets = lazy[lazy.MET.pt > 30].Jet
     # Without its attrs the array has no file, and so is numbered from zero as the graph's rows are.
     want = random(ak.Array(e.Jet[e.Jet.pt > 25].pt.layout), "normal", seed=1)[e.MET.pt > 30]
