@@ -220,7 +220,8 @@ class DeferredFlat(_Numeric):
 
     def __setitem__(self, where: Any, value: Any) -> None:
         if is_plain_number(value) and _is_replaceable(self) and index_kind(where) == "b":
-            self._replace(flat_call(ak.where, flat_call(as_mask_for, where, self), as_item(value, self.dtype), self))
+            mask = flat_call(as_mask_for, where, self, padded=True)
+            self._replace(flat_call(ak.where, mask, as_item(value, self.dtype), self))
         else:
             self._real("assignment")[real(where)] = real(value)
 

@@ -45,13 +45,13 @@ def _lower_as_long_as(op: Operation, array: Any, other: Any) -> Value:
     return op.array(array)
 
 
-def as_mask_for(mask: ak.Array, array: ak.Array) -> ak.Array:
-    """The mask by NumPy's rule: it must be as long as the array, unless it is empty, and then it selects nothing."""
+def as_mask_for(mask: ak.Array, array: ak.Array, padded: bool = False) -> ak.Array:
+    """The mask, if NumPy takes it: it is as long as the array, or empty. An empty one may be `padded` with False."""
     if ak.backend(mask) == "typetracer" or len(mask) == len(array):
         return mask
     if len(mask):
         raise IndexError(_MISMATCH.format(len(mask), len(array)))
-    return ak.Array(np.zeros(len(array), bool), backend=ak.backend(mask))
+    return ak.Array(np.zeros(len(array), bool), backend=ak.backend(mask)) if padded else mask
 
 
 def _under_each_item(scope: Scope, given: Sequence[Lst]) -> list[Lst]:
@@ -62,11 +62,13 @@ def _under_each_item(scope: Scope, given: Sequence[Lst]) -> list[Lst]:
 
 
 @lowers_helper(as_mask_for)
-def _lower_as_mask_for(op: Operation, mask: Any, array: Any) -> Value:
+def _lower_as_mask_for(op: Operation, mask: Any, array: Any, padded: bool = False) -> Value:
     items, flags = (op.scope.open(op.array(x)) for x in (array, mask))
     if items.steps == flags.steps:
         return flags
     found = lined_up(op.scope, [items, flags], _under_each_item)[1]
+    if not padded:  # in its own loops, it lines up with all else that it selects
+        return flags
     has_flags = s.lt(0, lists.length(flags))
     if shared_rows(op.scope, [items, flags]):  # the fast program has checked that each item has one
         has_flags = s.select(assumed(), s.TRUE, has_flags)
