@@ -1,4 +1,4 @@
-"""Builds an array from Python lists that repeat, as in `ak.Array([table[n] for n in counts])`, converting each once."""
+"""Finds the table behind Python lists that repeat, as in `ak.Array([table[n] for n in counts])`."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import numpy as np
 _FEWEST_ROWS, _FEWEST_REPEATS = 256, 4
 
 
-def layout_of_repeats(rows: Any) -> Any:
-    """What `ak.from_iter` builds, or None unless the rows are a few lists of numbers, again and again."""
+def table_and_index(rows: Any) -> tuple[ak.Array, np.ndarray] | None:
+    """The distinct rows, and each row's place among them. None unless they are a few lists of numbers."""
     if type(rows) is not list or len(rows) < _FEWEST_ROWS or type(rows[0]) is not list:
         return None
     identities = np.fromiter(map(id, rows), np.uint64, len(rows))
@@ -22,7 +22,7 @@ def layout_of_repeats(rows: Any) -> Any:
     distinct = [rows[k] for k in firsts]
     if not _holds_only_numbers(distinct):
         return None
-    return ak.to_packed(ak.from_iter(distinct)[index], highlevel=False)
+    return ak.from_iter(distinct), index
 
 
 def _holds_only_numbers(items: list[Any]) -> bool:

@@ -16,7 +16,7 @@ from awkward._attrs import Attrs
 
 from distrag.columns import awkward_adapter as adapter
 from distrag.columns.field_names import require_field_path
-from distrag.columns.repeated_lists import layout_of_repeats
+from distrag.columns.repeated_lists import table_and_index
 from distrag.patches import AFTER_FUSE, Patch
 from distrag.trace.deferred.baggage import has_marks
 from distrag.trace.deferred.counting import count_if_summed
@@ -265,12 +265,20 @@ def array_for(recording: Recording, node: Node) -> DeferredArray:
     return array
 
 
+def _from_repeats(rows: Any) -> Any:
+    """A stand-in if the rows are a few lists again and again, so that neither Python nor Awkward spells them out."""
+    recording = current()
+    found = table_and_index(rows) if recording is not None and recording.backend == "cpu" else None
+    return rows if found is None else record(ak.to_packed, (record(operator.getitem, found, {}),), {})
+
+
 def _constructing(original: Callable[..., None]) -> Callable[..., None]:
     @wraps(original)
     def construct(self: Any, data: Any, **options: Any) -> None:
+        if type(data) is list:
+            data = _from_repeats(data)
         if not (has_stand_ins(data.values()) if type(data) is dict else issubclass(type(data), StandIn)):
-            repeats = None if current() is None else layout_of_repeats(data)
-            original(self, data if repeats is None else repeats, **options)
+            original(self, data, **options)
             return
         if type(self) is ak.Array and options.get("backend") is None and getattr(data, "ndim", None) != 0:
             made = record(ak.Array, (data,), options)

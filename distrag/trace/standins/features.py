@@ -89,12 +89,16 @@ def _references_of_a_lone_array() -> int:
     return counts[0]
 
 
+def _place(frame: FrameType, store: _ColumnStore) -> Any:
+    return frame.f_locals[store.column] if isinstance(store.column, str) else store.column
+
+
 def _assigned(stand_in: Any, frame: FrameType, store: _ColumnStore) -> Any:
     """The matrix after the assignment, if that can wait."""
     if _references(frame, store.matrix) != _references_of_a_lone_array():
         return NotImplemented
     array, recording = frame.f_locals[store.matrix], stand_in._recording
-    place = frame.f_locals[store.column] if isinstance(store.column, str) else store.column
+    place = _place(frame, store)
     is_plain = type(array) is np.ndarray and array.ndim == 2 and array.flags.owndata and array.dtype.kind in "biuf"
     if not is_plain or not array.dtype.isnative or array.dtype == np.float16 or not isinstance(place, int | np.integer):
         return NotImplemented
@@ -123,10 +127,12 @@ def _instead_of_a_pause(stand_in: Any, converter: Any) -> Any:
     store = _column_stores(frame.f_code).get(frame.f_lasti) if converter is np.asarray else None
     if store is None or (matrix := _assigned(stand_in, frame, store)) is NotImplemented:
         return NotImplemented
+    # The assignment goes on into the array that is dropped. NumPy skips it if a column is assigned to itself.
+    unchanged = frame.f_locals[store.matrix][:, _place(frame, store)]
     frame.f_locals[store.matrix] = matrix
     if sys.version_info < (3, 13):
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
-    return np.zeros((), matrix.dtype)  # for the array that is dropped
+    return unchanged
 
 
 INSTEAD_OF_A_PAUSE.append(_instead_of_a_pause)
