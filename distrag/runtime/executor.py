@@ -104,7 +104,7 @@ def _assemble(templates: Any, results: _Results) -> Any:
     return map_leaves(assemble, templates)
 
 
-class _Range(NamedTuple):
+class _SomeCells(NamedTuple):
     """Some cells of a stage's outputs."""
 
     outcome: Outcome
@@ -134,7 +134,7 @@ class _Run:
         self.written_bytes = 0
         self.sources = {**routine.constants, **inputs}
         self.bound: dict[int, sources.Bound] = {}
-        self.written: dict[int, tuple[Outcome | _Range, int]] = {}
+        self.written: dict[int, tuple[Outcome | _SomeCells, int]] = {}
         self.results: dict[int, Any] = {}
         self.copied: dict[int, np.ndarray] = {}
         self.loaded: dict[int, list[SizedKernel]] = {}  # by the stage's id, what this run has loaded ahead
@@ -280,7 +280,7 @@ class _Run:
             for result, k in places.items():
                 self.written[result] = outcome, k
             for result, (whole, start, stop) in stage.views.items():
-                self.written[result] = _Range(outcome, slice(start, stop)), places[whole]
+                self.written[result] = _SomeCells(outcome, slice(start, stop)), places[whole]
         for call in stage.calls:
             self.finish()
             self._call(call)
