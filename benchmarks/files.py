@@ -12,6 +12,7 @@ from pathlib import Path
 
 import awkward as ak
 import cramjam
+import dask
 import dask_awkward as dak
 import hist.dask
 import uproot
@@ -28,6 +29,7 @@ from distrag.demo.files import write_events
 FILE_EVENTS, DISTINCT_FILES = 1_000_000, 4
 PLAIN, ON_CPU, ON_GPU, UNCHANGED = "dask-awkward", "distrag, CPU", "distrag, GPU", "GPU, uproot.dask"
 JETS = ["Jet_pt", "Jet_eta", "Jet_phi", "Jet_mass"]
+_TRIMMING = "MALLOC_TRIM_THRESHOLD_"
 FORMATS = {
     "zstd": uproot.ZSTD(1),
     "LZ4": uproot.LZ4(1),
@@ -84,6 +86,14 @@ def client_of(**options):
         yield client
 
 
+@contextlib.contextmanager
+def client_shared_with_peers():
+    """CPU workers that keep freed memory. With Dask's default, page faults take up to half of uproot's time."""
+    os.environ.pop(_TRIMMING, None)  # an earlier cluster leaves it there
+    with dask.config.set({f"distributed.nanny.pre-spawn-environ.{_TRIMMING}": None}), client_of(gpus=0) as client:
+        yield client
+
+
 def once(lazy):
     start = time.perf_counter()
     return lazy.compute().values(flow=True), time.perf_counter() - start
@@ -136,7 +146,7 @@ class Cases:
 
 def from_files(results, queries, scale, folder, root_config, has_gpu, formats):
     cases = Cases(folder, max(round(100 * scale), 1), queries, formats)
-    with client_of(gpus=0) as client:
+    with client_shared_with_peers() as client:
         cases.time_plain(client)
         with distrag.enable("cpu", "raise"):
             cases.time(client, ON_CPU, distrag.read, 1 if has_gpu else 3)

@@ -29,7 +29,7 @@ from pathlib import Path
 import dask
 from dask.system import CPU_COUNT
 
-from benchmarks.files import client_of
+from benchmarks.files import client_of, client_shared_with_peers
 from benchmarks.jobs.datasets import many_datasets
 from benchmarks.jobs.passes import Passes, median_of
 from benchmarks.jobs.rdataframe import WITH_A_PEER_IN_ROOT, RootPasses
@@ -79,7 +79,7 @@ class Benchmark:
 
     @cached_property
     def on_cpus(self):
-        return Passes(self.workload, self.clusters.enter_context(client_of(gpus=0)))
+        return Passes(self.workload, self.clusters.enter_context(client_shared_with_peers()))
 
     @cached_property
     def on_gpu(self):
