@@ -41,20 +41,20 @@ def entries(cache):
     return {path.name: (path.stat().st_ino, path.stat().st_mtime_ns) for path in cache.iterdir()}
 
 
-def test_racing_reuse_and_damage(tmp_path):
+def test_racing_reuse_and_damage(tmp_path, device):
     for process in [start(tmp_path) for _ in range(3)]:
         finish(process)
     built = entries(tmp_path)
-    assert len(built) == 1
+    assert len(built) == (2 if device == "gpu" else 1)  # a GPU also builds the kernels that merge sums
 
     finish(start(tmp_path, cut=47.5))
     assert entries(tmp_path) == built
 
-    (entry,) = tmp_path.iterdir()
-    whole = entry.read_bytes()
-    entry.write_bytes(whole[: len(whole) // 2])
+    halves = {entry: entry.stat().st_size // 2 for entry in tmp_path.iterdir()}
+    for entry, half in halves.items():
+        os.truncate(entry, half)
     finish(start(tmp_path))
-    assert entry.stat().st_size > len(whole) // 2
+    assert all(entry.stat().st_size > half for entry, half in halves.items())
 
 
 def test_a_folder_that_cannot_be_written(tmp_path):

@@ -27,7 +27,7 @@ from distrag.scheduler.jobs.dividing import divided
 from distrag.scheduler.jobs.filesets import portions_of
 from distrag.scheduler.measuring import follow
 from distrag.scheduler.members import current_client
-from distrag.trace.deferred.frames import users_stacklevel
+from distrag.trace.deferred.frames import users_site
 
 
 class _JobComputation(Computation):
@@ -58,7 +58,8 @@ def total_of(portions: Sequence[Portion], crew: Crew) -> Total:
         message = (
             f"skipped {count:,} file(s) or ranges of rows, which report().skipped lists; first {portion}: {reason}"
         )
-        warnings.warn(message, stacklevel=users_stacklevel())
+        # Not `warn`: after a failed import, dask-cuda's import hook leaves one that shifts its stack level.
+        warnings.warn_explicit(message, UserWarning, *users_site())
     return total
 
 

@@ -57,12 +57,9 @@ def _classify(frame: FrameType) -> tuple[bool, bool]:
     return found
 
 
-def users_stacklevel() -> int:
-    """For a warning of the caller's that should name the user's line, however many libraries lie between."""
-    level, frame = 1, sys._getframe(1)
-    while frame.f_back is not None and not _classify(frame)[1]:
-        level, frame = level + 1, frame.f_back
-    return level
+def users_site() -> Site:
+    """The innermost line of the user's, however many libraries lie between."""
+    return _caller_of(sys._getframe(1))
 
 
 @lru_cache(maxsize=4096)

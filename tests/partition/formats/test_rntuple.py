@@ -92,7 +92,10 @@ def test_uproots_collection_keeps_its_types_unless_they_would_lose_values(faults
 
 @pytest.fixture
 def faults(data):
-    return data.parent / "faults" / "data"
+    folder = data.parent / "faults" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"there is no {folder}")
+    return folder
 
 
 @pytest.mark.parametrize("bits", range(1, 33))
