@@ -27,7 +27,8 @@ import numpy as np
 import uproot
 
 import distrag
-from benchmarks.files import client_of, filled, peak_memory
+from benchmarks.clusters import client_of
+from benchmarks.files import filled, peak_memory
 from benchmarks.reporting.results import Results, Table, assert_agree
 from benchmarks.reporting.timing import hardware
 from distrag.demo import adl

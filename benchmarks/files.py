@@ -1,7 +1,5 @@
 """The ADL queries from files to histograms, and the reader alone. Files are written if they are missing."""
 
-import contextlib
-import logging
 import os
 import statistics
 import time
@@ -12,14 +10,13 @@ from pathlib import Path
 
 import awkward as ak
 import cramjam
-import dask
 import dask_awkward as dak
 import hist.dask
 import uproot
 from dask.system import CPU_COUNT
-from distributed import Client
 
 import distrag
+from benchmarks.clusters import client_of, client_shared_with_peers, settle
 from benchmarks.peers.rdataframe import RDataFrame
 from benchmarks.reporting.results import Table
 from benchmarks.reporting.timing import first_and_warm, hardware, peak_resident, timed
@@ -29,7 +26,6 @@ from distrag.demo.files import write_events
 FILE_EVENTS, DISTINCT_FILES = 1_000_000, 4
 PLAIN, ON_CPU, ON_GPU, UNCHANGED = "dask-awkward", "distrag, CPU", "distrag, GPU", "GPU, uproot.dask"
 JETS = ["Jet_pt", "Jet_eta", "Jet_phi", "Jet_mass"]
-_TRIMMING = "MALLOC_TRIM_THRESHOLD_"
 FORMATS = {
     "zstd": uproot.ZSTD(1),
     "LZ4": uproot.LZ4(1),
@@ -80,28 +76,9 @@ def plain(paths, steps=1):
     return uproot.dask(dict.fromkeys(paths, "Events"), open_files=False, steps_per_file=steps)
 
 
-@contextlib.contextmanager
-def client_of(**options):
-    with distrag.cluster(silence_logs=logging.ERROR, **options) as cluster, Client(cluster) as client:
-        yield client
-
-
-@contextlib.contextmanager
-def client_shared_with_peers():
-    """CPU workers that keep freed memory. With Dask's default, page faults take up to half of uproot's time."""
-    os.environ.pop(_TRIMMING, None)  # an earlier cluster leaves it there
-    with dask.config.set({f"distributed.nanny.pre-spawn-environ.{_TRIMMING}": None}), client_of(gpus=0) as client:
-        yield client
-
-
 def once(lazy):
     start = time.perf_counter()
     return lazy.compute().values(flow=True), time.perf_counter() - start
-
-
-def settle(client):
-    """Until the scheduler hears that a result was dropped, it answers the same graph with it. This task comes later."""
-    client.submit(int, pure=False).result()
 
 
 class Cases:

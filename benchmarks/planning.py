@@ -21,7 +21,8 @@ import uproot
 from distributed.protocol.pickle import dumps
 
 import distrag
-from benchmarks.files import client_of, filled, settle
+from benchmarks.clusters import client_of, settle
+from benchmarks.files import filled
 from benchmarks.reporting.timing import hardware, header, peak_resident, row, timed
 from distrag.demo import adl
 from distrag.demo.files import write_events

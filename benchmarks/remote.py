@@ -25,7 +25,8 @@ from pathlib import Path
 from dask.system import CPU_COUNT
 
 import distrag
-from benchmarks.files import client_of, filled
+from benchmarks.clusters import client_of
+from benchmarks.files import filled
 from benchmarks.reporting.results import Results, Table, assert_agree
 from benchmarks.reporting.timing import hardware
 

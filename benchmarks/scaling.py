@@ -10,7 +10,6 @@ import argparse
 import gc
 import json
 import logging
-import os
 import tempfile
 from functools import cache, partial
 from pathlib import Path
@@ -19,12 +18,11 @@ import awkward as ak
 import dask_awkward as dak
 import hist.dask
 import numpy as np
-import psutil
 from distributed import Client, wait
 
 import distrag
 from benchmarks.adl import filled
-from benchmarks.files import settle
+from benchmarks.clusters import give_own_cores, settle
 from benchmarks.reporting.results import assert_agree
 from benchmarks.reporting.timing import hardware, header, row, timed
 from distrag.demo import adl
@@ -140,27 +138,6 @@ WORKLOADS = {
     "stencil": stencil,
     "matrix-product": matrix_product,
 }
-
-
-def pin(cores):
-    for thread in psutil.Process().threads():
-        os.sched_setaffinity(thread.id, cores)
-
-
-def give_own_cores(client, each):
-    """A worker reads with every core that it can get, so without this one worker would have the host to itself."""
-
-    def siblings(core):
-        listed = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
-        return listed.read_text() if listed.exists() else ""
-
-    cores, workers = sorted(sorted(os.sched_getaffinity(0)), key=siblings), list(client.nthreads())
-    if each * len(workers) > len(cores):
-        raise SystemExit(f"the workers need {each * len(workers)} cores, and there are {len(cores)}")
-    apart = len(cores) // len(workers)  # so that two workers share a physical core only if they must
-    for k, address in enumerate(workers):
-        client.run(pin, cores[k * apart : k * apart + each], workers=[address])
-    return each
 
 
 def measure(client, workloads, counts, options):

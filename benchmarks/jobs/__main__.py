@@ -8,7 +8,7 @@ cpu         distrag on those workers
 cold        the first job of new GPU workers, with empty kernel caches, over coffea's files
 gpu         distrag on one GPU
 dask        the processors that have a Dask mode, under `enable` on one GPU
-scaling     one CPU worker and then up to eight, with the same number of files for each
+scaling     one CPU worker and then up to eight, each with one core and four files
 rdataframe  RDataFrame, and distrag's CPU workers on the same files; it needs --root-config
 datasets    what many datasets and many files cost
 
@@ -26,10 +26,9 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-import dask
 from dask.system import CPU_COUNT
 
-from benchmarks.files import client_of, client_shared_with_peers
+from benchmarks.clusters import client_of, client_shared_with_peers, give_own_cores
 from benchmarks.jobs.datasets import many_datasets
 from benchmarks.jobs.passes import Passes, median_of
 from benchmarks.jobs.rdataframe import WITH_A_PEER_IN_ROOT, RootPasses
@@ -41,7 +40,7 @@ from distrag.gpu import probe
 PARTS = ("coffea", "alone", "cpu", "cold", "gpu", "dask", "scaling", "rdataframe", "datasets")
 _NEED_A_GPU = {"gpu", "cold", "dask"}
 _IN_DASK_MODE = ("central_jets", "top_pairs")
-_MOST_SCALED = 8
+_SCALED = min(CPU_COUNT, 8)
 
 
 class Benchmark:
@@ -117,8 +116,9 @@ class Benchmark:
         self._first_passes(self.on_gpu.in_dask_mode, "GPU, Dask mode", self.options.files, names)
 
     def scaling(self):
-        for workers in (1, min(CPU_COUNT, _MOST_SCALED)):
-            with dask.config.set({"distrag.read_threads": 1}), client_of(gpus=0, workers=workers) as client:
+        for workers in (1, _SCALED):
+            with client_of(gpus=0, workers=workers) as client:
+                give_own_cores(client, 1)
                 self._first_passes(Passes(self.workload, client).by_distrag, f"{workers} CPU", 4 * workers, self.names)
 
     def rdataframe(self):
@@ -137,6 +137,7 @@ class Benchmark:
         for ours in ("CPU", "GPU", "GPU, cold"):
             self.rates.compare(ours, "coffea")
         self.rates.compare("CPU", "RDataFrame")
+        self.rates.compare(f"{_SCALED} CPU", "1 CPU")
         if self.rates.cells:
             self.results.add("jobs-costs", self.costs)
             self.results.add("jobs", self.rates)

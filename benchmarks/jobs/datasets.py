@@ -10,7 +10,7 @@ from coffea import processor
 from coffea.nanoevents import BaseSchema
 
 import distrag
-from benchmarks.files import client_of
+from benchmarks.clusters import client_of
 from benchmarks.jobs.passes import seconds_of
 from benchmarks.reporting.timing import header, peak_resident, row
 from distrag.demo.files import write_events

@@ -202,7 +202,6 @@ def test_ctrl_c_in_a_real_terminal():
     finally:
         process.kill()
         os.close(ours)
-    # Dask may log the cancelled wait in between.
-    assert re.search(rb"stopped at [23]/5 tasks after \d\d:\d\d *\r\n(?s:.*)interrupted", seen), seen.decode(
-        errors="replace"
-    )
+    # Dask's thread may log the cancelled wait in between, even before the bar's line ends.
+    ending = rb"stopped at [23]/5 tasks after \d\d:\d\d(?s:.*)\r\ninterrupted"
+    assert re.search(ending, seen), seen.decode(errors="replace")
