@@ -57,6 +57,8 @@ def edges_of(tool):
 def test_every_file_that_the_extractor_reads(samples, pattern):
     rng, paths = np.random.default_rng(8), sorted(samples.glob(pattern))
     assert paths
+    # This file's formula has a pole, near which NumPy's own results differ by 1e-4 with and without AVX-512.
+    tolerances = {"rtol": 1e-3} if "L5Flavor" in pattern else {}
     for path in paths:
         tools = evaluator_of(path)
         names = sorted(dir(tools))[:: len(dir(tools)) // 3 + 1]
@@ -65,7 +67,7 @@ def test_every_file_that_the_extractor_reads(samples, pattern):
         def looked_up(e, tools=tools, names=names):
             return {name: tools[name](*[e[x] for x in e.fields if x.startswith(name + " ")]) for name in names}
 
-        assert_as_coffea("fuse", looked_up, in_lists(columns, rng), atol=1e-6)
+        assert_as_coffea("fuse", looked_up, in_lists(columns, rng), atol=1e-6, **tolerances)
 
 
 @pytest.mark.parametrize(
