@@ -1,4 +1,5 @@
 import os
+import signal
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -54,6 +55,14 @@ def data():
     if not folder.is_dir():
         pytest.skip(f"no sample files in {folder}; set DISTRAG_SHARED")
     return folder
+
+
+@pytest.fixture
+def interruptible():
+    """A shell's background job starts with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture

@@ -165,7 +165,7 @@ def test_a_poisoned_context_that_nothing_can_restart(device):
     assert done.returncode == 0, done.stderr
 
 
-def test_ctrl_c_cancels_the_work(client, tmp_path):
+def test_ctrl_c_cancels_the_work(client, tmp_path, interruptible):
     def endless(number):
         (tmp_path / f"{number}.started").touch()
         try:
@@ -177,13 +177,10 @@ def test_ctrl_c_cancels_the_work(client, tmp_path):
         until(lambda: list(tmp_path.glob("*.started")))
         os.kill(os.getpid(), signal.SIGINT)
 
-    before, handler = pids(client), signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Thread(target=interrupt).start()
-            counts(generated(endless, 100))
-    finally:
-        signal.signal(signal.SIGINT, handler)
+    before = pids(client)
+    with pytest.raises(KeyboardInterrupt):
+        threading.Thread(target=interrupt).start()
+        counts(generated(endless, 100))
     until(lambda: not any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()), 60)
     assert 0 < len(list(tmp_path.glob("*.started"))) == len(list(tmp_path.glob("*.stopped"))) < 100
     assert counts(generated()) == expected()

@@ -70,7 +70,7 @@ def test_an_error_arrives_once_and_ends_the_job(client, written, tmp_path):
     until(lambda: is_idle(client))
 
 
-def test_an_interrupted_job_stops_and_leaves_the_cluster_usable(client, written, tmp_path):
+def test_an_interrupted_job_stops_and_leaves_the_cluster_usable(client, written, tmp_path, interruptible):
     def slow(events):
         (tmp_path / "begun").touch()
         time.sleep(0.2)
