@@ -57,6 +57,15 @@ def data():
     return folder
 
 
+@pytest.fixture(scope="session")
+def faults(data):
+    """The folder of unusual files beside the samples."""
+    folder = data.parent / "faults" / "data"
+    if not folder.is_dir():
+        pytest.skip(f"there is no {folder}")
+    return folder
+
+
 @pytest.fixture
 def interruptible():
     """A shell's background job starts with Ctrl-C ignored."""

@@ -43,10 +43,9 @@ def assert_fused(mode, function, load):
 
 
 @pytest.fixture
-def physlite(data):
+def physlite(faults):
     patterns = "AnalysisElectronsAuxDyn.* AnalysisMuonsAuxDyn.* GSFTrackParticlesAuxDyn.* CombinedMuonTrack*AuxDyn.*"
-    path = data.parent / "faults" / "data" / "PHYSLITE_example.root"
-    return loader(path, "CollectionTree", nanoevents.PHYSLITESchema, patterns)
+    return loader(faults / "PHYSLITE_example.root", "CollectionTree", nanoevents.PHYSLITESchema, patterns)
 
 
 @both_modes

@@ -90,14 +90,6 @@ def test_uproots_collection_keeps_its_types_unless_they_would_lose_values(faults
         uproot.dask({faults / "rn_reps.root": "t"}).x.compute()
 
 
-@pytest.fixture
-def faults(data):
-    folder = data.parent / "faults" / "data"
-    if not folder.is_dir():
-        pytest.skip(f"there is no {folder}")
-    return folder
-
-
 @pytest.mark.parametrize("bits", range(1, 33))
 def test_packed_numbers_of_every_width(bits):
     numbers = [0, (1 << bits) - 1, *np.random.default_rng(bits).integers(0, 1 << bits, 35).tolist()]
