@@ -203,5 +203,5 @@ def test_ctrl_c_in_a_real_terminal():
         process.kill()
         os.close(ours)
     # Dask's thread may log the cancelled wait in between, even before the bar's line ends.
-    ending = rb"stopped at [23]/5 tasks after \d\d:\d\d(?s:.*)\r\ninterrupted"
+    ending = rb"stopped at [23]/5 tasks after \d\d:\d\d *(?=\r\n|Task exception)(?s:.*)\r\ninterrupted"
     assert re.search(ending, seen), seen.decode(errors="replace")
