@@ -13,6 +13,7 @@ import numpy as np
 
 from distrag.columns.lazy import is_lazy_array
 from distrag.runtime.fused import fuse
+from distrag.trace.libraries.models.booster_files import require_sound
 from distrag.trace.libraries.models.boosters import PredictOptions, SavedBooster, TrainedBooster
 from distrag.trace.libraries.models.onnx.sessions import TrainedOnnx
 from distrag.trace.libraries.models.scoring import Scoring, Trained
@@ -78,11 +79,16 @@ def model(source: Any) -> Model:
 def _from_file(path: str) -> Trained:
     name = f"the model {path!r}"
     with fsspec.open(path, compression="infer", expand=False) as file:
-        content = file.read()
-    if not content.lstrip().startswith(b"{"):
+        try:
+            content = file.read()
+        except Exception as error:  # each decompressor has its own kinds
+            raise ValueError(f"{name} is damaged, or could not be read to its end: {error}") from error
+    saved = SavedBooster(content.lstrip())
+    if not saved.content.startswith(b"{"):
         return TrainedOnnx(content, name, folder=os.path.dirname(os.path.expanduser(path)))
     try:
-        return TrainedBooster(SavedBooster(content.lstrip()), PredictOptions(), name)
+        require_sound(saved.content)
+        return TrainedBooster(saved, PredictOptions(), name)
     except ValueError as error:  # XGBoost's errors start with a time and a place in its source, and end with a stack
         reason = re.sub(r"^\[.*?\] \S+ ", "", str(error).partition("\n")[0])
         raise ValueError(f"{name} is damaged, or is no XGBoost model: {reason}") from error

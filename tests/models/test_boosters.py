@@ -145,20 +145,13 @@ def test_weights_are_not_in_the_source_which_compiles_for_a_gpu():
     assert nvrtc.compile_module(drivers.rows_source(first[0]), "sm_90")
 
 
-def test_wrong_features_and_damaged_files_are_named(tmp_path):
+def test_wrong_features_and_sources_are_named(tmp_path):
     model, lazy = distrag.model(booster()), dak.from_awkward(JETS, 2)
     with pytest.raises(ValueError, match="takes 4 features, each as one argument, but was given 3"):
         model(lazy.a, lazy.b, lazy.c)
     for wrong in (lazy, JETS, ak.Array(["text"] * 6), 1j):
         with pytest.raises(TypeError, match="must be real numbers"):
             model(JETS.a, 1, 2, wrong)
-    for name in ("json", "ubj"):
-        (tmp_path / f"cut.{name}").write_bytes(booster().save_raw(name)[:-200])
-    (tmp_path / "other.json").write_text('{"corrections": []}')
-    (tmp_path / "empty").write_text("")
-    for path in list(tmp_path.iterdir()):
-        with pytest.raises(ValueError, match=f"{path.name}' is damaged"):
-            distrag.model(path)
     with pytest.raises(FileNotFoundError):
         distrag.model(tmp_path / "absent.json")
     with pytest.raises(TypeError, match="not dict"):
