@@ -14,7 +14,6 @@ import re
 import tempfile
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
@@ -22,6 +21,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dask.utils import parse_bytes
+
+from distrag.warning import warn
 
 _SEAL_BYTES = 32
 _DEFAULT_BOUND = "2GB"
@@ -89,7 +90,7 @@ def _trim(folder: Path, written: int) -> None:
 
 @cache
 def _private_directory(reason: str) -> tempfile.TemporaryDirectory[str]:
-    warnings.warn(f"kernels are not kept for later runs, because {reason}; set DISTRAG_CACHE_DIR", stacklevel=2)
+    warn(f"kernels are not kept for later runs, because {reason}; set DISTRAG_CACHE_DIR")
     return tempfile.TemporaryDirectory(prefix="distrag-")
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
+
+from distrag.warning import warn
 
 
 class Fallback(NamedTuple):
@@ -26,16 +26,10 @@ class FallbackError(RuntimeError):
     """Some work cannot be fused, and the setting `fallback` is "raise"."""
 
 
-def report_fallbacks(fallbacks: Sequence[Fallback], policy: str, depth: int = 1) -> None:
-    """`depth` is the number of distrag's frames between this one and the user's."""
+def report_fallbacks(fallbacks: Sequence[Fallback], policy: str) -> None:
     if not fallbacks or policy == "ignore":
         return
     reasons = "".join(f"\n  {fallback}" for fallback in dict.fromkeys(fallbacks))
     if policy == "raise":
         raise FallbackError(f'these operations cannot be fused, and fallback="raise":{reasons}')
-    warn(f"these operations are not fused and run in eager Awkward:{reasons}", FallbackWarning, depth)
-
-
-def warn(message: str, category: type[Warning], depth: int = 1) -> None:
-    """On a worker, Dask's own `warn` reaches the client."""
-    getattr(sys.modules.get("distributed"), "warn", warnings.warn)(message, category, stacklevel=3 + depth)
+    warn(f"these operations are not fused and run in eager Awkward:{reasons}", FallbackWarning)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -22,6 +21,7 @@ from distrag.partition.skips import Channel, Ledger
 from distrag.partition.storage import LocalStorage, ReadError, UnsuitableFileError, storage_of
 from distrag.partition.table import Description
 from distrag.settings import size_in_bytes
+from distrag.warning import warn
 
 # A partition's bytes, counting every column: few enough for eager Awkward, and enough to be worth a task.
 _SMALLEST, _LARGEST = 16 << 20, 256 << 20
@@ -98,7 +98,7 @@ def dataset_of(
     description, first = _first_description(found, [error for _, error in failures], skips, where)
     description, keys = _with_keys(description, [span.file for span in given])
     for message in filter(None, [_repeats(found), _skips(skipped), _left_out(description, first.file)]):
-        warnings.warn(message, stacklevel=3)
+        warn(message)
 
     extents = [each.extent for each in found]
     total = sum((extent.stop - extent.start) * extent.row_bytes for extent in extents)

@@ -6,7 +6,6 @@ import fnmatch
 import glob
 import os
 import re
-import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from distrag.columns.spans import File, public_name, split_query
 from distrag.partition import hive, remote
 from distrag.partition.formats.opening import HEAD_BYTES, is_data
 from distrag.partition.storage import MissingFileError, ReadError, located, retried, storage_of
+from distrag.warning import warn
 
 _DATA = r"\.(root|parquet|parq|pq)"
 # Grid tools number their files, as in `DAOD.pool.root.1`.
@@ -41,7 +41,7 @@ def expanded(name: str, options: Mapping[str, Any] | None) -> list[File]:
     found = place.files()
     if place.passed_over:
         names = ", ".join(place.passed_over[:5]) + (", ..." if len(place.passed_over) > 5 else "")
-        warnings.warn(f"these look like copies, and are read only if they are named: {names}", stacklevel=6)
+        warn(f"these look like copies, and are read only if they are named: {names}")
     return found
 
 

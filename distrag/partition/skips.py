@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import threading
 import uuid
-import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,8 +14,8 @@ from typing import Any, NamedTuple, Protocol
 from distrag import metering
 from distrag.columns.buffers import Column
 from distrag.columns.spans import Skipped, Span, count_of, without_overlaps
-from distrag.errors import warn
 from distrag.partition.storage import UnreadableFileError
+from distrag.warning import warn
 
 # The ledger's name, the computation's number, the (handle, start, stop) that were read, and the fields of what was not.
 Message = tuple[str, int, Sequence[Sequence[Any]], Sequence[Sequence[Any]]]
@@ -124,7 +123,7 @@ class Ledger:
         for each in late:
             rows = f"rows {each.start:,} to {each.stop:,} of {each.file}"
             advice = "results that were computed earlier from this collection include them, so compute those again"
-            warnings.warn(f"skipped {rows} only now: {advice}", stacklevel=2)
+            warn(f"skipped {rows} only now: {advice}")
 
     def _add_served(self, number: int, handle: str, start: int, stop: int) -> None:
         readers = self._served.setdefault(handle, {})
@@ -202,7 +201,7 @@ class Skipper:
     def skip(self, span: Span, reason: str) -> None:
         skipped = Skipped.of(span, reason)
         self._leave_out([skipped])
-        warn(f"skipped {skipped}", UserWarning)
+        warn(f"skipped {skipped}")
 
     def _leave_out(self, skipped: list[Skipped]) -> None:
         if (noted := metering.skips()) is not None:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import multiprocessing
 import os
 import threading
-import warnings
 from functools import cache
 
 from distrag.compiler.device import Device
 from distrag.cpu import toolchain
 from distrag.cpu.device import Cpu
 from distrag.gpu import probe
+from distrag.warning import warn
 
 
 @cache
@@ -24,7 +24,7 @@ def _gpu() -> Device:
 @cache
 def _has_gpu() -> bool:
     if probe.count() and probe.obstacle():
-        warnings.warn(f"distrag runs on the CPU: {probe.obstacle()}", stacklevel=2)
+        warn(f"distrag runs on the CPU: {probe.obstacle()}")
     return probe.obstacle() is None
 
 

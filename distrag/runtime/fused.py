@@ -98,7 +98,7 @@ class Fused:
                     report_fallbacks(list(recording.evaluator.fallbacks), "raise")
                 raise
         # Only now, so that no handler of the function's can swallow it.
-        report_fallbacks(list(recording.evaluator.fallbacks), settings.fallback, depth=2)
+        report_fallbacks(list(recording.evaluator.fallbacks), settings.fallback)
         return result
 
     def _replayed(self, recording: Recording, arguments: Any, arrays: Sequence[ak.Array]) -> Any:

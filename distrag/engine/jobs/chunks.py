@@ -12,7 +12,7 @@ from distrag.columns import awkward_adapter as adapter
 from distrag.columns import virtual_adapter as virtual
 from distrag.engine.jobs.loading import ChunkColumns
 from distrag.engine.jobs.metadata import FILE_KEYS, NeedsOneFile, WatchedMetadata
-from distrag.errors import warn
+from distrag.warning import warn
 
 _NOT_DATA = (type, types.ModuleType, types.FunctionType)
 
@@ -65,7 +65,7 @@ def plain_events(chunk: Chunk) -> ak.Array:
     store, description = _PlainStore(chunk.columns), chunk.columns.kind.description
     if description.left_out:
         reasons = "".join(f"\n  {name}: {reason}" for name, reason in list(description.left_out.items())[:5])
-        warn(f"{len(description.left_out)} column(s) of some files are left out:{reasons}", UserWarning)
+        warn(f"{len(description.left_out)} column(s) of some files are left out:{reasons}")
     layout = virtual.virtual_layout(store.form, chunk.columns.length, store)
     return ak.Array(layout, attrs={**(description.attrs or {}), "@metadata": chunk.metadata()})
 

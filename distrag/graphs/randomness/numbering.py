@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 import weakref
 from typing import Any
 
@@ -18,6 +17,7 @@ from dask_awkward.layers import AwkwardInputLayer, AwkwardTreeReductionLayer
 from distrag.columns import awkward_adapter
 from distrag.graphs import dak_adapter, dask_adapter
 from distrag.graphs.layers import Bookkeeping
+from distrag.warning import warn
 
 # By the layer's id, for as long as the layer lives: many draws from one source count its rows once.
 _counted: dict[int, list[int]] = {}
@@ -32,10 +32,9 @@ def spans_of(like: dak.Array) -> dak.Array:
     source = _source(graph, like.name)
     lengths = _lengths(graph, source)
     if (had := _original_length(graph, source)) != sum(lengths):
-        warnings.warn(
+        warn(
             f"distrag.random numbers these {sum(lengths)} rows from zero, and not by their places among the {had} of "
-            "their source, which slicing or repartitioning lost; draw the numbers before that step",
-            stacklevel=4,
+            "their source, which slicing or repartitioning lost; draw the numbers before that step"
         )
     spans = np.column_stack([np.cumsum(lengths) - lengths, lengths]).tolist()
     example = ak.to_backend(_span([0, 0]), "typetracer")

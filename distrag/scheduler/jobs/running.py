@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import time
 import uuid
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
@@ -27,7 +26,7 @@ from distrag.scheduler.jobs.dividing import divided
 from distrag.scheduler.jobs.filesets import portions_of
 from distrag.scheduler.measuring import follow
 from distrag.scheduler.members import current_client
-from distrag.trace.deferred.frames import users_site
+from distrag.warning import warn
 
 
 class _JobComputation(Computation):
@@ -55,11 +54,7 @@ def total_of(portions: Sequence[Portion], crew: Crew) -> Total:
     computation.skipped = [SkippedPortion.of_portion(*each) for each in total.skipped]
     if total.skipped:
         count, (portion, reason) = len(total.skipped), total.skipped[0]
-        message = (
-            f"skipped {count:,} file(s) or ranges of rows, which report().skipped lists; first {portion}: {reason}"
-        )
-        # Not `warn`: after a failed import, dask-cuda's import hook leaves one that shifts its stack level.
-        warnings.warn_explicit(message, UserWarning, *users_site())
+        warn(f"skipped {count:,} file(s) or ranges of rows, which report().skipped lists; first {portion}: {reason}")
     return total
 
 

@@ -8,11 +8,10 @@ from functools import lru_cache
 from types import CodeType, FrameType
 
 from distrag.trace.deferred.nodes import Site
+from distrag.warning import LIBRARIES
 
 # Their `try` and `with` blocks swallow no error in the data.
 _TRANSPARENT = frozenset("distrag awkward numpy vector hist boost_histogram correctionlib xgboost".split())
-# A line of these tells the user nothing.
-_LIBRARIES = _TRANSPARENT | {"coffea", "numba", "uproot"} | sys.stdlib_module_names
 _NOWHERE = "<unknown>", 0
 # cloudpickle puts this in the place of the file, as for a processor that a script or a notebook defines.
 _PICKLED = "<dynamic-code>"
@@ -53,13 +52,8 @@ def _site_of(frame: FrameType) -> Site:
 def _classify(frame: FrameType) -> tuple[bool, bool]:
     module = frame.f_globals.get("__name__")
     package = str(module).partition(".")[0]
-    found = _modules[module] = package not in _TRANSPARENT, package not in _LIBRARIES
+    found = _modules[module] = package not in _TRANSPARENT, package not in LIBRARIES
     return found
-
-
-def users_site() -> Site:
-    """The innermost line of the user's, however many libraries lie between."""
-    return _caller_of(sys._getframe(1))
 
 
 @lru_cache(maxsize=4096)

@@ -4,6 +4,7 @@ import _thread
 import asyncio
 import threading
 import time
+import warnings
 
 import awkward as ak
 import pytest
@@ -11,6 +12,7 @@ from distributed import Client, get_worker
 
 import distrag
 from distrag.scheduler.members import current_client
+from distrag.warning import warn
 from tests.helpers import files
 from tests.helpers.workers import die, first_time, pids, started, until
 
@@ -104,3 +106,10 @@ def test_runner_counts_each_event_once_though_a_worker_dies(client, written, tmp
     got = run({"a": paths[:9], "b": paths[9:]}, deadly, treename="Events")
     assert got["a"] + got["b"] == events.row.tolist() and (tmp_path / "died").exists()
     assert distrag.report().events == len(events)
+
+
+def test_a_warning_in_a_task_reaches_the_client(client):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        client.submit(warn, "from a task").result()
+        until(lambda: "from a task" in [str(each.message) for each in caught])
