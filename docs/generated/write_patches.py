@@ -17,7 +17,7 @@ PAGE = Path(__file__).with_name("patches.md")
 _LIBRARIES = (
     "coffea.analysis_tools coffea.lookup_tools.correctionlib_wrapper coffea.nanoevents.methods.base correctionlib "
     "coffea.nanoevents.methods.physlite numba vector.backends.awkward coffea.ml_tools onnxruntime "
-    "coffea.jetmet_tools coffea.lumi_tools"
+    "coffea.jetmet_tools coffea.lumi_tools pandas"
 )
 _OPENING = """\
 # Patches
