@@ -28,6 +28,6 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 def _is_in_task() -> bool:
     try:
         sys.modules["distributed"].get_worker()
-    except (KeyError, ValueError):
+    except (KeyError, AttributeError, ValueError):  # not imported, half imported, or no worker
         return False
     return True
