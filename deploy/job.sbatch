@@ -41,7 +41,8 @@ done
 export DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION=True
 network=(--protocol tls --dashboard-address 127.0.0.1:0 ${DISTRAG_INTERFACE:+--interface "$DISTRAG_INTERFACE"})
 
-python -m distributed.cli.dask_scheduler "${network[@]}" --port 0 --scheduler-file "$private/scheduler.json" &
+python -m distributed.cli.dask_scheduler "${network[@]}" --port 0 --preload distrag.scheduler.tls \
+  --scheduler-file "$private/scheduler.json" &
 started+=($!)
 until [[ -s $private/scheduler.json ]]; do
   kill -0 "${started[0]}" 2>/dev/null || { echo "the scheduler did not start" >&2; exit 1; }

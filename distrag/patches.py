@@ -131,6 +131,7 @@ _attributes: dict[tuple[Any, str], _Attribute] = {}
 AFTER_FUSE = Period("From the first call of `fuse` on")
 ENABLED = Period("While distrag is enabled")
 AFTER_PERSIST = Period("From `persist` without `enable`, until `disable`")
+WITH_CLUSTER = Period("From the first use of a cluster on, in the client, the scheduler and the workers")
 TRACING = Period("While some thread traces a function")
 # Where several patch one attribute, a later period wraps the earlier ones.
-PERIODS = (AFTER_FUSE, ENABLED, AFTER_PERSIST, TRACING)
+PERIODS = (AFTER_FUSE, ENABLED, AFTER_PERSIST, WITH_CLUSTER, TRACING)

@@ -59,7 +59,9 @@ def members(client: Client) -> list[ClusterMember]:
 def _install(client: Client) -> None:
     from distrag.scheduler.plugin.coordinator import Coordinator  # noqa: PLC0415 (these import distributed)
     from distrag.scheduler.plugin.distributed_adapter import spare_restarting_workers  # noqa: PLC0415
+    from distrag.scheduler.tls import separate_connections  # noqa: PLC0415
 
+    separate_connections()
     try:
         client.register_plugin(Coordinator())
     except ImportError as error:

@@ -44,7 +44,8 @@ def _listed(owner: str, names: list[str]) -> str:
 
 
 def page() -> str:
-    for module in [*_LIBRARIES.split(), distrag.enable.__module__, distrag.fuse.__module__, distrag.udf.__module__]:
+    own = [function.__module__ for function in (distrag.enable, distrag.fuse, distrag.udf, distrag.cluster)]
+    for module in [*_LIBRARIES.split(), *own]:
         import_module(module)
     # The tests do without PyTorch, and the page must not depend on whether it is installed.
     vars(sys.modules.setdefault("torch", ModuleType("torch"))).setdefault("from_numpy", None)

@@ -15,6 +15,7 @@ from distrag.scheduler import versions
 from distrag.scheduler.plugin import distributed_adapter as adapter
 from distrag.scheduler.plugin.kernel_store import KernelStore
 from distrag.scheduler.roles import Role
+from distrag.scheduler.tls import separate_connections
 from distrag.version import __version__
 
 NAME = "distrag"
@@ -45,6 +46,7 @@ class Coordinator(SchedulerPlugin):  # type: ignore[misc]
     name, idempotent = NAME, True
 
     def start(self, scheduler: Any) -> None:
+        separate_connections()
         self.scheduler = scheduler
         self.hardware: dict[str, _Hardware] = {}
         self.problems: dict[str, str] = {}

@@ -19,6 +19,7 @@ from distrag.gpu import health
 from distrag.scheduler import versions
 from distrag.scheduler.plugin import distributed_adapter as adapter
 from distrag.scheduler.plugin.coordinator import MOST_POISONINGS, NAME, Coordinator
+from distrag.scheduler.tls import separate_connections
 
 _SECONDS_FOR_OTHER_TASKS = 30
 _links: dict[str, Link] = {}
@@ -27,6 +28,7 @@ logger = logging.getLogger("distributed.worker")
 
 class Link:
     def __init__(self, worker: Any) -> None:
+        separate_connections()
         self.worker, self.address = worker, worker.contact_address
         self.sharing = (-1, 1, 1)
         self.joined = False
