@@ -44,7 +44,7 @@ def _listed(owner: str, names: list[str]) -> str:
 
 
 def page() -> str:
-    own = [function.__module__ for function in (distrag.enable, distrag.fuse, distrag.udf, distrag.cluster)]
+    own = [distrag.enable.__module__, distrag.fuse.__module__, distrag.udf.__module__, "distrag.scheduler.tls"]
     for module in [*_LIBRARIES.split(), *own]:
         import_module(module)
     # The tests do without PyTorch, and the page must not depend on whether it is installed.

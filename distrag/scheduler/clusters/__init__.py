@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import Any
 
 from distrag.scheduler.clusters.options import count
-from distrag.scheduler.tls import separate_connections
 
 _KINDS = ("local", "slurm", "kubernetes")
 _SET_BY_DISTRAG = ("n_workers", "CUDA_VISIBLE_DEVICES")
@@ -32,5 +31,7 @@ def cluster(kind: str = "local", *, gpus: int | None = None, workers: int | None
     for option in _SET_BY_DISTRAG:
         if option in options:
             raise TypeError(f"distrag.cluster takes gpus= and workers= instead of {option}=")
+    from distrag.scheduler.tls import separate_connections  # noqa: PLC0415 (it imports Tornado)
+
     separate_connections()
     return import_module(f"{__name__}.{kind}").start(gpus, workers, **options)
