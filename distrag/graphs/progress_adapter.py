@@ -15,10 +15,10 @@ import dask.base
 from dask.base import collections_to_dsk
 from dask.utils import shorten_traceback
 
+from distrag.callers import current_worker
 from distrag.display import bars
 from distrag.engine.reports import Computation
 from distrag.patches import ENABLED, Replacement
-from distrag.scheduler.worker import current_worker
 
 _optimised: ContextVar[Computation | None] = ContextVar("the graph that this thread may run next", default=None)
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 from dask.system import CPU_COUNT
 
+from distrag.callers import current_worker
 from distrag.partition import skips
 from distrag.partition.dataset import Inspectors
 from distrag.scheduler.members import current_client, members
-from distrag.scheduler.worker import current_worker
 
 if TYPE_CHECKING:
     from distributed import Client

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from distrag import metering
+from distrag.callers import current_worker
 from distrag.engine.reports import Computation, Record, record_of
-from distrag.scheduler import worker
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -43,7 +43,7 @@ def measured(layer: str, task: object) -> Iterator[metering.Meter]:
     """Around a task. Its record travels ahead of its result, so the client has it when `compute` returns."""
     with metering.measuring() as meter:
         yield meter
-    if here := worker.current_worker():
+    if here := current_worker():
         here.log_event(_TOPIC, record_of(meter, layer, task, here.address))
     else:
         _hear(record_of(meter, layer, task))

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import dask.config
 from dask.base import get_scheduler, named_schedulers
 
+from distrag.callers import current_worker
 from distrag.scheduler import versions
-from distrag.scheduler.worker import current_worker
 
 if TYPE_CHECKING:
     from distributed import Client

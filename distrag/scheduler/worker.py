@@ -10,6 +10,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
+from distrag.callers import current_worker
 from distrag.engine.place import Place, Sharing
 from distrag.gpu import health
 from distrag.settings import Settings
@@ -21,16 +22,6 @@ _inside: ContextVar[bool] = ContextVar("inside a fused task", default=False)
 def _module(name: str) -> Any:
     """These import distributed, which is slow, so they wait until something else has."""
     return import_module(f"distrag.scheduler.plugin.{name}")
-
-
-def current_worker() -> Any:
-    """The worker whose task is calling, or None."""
-    # Another thread may be halfway through importing distributed.
-    get_worker = getattr(sys.modules.get("distributed"), "get_worker", None)
-    try:
-        return get_worker and get_worker()
-    except ValueError:
-        return None
 
 
 def _task_link() -> Any:

@@ -20,6 +20,7 @@ from distributed.system import MEMORY_LIMIT
 from tblib import pickling_support
 
 from distrag import metering
+from distrag.callers import current_worker
 from distrag.engine.jobs.job import Job
 from distrag.engine.jobs.portions import Portion
 from distrag.engine.jobs.task import JobTask, surveyed
@@ -77,7 +78,7 @@ def _work(packed: Packed, sealed: _Sealed) -> Total:
     name, number, portions = sealed.content
     with worker.running(), measured(name, number):
         job: Job = packed.opened()
-        here = worker.current_worker()
+        here = current_worker()
         memory = (here.memory_manager.memory_limit or MEMORY_LIMIT) // here.state.nthreads
         return JobTask(job, portions, worker.place(job.settings), memory).run()
 

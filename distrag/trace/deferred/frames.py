@@ -7,11 +7,9 @@ import sys
 from functools import lru_cache
 from types import CodeType, FrameType
 
+from distrag.callers import LIBRARIES, TRANSPARENT, outside_libraries, package_of
 from distrag.trace.deferred.nodes import Site
-from distrag.warning import LIBRARIES
 
-# Their `try` and `with` blocks swallow no error in the data.
-_TRANSPARENT = frozenset("distrag awkward numpy vector hist boost_histogram correctionlib xgboost".split())
 _NOWHERE = "<unknown>", 0
 # cloudpickle puts this in the place of the file, as for a processor that a script or a notebook defines.
 _PICKLED = "<dynamic-code>"
@@ -37,9 +35,8 @@ def look_up_to(base: FrameType | None) -> tuple[Site, bool]:
 
 def _caller_of(frame: FrameType | None) -> Site:
     """For a library's function that is itself fused."""
-    while frame is not None and not _classify(frame)[1]:
-        frame = frame.f_back
-    return _NOWHERE if frame is None else _site_of(frame)
+    caller = frame and outside_libraries(frame)
+    return _NOWHERE if caller is None or package_of(caller) in LIBRARIES else _site_of(caller)
 
 
 def _site_of(frame: FrameType) -> Site:
@@ -50,9 +47,8 @@ def _site_of(frame: FrameType) -> Site:
 
 
 def _classify(frame: FrameType) -> tuple[bool, bool]:
-    module = frame.f_globals.get("__name__")
-    package = str(module).partition(".")[0]
-    found = _modules[module] = package not in _TRANSPARENT, package not in LIBRARIES
+    package = package_of(frame)
+    found = _modules[frame.f_globals.get("__name__")] = package not in TRANSPARENT, package not in LIBRARIES
     return found
 
 
