@@ -38,14 +38,15 @@ def _pin(cores):
         os.sched_setaffinity(thread.id, cores)
 
 
-def give_own_cores(client, each):
+def give_own_cores(client, each, from_the_last=False):
     """A worker reads with every core that it can get, so without this one worker would have the host to itself."""
 
     def siblings(core):
         listed = Path(f"/sys/devices/system/cpu/cpu{core}/topology/thread_siblings_list")
         return listed.read_text() if listed.exists() else ""
 
-    cores, workers = sorted(sorted(os.sched_getaffinity(0)), key=siblings), list(client.nthreads())
+    cores = sorted(sorted(os.sched_getaffinity(0)), key=siblings)[:: -1 if from_the_last else 1]
+    workers = list(client.nthreads())
     if each * len(workers) > len(cores):
         raise SystemExit(f"the workers need {each * len(workers)} cores, and there are {len(cores)}")
     apart = len(cores) // len(workers)  # so that two workers share a physical core only if they must

@@ -8,7 +8,7 @@ cpu         distrag on those workers
 cold        the first job of new GPU workers, with empty kernel caches, over coffea's files
 gpu         distrag on one GPU
 dask        the processors that have a Dask mode, under `enable` on one GPU
-scaling     one CPU worker and then up to eight, each with one core and four files
+scaling     one CPU worker and up to eight, in turn, each with one core and four files
 rdataframe  RDataFrame, and distrag's CPU workers on the same files; it needs --root-config
 datasets    what many datasets and many files cost
 
@@ -30,7 +30,7 @@ from dask.system import CPU_COUNT
 
 from benchmarks.clusters import client_of, client_shared_with_peers, give_own_cores
 from benchmarks.jobs.datasets import many_datasets
-from benchmarks.jobs.passes import Passes, median_of
+from benchmarks.jobs.passes import Passes, median, median_of
 from benchmarks.jobs.rdataframe import WITH_A_PEER_IN_ROOT, RootPasses
 from benchmarks.jobs.workload import DATASETS, GrandChallenge, Workload
 from benchmarks.reporting.results import Results, Table
@@ -116,10 +116,17 @@ class Benchmark:
         self._first_passes(self.on_gpu.in_dask_mode, "GPU, Dask mode", self.options.files, names)
 
     def scaling(self):
-        for workers in (1, _SCALED):
-            with client_of(gpus=0, workers=workers) as client:
-                give_own_cores(client, 1)
-                self._first_passes(Passes(self.workload, client).by_distrag, f"{workers} CPU", 4 * workers, self.names)
+        """The two clusters take turns, because a virtual machine's speed drifts from minute to minute."""
+        with client_of(gpus=0, workers=1) as one, client_of(gpus=0, workers=_SCALED) as many:
+            give_own_cores(one, 1, from_the_last=True)
+            give_own_cores(many, 1)
+            runs = {1: Passes(self.workload, one).by_distrag, _SCALED: Passes(self.workload, many).by_distrag}
+            for name in self.names:
+                for workers, run in runs.items():
+                    run(name, workers)  # builds the kernels
+                turns = [[run(name, 4 * workers) for workers, run in runs.items()] for _ in range(self.options.repeats)]
+                for workers, passes in zip(runs, zip(*turns, strict=True), strict=True):
+                    self.note(name, f"{workers} CPU", median(passes, f"{name}, {workers} CPU"))
 
     def rdataframe(self):
         if self.options.root_config is None:
