@@ -122,9 +122,8 @@ class Benchmark:
             give_own_cores(many, 1)
             runs = {1: Passes(self.workload, one).by_distrag, _SCALED: Passes(self.workload, many).by_distrag}
             for name in self.names:
-                for workers, run in runs.items():
-                    run(name, workers)  # builds the kernels
-                turns = [[run(name, 4 * workers) for workers, run in runs.items()] for _ in range(self.options.repeats)]
+                rounds = range(1 + self.options.repeats)  # the first builds the kernels
+                _, *turns = [[run(name, 4 * workers) for workers, run in runs.items()] for _ in rounds]
                 for workers, passes in zip(runs, zip(*turns, strict=True), strict=True):
                     self.note(name, f"{workers} CPU", median(passes, f"{name}, {workers} CPU"))
 
