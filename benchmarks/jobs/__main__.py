@@ -30,7 +30,7 @@ from dask.system import CPU_COUNT
 
 from benchmarks.clusters import client_of, client_shared_with_peers, give_own_cores
 from benchmarks.jobs.datasets import many_datasets
-from benchmarks.jobs.passes import Passes, median, median_of
+from benchmarks.jobs.passes import Passes, median_of
 from benchmarks.jobs.rdataframe import WITH_A_PEER_IN_ROOT, RootPasses
 from benchmarks.jobs.workload import DATASETS, GrandChallenge, Workload
 from benchmarks.reporting.results import Results, Table
@@ -71,10 +71,17 @@ class Benchmark:
         for column, figure in costs.items():
             self.costs.put(f"{name}, {peer}", column, figure)
 
-    def _first_passes(self, run, peer, files, names):
+    def _first_passes(self, names, *peers):
+        """Each peer is a label, what runs a pass, and its files. They take turns, since a host's speed drifts."""
         for name in names:
-            run(name, files)  # builds the kernels
-            self.note(name, peer, median_of(self.options.repeats, run, name, files))
+            for _, run, files in peers:
+                run(name, files)  # builds the kernels
+            passes = {peer: [] for peer, _, _ in peers}
+            for _ in range(self.options.repeats):
+                for peer, run, files in peers:
+                    passes[peer].append(run(name, files))
+            for peer, found in passes.items():
+                self.note(name, peer, median_of(found, f"{name}, {peer}"))
 
     @cached_property
     def on_cpus(self):
@@ -88,7 +95,8 @@ class Benchmark:
     def _by_coffea(self, peer, files, repeats):
         for name in self.names:
             self.on_cpus.warm_coffea_up(name)
-            self.note(name, peer, median_of(repeats, self.on_cpus.by_coffea, name, files, self.options.chunksize))
+            passes = [self.on_cpus.by_coffea(name, files, self.options.chunksize) for _ in range(repeats)]
+            self.note(name, peer, median_of(passes, f"{name}, {peer}"))
 
     def coffea(self):
         self._by_coffea("coffea", self.core_files, self.options.coffea_repeats)
@@ -97,7 +105,7 @@ class Benchmark:
         self._by_coffea("coffea, one file", 1, 1)
 
     def cpu(self):
-        self._first_passes(self.on_cpus.by_distrag, "CPU", self.options.cpu_files, self.names)
+        self._first_passes(self.names, ("CPU", self.on_cpus.by_distrag, self.options.cpu_files))
 
     def cold(self):
         for name in self.names:
@@ -109,23 +117,21 @@ class Benchmark:
                     self.note(name, "GPU, cold", passes.by_distrag(name, self.core_files))
 
     def gpu(self):
-        self._first_passes(self.on_gpu.by_distrag, "GPU", self.options.files, self.names)
+        self._first_passes(self.names, ("GPU", self.on_gpu.by_distrag, self.options.files))
 
     def dask(self):
         names = [name for name in self.names if name in _IN_DASK_MODE]
-        self._first_passes(self.on_gpu.in_dask_mode, "GPU, Dask mode", self.options.files, names)
+        self._first_passes(names, ("GPU, Dask mode", self.on_gpu.in_dask_mode, self.options.files))
 
     def scaling(self):
-        """The two clusters take turns, because a virtual machine's speed drifts from minute to minute."""
         with client_of(gpus=0, workers=1) as one, client_of(gpus=0, workers=_SCALED) as many:
-            give_own_cores(one, 1, from_the_last=True)
+            give_own_cores(one, 1, from_the_last=True)  # where there are cores to spare, one that `many` leaves free
             give_own_cores(many, 1)
-            runs = {1: Passes(self.workload, one).by_distrag, _SCALED: Passes(self.workload, many).by_distrag}
-            for name in self.names:
-                rounds = range(1 + self.options.repeats)  # the first builds the kernels
-                _, *turns = [[run(name, 4 * workers) for workers, run in runs.items()] for _ in rounds]
-                for workers, passes in zip(runs, zip(*turns, strict=True), strict=True):
-                    self.note(name, f"{workers} CPU", median(passes, f"{name}, {workers} CPU"))
+            self._first_passes(
+                self.names,
+                ("1 CPU", Passes(self.workload, one).by_distrag, 4),
+                (f"{_SCALED} CPU", Passes(self.workload, many).by_distrag, 4 * _SCALED),
+            )
 
     def rdataframe(self):
         if self.options.root_config is None:
@@ -134,7 +140,7 @@ class Benchmark:
         print(f"ROOT {passes.version}")
         for name in WITH_A_PEER_IN_ROOT:
             self.note(name, "RDataFrame", passes.median(name, files, self.options.repeats))
-        self._first_passes(self.on_cpus.by_distrag, "CPU", files, WITH_A_PEER_IN_ROOT)
+        self._first_passes(WITH_A_PEER_IN_ROOT, ("CPU", self.on_cpus.by_distrag, files))
 
     def datasets(self):
         many_datasets(self.workload.folder, self.options.workers or 2)

@@ -135,11 +135,7 @@ class Passes:
         return found._replace(report=distrag.report())
 
 
-def median(passes, label):
+def median_of(passes, label):
     """The pass with the median time, or the slower of the two in the middle."""
     print(f"{label}: {', '.join(f'{each.seconds:.2f}' for each in passes)} s", flush=True)
     return statistics.median_high(passes)
-
-
-def median_of(repeats, run, *arguments):
-    return median([run(*arguments) for _ in range(repeats)], f"{run.__name__}{arguments}")
