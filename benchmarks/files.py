@@ -93,7 +93,7 @@ class Cases:
         self.cases = [(self.times, name, name, self.paths) for name in queries]
         self.cases += [(self.formats, kind, "q3", paths_of(folder, count, kind, DISTINCT_FILES)) for kind in formats]
 
-    def time(self, client, peer, source, repeats, cases=None):
+    def time(self, client, peer, source, cases=None, repeats=3):
         for table, line, name, paths in self.cases if cases is None else cases:
             start, lazy = time.perf_counter(), filled(name, source(paths))
             self.other.put(line, f"{peer}: building", time.perf_counter() - start)
@@ -110,7 +110,7 @@ class Cases:
             trials = {steps: once(filled(name, plain(few, steps)))[1] for steps in (1, 5)}
             steps = min(trials, key=trials.get)
             is_quick = trials[steps] * len(case[3]) / len(few) < 4
-            self.time(client, PLAIN, partial(plain, steps=steps), int(is_quick), [case])
+            self.time(client, PLAIN, partial(plain, steps=steps), [case], 3 if is_quick else 0)
 
     def time_rdataframe(self, root):
         for table, line, name, paths in self.cases:
@@ -126,14 +126,13 @@ def from_files(results, queries, scale, folder, root_config, has_gpu, formats):
     with client_shared_with_peers() as client:
         cases.time_plain(client)
         with distrag.enable("cpu", "raise"):
-            cases.time(client, ON_CPU, distrag.read, 1 if has_gpu else 3)
+            cases.time(client, ON_CPU, distrag.read)
     if root_config:
         cases.time_rdataframe(RDataFrame(root_config, folder))
     if has_gpu:
         with client_of(gpus=1, workers=1) as client, distrag.enable("gpu", "raise"):
-            cases.time(client, ON_GPU, distrag.read, 3, cases.cases[: len(queries)])
-            cases.time(client, ON_GPU, distrag.read, 1, cases.cases[len(queries) :])
-            cases.time(client, UNCHANGED, plain, 3, cases.cases[: len(queries)])
+            cases.time(client, ON_GPU, distrag.read)
+            cases.time(client, UNCHANGED, plain, cases.cases[: len(queries)])
             results.add("files-memory", memory_table(client, cases.paths))
     for name, table in (("files", cases.times), ("files-formats", cases.formats), ("files-cold", cases.other)):
         for peer in (ON_CPU, ON_GPU, UNCHANGED):

@@ -5,8 +5,8 @@
 FROM python:3.12-slim-bookworm
 ARG SET=gpu
 
-# CPU kernels are compiled at run time.
-RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+# CPU kernels are compiled at run time. libdeflate reads zlib files faster than zlib does.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ libdeflate0 && rm -rf /var/lib/apt/lists/*
 
 COPY requirements/${SET}.txt /opt/distrag/requirements.txt
 RUN pip install --no-cache-dir -r /opt/distrag/requirements.txt
